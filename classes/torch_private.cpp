@@ -1,0 +1,263 @@
+#include "classes/torch_private.h"
+
+#include <ATen/core/dispatch/ObservedOperators.h>
+#include <c10/util/ThreadLocalDebugInfo.h>
+#include <dlfcn.h>
+#include <torch/csrc/inductor/aoti_torch/c/shim.h>
+#include <torch/csrc/jit/runtime/operator.h>
+#include <torch/csrc/profiler/orchestration/observer.h>
+#include <torch/version.h>
+
+#include <mutex>
+#include <typeinfo>
+
+namespace recscope::torch_private {
+namespace {
+
+using torch::profiler::impl::ProfilerStateBase;
+using DebugInfo = c10::ThreadLocalDebugInfo;
+
+// Reaches two protected members. Never instantiated.
+struct ProfilerState : ProfilerStateBase {
+  // Unique to a session while it collects, and zero before it frees its events.
+  static at::CallbackHandle callbackOf(const ProfilerStateBase& state) {
+    return state.*(&ProfilerState::handle_);
+  }
+
+  // Held while a stopping session consumes and frees its events.
+  static std::mutex& mutexOf(ProfilerStateBase& state) {
+    return state.*(&ProfilerState::state_mutex_);
+  }
+
+  template <typename Base = ProfilerStateBase>
+  static Base* ofThisThread() {
+    if constexpr (requires { Base::getTLS(); }) {
+      return Base::getTLS();
+    } else {
+      return Base::get(/*global=*/false);
+    }
+  }
+
+  // A shared_ptr in later releases, a raw pointer in earlier ones.
+  template <typename Base = ProfilerStateBase>
+  static auto ofAllThreads() {
+    if constexpr (requires { Base::getGlobal(); }) {
+      return Base::getGlobal();
+    } else {
+      return Base::get(/*global=*/true);
+    }
+  }
+
+  static at::CallbackHandle callbackOfAllThreads() {
+    const auto state = ofAllThreads();
+    return state ? callbackOf(*state) : at::INVALID_CALLBACK_HANDLE;
+  }
+};
+
+// c10::DebugInfoGuard cannot install an empty DebugInfo.
+class DebugInfoSwap {
+ public:
+  explicit DebugInfoSwap(std::shared_ptr<DebugInfo> info)
+      : previous_(DebugInfo::current()) {
+    DebugInfo::_forceCurrentDebugInfo(std::move(info));
+  }
+  DebugInfoSwap(const DebugInfoSwap&) = delete;
+  DebugInfoSwap& operator=(const DebugInfoSwap&) = delete;
+  ~DebugInfoSwap() {
+    DebugInfo::_forceCurrentDebugInfo(std::move(previous_));
+  }
+
+ private:
+  std::shared_ptr<DebugInfo> previous_;
+};
+
+// Kineto's end callback finds a session through the ending thread and then
+// writes through a pointer into the session that saw the start. This record
+// steps in between, and shows the callback the right session or none.
+class ProfiledRecord final : public at::RecordFunction {
+ public:
+  ProfiledRecord(
+      at::StepCallbacks&& callbacks,
+      ProfilerStateBase* thread_session,
+      at::CallbackHandle global_session)
+      : at::RecordFunction(intercepted(callbacks)),
+        originals_(std::move(callbacks.callbacks_)),
+        thread_session_(thread_session),
+        session_owner_(DebugInfo::current()),
+        global_session_(global_session) {}
+
+  ProfiledRecord(const ProfiledRecord&) = delete;
+  ProfiledRecord& operator=(const ProfiledRecord&) = delete;
+
+  ~ProfiledRecord() override {
+    end(); // The base would do this after our members are gone.
+  }
+
+ private:
+  using EndCallback = at::RecordFunctionCallback::EndCallback;
+
+  static at::StepCallbacks intercepted(at::StepCallbacks callbacks) {
+    for (auto& pair : callbacks.callbacks_) {
+      pair.end_ = &onEnd;
+    }
+    return callbacks;
+  }
+
+  // Runs once for each original callback, in their order.
+  static void onEnd(const at::RecordFunction& fn, at::ObserverContext* ctx) {
+    const auto& self = static_cast<const ProfiledRecord&>(fn);
+    const EndCallback original = self.originals_[self.num_ended_++].end_;
+    if (original == nullptr) {
+      return;
+    }
+    if (!isKinetos(ctx)) {
+      original(fn, ctx);
+    } else if (self.global_session_ != at::INVALID_CALLBACK_HANDLE) {
+      self.endInGlobalSession(original, ctx);
+    } else {
+      self.endInThreadSession(original, ctx);
+    }
+  }
+
+  // By name, because the type's header needs Kineto's own.
+  static bool isKinetos(const at::ObserverContext* ctx) {
+    return ctx != nullptr &&
+        std::string_view(typeid(*ctx).name())
+            .ends_with("KinetoObserverContextE");
+  }
+
+  void endInGlobalSession(EndCallback callback, at::ObserverContext* ctx)
+      const {
+    if (!ProfilerState::ofAllThreads() ||
+        ProfilerState::callbackOfAllThreads() == global_session_) {
+      callback(*this, ctx);
+    }
+  }
+
+  void endInThreadSession(EndCallback callback, at::ObserverContext* ctx)
+      const {
+    // Stopping takes a session off its thread. One that is still there with no
+    // callback was only paused, by toggle_collection_dynamic.
+    if (ProfilerState::ofThisThread() == thread_session_ &&
+        threadId() == currentThreadId() &&
+        (isCollecting() || !at::hasThreadLocalCallbacks())) {
+      callback(*this, ctx);
+      return;
+    }
+    // Another thread may be stopping the session right now. If so, it has
+    // either not freed its events yet or cleared its callback.
+    std::unique_lock lock(
+        ProfilerState::mutexOf(*thread_session_), std::defer_lock);
+    if (isCollecting()) {
+      lock.lock();
+    }
+    const bool live = lock.owns_lock() && isCollecting();
+    const DebugInfoSwap swap(live ? session_owner_ : nullptr);
+    callback(*this, ctx);
+  }
+
+  bool isCollecting() const {
+    return ProfilerState::callbackOf(*thread_session_) !=
+        at::INVALID_CALLBACK_HANDLE;
+  }
+
+  at::StepCallbacks::StartEndPairs originals_;
+  mutable size_t num_ended_ = 0;
+  ProfilerStateBase* thread_session_;
+  // Keeps *thread_session_ alive, so no later session can take its address.
+  std::shared_ptr<DebugInfo> session_owner_;
+  at::CallbackHandle global_session_;
+};
+
+struct IgnoreWarnings final : c10::WarningHandler {
+  void process(const c10::Warning& /*warning*/) override {}
+};
+
+template <typename Function>
+Function* pythonSymbol(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
+}
+
+// "ValueError: text" if `value` holds a Python exception. Such a value proves
+// that the process has an interpreter, which the plugin must not link.
+std::optional<std::string> describePythonException(const c10::IValue& value) {
+  if (!value.isPyObject()) {
+    return std::nullopt;
+  }
+  const int gil = pythonSymbol<int()>("PyGILState_Ensure")();
+  void* type = pythonSymbol<void*(void*)>("PyObject_Type")(value.toPyObject());
+  std::optional<std::string> description;
+  if (pythonSymbol<int(void*, void*)>("PyType_IsSubtype")(
+          type, *pythonSymbol<void*>("PyExc_BaseException")) != 0) {
+    description = pythonSymbol<const char*(void*)>("PyExceptionClass_Name")(type);
+  }
+  pythonSymbol<void(void*)>("Py_DecRef")(type);
+  pythonSymbol<void(int)>("PyGILState_Release")(gil);
+  if (description) {
+    *description += ": " + value.toPyObjectHolder()->toStr();
+  }
+  return description;
+}
+
+} // namespace
+
+bool isBuiltForLoadedTorch() {
+  // One byte each of major, minor and patch, from the top.
+  const uint64_t loaded = aoti_torch_abi_version();
+  return (loaded >> 56U) == TORCH_VERSION_MAJOR &&
+      ((loaded >> 48U) & 0xffU) == TORCH_VERSION_MINOR;
+}
+
+std::unique_ptr<at::RecordFunction> makeRecord(at::StepCallbacks&& callbacks) {
+  auto* thread_session = ProfilerState::ofThisThread();
+  const auto global_session = ProfilerState::callbackOfAllThreads();
+  if (thread_session == nullptr &&
+      global_session == at::INVALID_CALLBACK_HANDLE) {
+    return std::make_unique<at::RecordFunction>(std::move(callbacks));
+  }
+  return std::make_unique<ProfiledRecord>(
+      std::move(callbacks), thread_session, global_session);
+}
+
+at::RecordFunction* stockRecordOf(const at::Tensor& tensor) {
+  const at::DataPtr& data = tensor.storage().data_ptr();
+  return data.cast_context<at::RecordFunction>(
+      caffe2::TypeMeta::Make<at::RecordFunction>().deleteFn());
+}
+
+void hideFromObservers(const std::string& qualified_name) {
+  c10::ObservedOperators::getUnobservedOperatorList().insert(qualified_name);
+}
+
+void replaceKernelsQuietly(const std::function<void()>& registration) {
+  IgnoreWarnings ignore;
+  const c10::WarningUtils::WarningHandlerGuard handler(&ignore);
+  // The warning is given once per process. Leave that one to the user.
+  const c10::WarningUtils::WarnAlways always;
+  registration();
+}
+
+void defineJitOperator(const std::string& schema, JitKernel kernel) {
+  torch::jit::registerOperator(torch::jit::Operator(
+      schema, torch::jit::Operation(kernel), c10::AliasAnalysisKind::CONSERVATIVE));
+}
+
+void replaceJitKernel(const c10::OperatorName& name, JitKernel kernel) {
+  const auto op = torch::jit::findOperatorFor(name);
+  TORCH_CHECK(op, "this LibTorch has no operator ", name);
+  // In place, because graphs and torch.ops hold on to the Operator itself.
+  *op = torch::jit::Operator(
+      c10::toString(op->schema()),
+      torch::jit::Operation(kernel),
+      c10::AliasAnalysisKind::CONSERVATIVE);
+}
+
+c10::IValue valueOrThrow(c10::ivalue::Future& future) {
+  c10::IValue value = future.value();
+  if (const auto exception = describePythonException(value)) {
+    throw std::runtime_error(*exception);
+  }
+  return value;
+}
+
+} // namespace recscope::torch_private

@@ -1,0 +1,49 @@
+// Every use of LibTorch's private interfaces from C++, and every difference
+// between its releases, is behind this header.
+#pragma once
+
+#include <ATen/core/ivalue.h>
+#include <ATen/core/stack.h>
+#include <ATen/record_function.h>
+#include <torch/csrc/autograd/record_function_ops.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+
+namespace recscope::torch_private {
+
+/// Whether the LibTorch in this process is the release we were compiled for.
+bool isBuiltForLoadedTorch();
+
+/// A RecordFunction that may end on any thread at any time. A plain one writes
+/// to freed memory if it outlives the torch.profiler session that saw it begin.
+std::unique_ptr<at::RecordFunction> makeRecord(at::StepCallbacks&& callbacks);
+
+/// What torch.classes.profiler._RecordFunction holds.
+using StockHandle = torch::autograd::profiler::PythonRecordFunction;
+
+/// The record behind a tensor from LibTorch's own _record_function_enter, or
+/// null if `tensor` is anything else.
+at::RecordFunction* stockRecordOf(const at::Tensor& tensor);
+
+/// Keeps calls of an operator from being events. Call before defining it.
+void hideFromObservers(const std::string& qualified_name);
+
+/// Runs `registration`, which replaces kernels, without PyTorch's warning.
+void replaceKernelsQuietly(const std::function<void()>& registration);
+
+/// The kernel of an operator outside the dispatcher.
+using JitKernel = void (*)(torch::jit::Stack&);
+
+/// Defines an operator that TorchScript never removes or reorders.
+void defineJitOperator(const std::string& schema, JitKernel kernel);
+
+/// Gives an operator outside the dispatcher a new kernel.
+void replaceJitKernel(const c10::OperatorName& name, JitKernel kernel);
+
+/// The value of a completed future. Throws its error, including one from
+/// Python's Future.set_exception, which LibTorch stores as an ordinary value.
+c10::IValue valueOrThrow(c10::ivalue::Future& future);
+
+} // namespace recscope::torch_private

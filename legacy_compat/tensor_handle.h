@@ -1,0 +1,19 @@
+// Scopes disguised as tensors, as PyTorch's first label operators had them.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "classes/scope_handle.h"
+#include "ops/future.h"
+
+namespace recscope::legacy {
+
+/// A one-byte tensor whose storage shares ownership of `scope`. The byte means
+/// nothing, so no write to the tensor can reach the scope.
+at::Tensor toTensorHandle(c10::intrusive_ptr<ScopeHandle> scope);
+
+/// What ends the scope of `handle`, whether we or LibTorch made it. Throws,
+/// naming `op`, if the tensor is no handle.
+ops::Ender enderOf(const at::Tensor& handle, const char* op);
+
+} // namespace recscope::legacy

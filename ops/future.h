@@ -1,0 +1,22 @@
+#pragma once
+
+#include <ATen/core/stack.h>
+
+#include <functional>
+
+namespace recscope::ops {
+
+/// Ends one scope, and keeps it alive until then.
+using Ender = std::function<void()>;
+
+/// The body of _call_end_callbacks_on_jit_fut(handle, future). Replaces the two
+/// arguments on `stack` by a future that has the value or the error of the
+/// given one, and completes once the scope has ended.
+void endOnCompletion(torch::jit::Stack& stack, Ender end);
+
+/// The handle among those arguments.
+inline const c10::IValue& handleArgument(const torch::jit::Stack& stack) {
+  return torch::jit::peek(stack, 0, 2);
+}
+
+} // namespace recscope::ops

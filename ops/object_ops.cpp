@@ -1,0 +1,65 @@
+// The operators whose handle is an object, in both namespaces.
+
+#include <torch/custom_class.h>
+
+#include "classes/scope_handle.h"
+#include "ops/future.h"
+#include "ops/profiler_handle.h"
+#include "ops/registration.h"
+
+namespace recscope::ops {
+namespace {
+
+using Handle = c10::intrusive_ptr<ScopeHandle>;
+
+Handle enter(const std::string& name, const std::optional<std::string>& args) {
+  return ScopeHandle::open(name, args);
+}
+
+void exit(const Handle& handle) {
+  handle->end();
+}
+
+void exitOnFuture(torch::jit::Stack& stack) {
+  auto handle = handleArgument(stack).toCustomClass<ScopeHandle>();
+  endOnCompletion(stack, [handle = std::move(handle)] { handle->end(); });
+}
+
+ProfilerHandle profilerEnter(
+    const std::string& name,
+    const std::optional<std::string>& args) {
+  return toProfilerHandle(enter(name, args));
+}
+
+void profilerExitOnFuture(torch::jit::Stack& stack) {
+  auto handle =
+      handleArgument(stack).toCustomClass<torch_private::StockHandle>();
+  endOnCompletion(
+      stack, [handle = std::move(handle)] { endProfilerHandle(handle); });
+}
+
+const AtLoad registration([] {
+  const std::string type = ScopeHandle::kTypeName;
+  define(
+      "_record_function_enter_new(str name, str? args=None) -> " + type,
+      torch::CppFunction(TORCH_FN(enter)));
+  define(
+      "_record_function_exit._RecordFunction(" + type + " handle) -> ()",
+      torch::CppFunction(TORCH_FN(exit)));
+  torch_private::defineJitOperator(
+      "recscope::_call_end_callbacks_on_jit_fut._RecordFunction(" + type +
+          " x, Future(t) y) -> Future(t)",
+      &exitOnFuture);
+
+  overrideProfilerOps([](torch::Library& library) {
+    library.impl("_record_function_enter_new", TORCH_FN(profilerEnter));
+    library.impl(
+        "_record_function_exit._RecordFunction", TORCH_FN(endProfilerHandle));
+    torch_private::replaceJitKernel(
+        {"profiler::_call_end_callbacks_on_jit_fut", "_RecordFunction"},
+        &profilerExitOnFuture);
+  });
+});
+
+} // namespace
+} // namespace recscope::ops

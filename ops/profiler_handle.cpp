@@ -1,0 +1,65 @@
+#include "ops/profiler_handle.h"
+
+#include <memory>
+
+namespace recscope::ops {
+namespace {
+
+// Code inside LibTorch ends a handle by ending its `record` member. Ours holds
+// a record that no observer sees, whose one callback ends the real scope.
+class ForwardingHandle final : public torch_private::StockHandle {
+ public:
+  explicit ForwardingHandle(c10::intrusive_ptr<ScopeHandle> scope)
+      : torch_private::StockHandle(at::RecordScope::BUILD_FEATURE),
+        scope_(std::move(scope)) {
+    at::StepCallbacks callbacks;
+    callbacks.callbacks_.push_back({.start_ = nullptr, .end_ = &onEnd});
+    std::destroy_at(&record);
+    std::construct_at(&record, std::move(callbacks));
+    record.setDebugHandle(reinterpret_cast<intptr_t>(scope_.get()));
+    record.before(std::string_view());
+  }
+
+  ForwardingHandle(const ForwardingHandle&) = delete;
+  ForwardingHandle& operator=(const ForwardingHandle&) = delete;
+
+  ~ForwardingHandle() override {
+    // Other handles may share the scope, which the last of them ends.
+    record.setDebugHandle(0);
+  }
+
+  const c10::intrusive_ptr<ScopeHandle>& scope() const {
+    return scope_;
+  }
+
+ private:
+  static void onEnd(const at::RecordFunction& fn, at::ObserverContext* /*ctx*/) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the one field that is ours
+    if (auto* scope = reinterpret_cast<ScopeHandle*>(fn.debugHandle())) {
+      scope->end();
+    }
+  }
+
+  c10::intrusive_ptr<ScopeHandle> scope_;
+};
+
+} // namespace
+
+ProfilerHandle toProfilerHandle(c10::intrusive_ptr<ScopeHandle> scope) {
+  return c10::make_intrusive<ForwardingHandle>(std::move(scope));
+}
+
+c10::intrusive_ptr<ScopeHandle> scopeOf(const ProfilerHandle& handle) {
+  const auto* ours = dynamic_cast<const ForwardingHandle*>(handle.get());
+  return ours != nullptr ? ours->scope() : nullptr;
+}
+
+void endProfilerHandle(const ProfilerHandle& handle) {
+  if (const auto scope = scopeOf(handle)) {
+    scope->end();
+  } else {
+    handle->record.end();
+  }
+}
+
+} // namespace recscope::ops

@@ -1,0 +1,19 @@
+// torch.classes.profiler._RecordFunction objects that stand for a ScopeHandle.
+#pragma once
+
+#include "classes/scope_handle.h"
+#include "classes/torch_private.h"
+
+namespace recscope::ops {
+
+using ProfilerHandle = c10::intrusive_ptr<torch_private::StockHandle>;
+
+ProfilerHandle toProfilerHandle(c10::intrusive_ptr<ScopeHandle> scope);
+
+/// Null if LibTorch made the handle, before the plugin was loaded.
+c10::intrusive_ptr<ScopeHandle> scopeOf(const ProfilerHandle& handle);
+
+/// Ends the scope of a handle, whoever made it.
+void endProfilerHandle(const ProfilerHandle& handle);
+
+} // namespace recscope::ops

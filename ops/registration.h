@@ -1,0 +1,28 @@
+// How the plugin adds operators to torch.ops.recscope and takes over those of
+// torch.ops.profiler.
+#pragma once
+
+#include <torch/library.h>
+
+#include <functional>
+#include <string>
+
+namespace recscope::ops {
+
+/// Runs `registration` while the library loads, after the class that schemas
+/// mention exists. A failure becomes a warning, since nothing can catch it.
+class AtLoad {
+ public:
+  explicit AtLoad(void (*registration)()) noexcept;
+};
+
+/// Defines recscope::`schema`. Its calls are not events, and TorchScript never
+/// removes, folds or reorders them.
+void define(const std::string& schema, torch::CppFunction&& kernel);
+
+/// Runs `registration`, which gives profiler:: operators our kernels, unless
+/// RECSCOPE_OVERRIDE_PROFILER_OPS=0.
+void overrideProfilerOps(
+    const std::function<void(torch::Library&)>& registration);
+
+} // namespace recscope::ops

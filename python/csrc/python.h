@@ -1,0 +1,60 @@
+// Python.h, and the few conveniences that the extension needs around it.
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <memory>
+#include <optional>
+#include <string_view>
+
+namespace recscope::python {
+
+struct Decref {
+  void operator()(PyObject* object) const {
+    Py_DECREF(object);
+  }
+};
+
+/// An owned reference.
+using Ref = std::unique_ptr<PyObject, Decref>;
+
+/// The UTF-8 of a str or bytes, valid while both that object and this live.
+/// Lone surrogates are escaped. False, with an error set, if memory runs out.
+class Utf8 {
+ public:
+  explicit Utf8(PyObject* text) {
+    if (PyUnicode_Check(text) && PyUnicode_IS_COMPACT_ASCII(text)) {
+      view_ = {
+          static_cast<const char*>(PyUnicode_DATA(text)),
+          static_cast<size_t>(PyUnicode_GET_LENGTH(text))};
+    } else {
+      encode(text);
+    }
+  }
+
+  explicit operator bool() const {
+    return view_.data() != nullptr;
+  }
+
+  std::string_view operator*() const {
+    return view_;
+  }
+
+ private:
+  void encode(PyObject* text);
+
+  std::string_view view_;
+  Ref escaped_;
+};
+
+/// `module`.`name`, for the parts of the package that are written in Python.
+Ref importFrom(const char* module, const char* name);
+
+/// For a PyMethodDef, whose flags tell CPython the function's real type.
+template <typename Function>
+PyCFunction asMethod(Function* function) {
+  return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
+}
+
+} // namespace recscope::python

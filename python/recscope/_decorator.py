@@ -1,0 +1,94 @@
+"""record_function as a decorator: one scope for each call, from start to finish."""
+
+import copy
+import functools
+import inspect
+import sys
+import types
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from typing import Any
+
+from recscope._C import record_function
+
+Function = Callable[..., Any]
+
+
+def decorate(label: record_function, func: Any) -> Any:
+    if isinstance(func, (staticmethod, classmethod)):
+        return type(func)(decorate(label, func.__func__))
+    if not callable(func):
+        raise TypeError(f"{label!r} decorates a function, not {type(func).__name__}")
+    if inspect.isasyncgenfunction(func):
+        wrapper = _async_generator(label, func)
+    elif inspect.iscoroutinefunction(func):
+        wrapper = _coroutine(label, func)
+    elif inspect.isgeneratorfunction(func):
+        wrapper = _generator(label, func)
+    else:
+        wrapper = _plain(label, func)
+    return functools.wraps(func)(wrapper)
+
+
+def _unshared(label: record_function) -> record_function:
+    """Calls that suspend interleave on one thread, so each needs its own label."""
+    if type(label) is record_function:
+        return record_function(label.name, label.args)
+    return copy.copy(label)
+
+
+def _plain(label: record_function, func: Function) -> Function:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        with label:
+            return func(*args, **kwargs)
+
+    return wrapper
+
+
+def _coroutine(label: record_function, func: Function) -> Function:
+    async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        with _unshared(label):
+            return await func(*args, **kwargs)
+
+    return wrapper
+
+
+def _generator(label: record_function, func: Function) -> Function:
+    def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        with _unshared(label):
+            return (yield from func(*args, **kwargs))
+
+    code = getattr(func, "__code__", None)
+    awaitable = code is not None and code.co_flags & inspect.CO_ITERABLE_COROUTINE
+    return types.coroutine(wrapper) if awaitable else wrapper
+
+
+def _async_generator(label: record_function, func: Function) -> Function:
+    async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        with _unshared(label):
+            inner = func(*args, **kwargs)
+            step = _first_step(inner)
+            while True:
+                try:
+                    value = await step
+                except StopAsyncIteration:
+                    return
+                try:
+                    step = inner.asend((yield value))
+                except GeneratorExit:
+                    await inner.aclose()
+                    raise
+                except BaseException as error:
+                    step = inner.athrow(error)
+
+    return wrapper
+
+
+def _first_step(inner: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
+    """Start `inner` unknown to the event loop, which at shutdown would close it
+    at the same time as the wrapper does."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
+    try:
+        return inner.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)

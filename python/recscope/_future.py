@@ -1,0 +1,33 @@
+"""Ends a label's scope when a future completes."""
+
+from typing import Any
+
+import torch
+
+from recscope import _torch_private
+from recscope._C import record_function
+
+
+def exit_on_completion(label: record_function, future: Any) -> Any:
+    if not isinstance(future, _torch_private.Future):
+        raise TypeError(
+            f"_call_end_callbacks_on_future needs a torch future, not {type(future).__name__}"
+        )
+    errors: list[Exception] = []
+
+    def finish(completed: "torch.futures.Future[Any]") -> Any:
+        label.__exit__(None, None, None)
+        try:
+            return completed.wait()
+        except Exception as error:
+            # Raised from here, `then` would turn it into a RuntimeError.
+            errors.append(error)
+            return error
+
+    def raise_error(_value: object) -> None:
+        if errors:
+            raise errors[0]
+
+    chained = future.then(finish)
+    _torch_private.check_value_on_wait(chained, raise_error)
+    return chained

@@ -1,0 +1,93 @@
+"""A scope around each call of a model's submodules.
+
+Hooks would turn off fused inference paths and break scripting, and a replaced
+`forward` would stay bound to the original in copies and replicas. So a label is
+data on the module, which one descriptor on `nn.Module` turns into a scope.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from recscope import _torch_private
+from recscope._C import record_function
+from recscope._torch_private import MODULE_CALL_OVERRIDE
+
+# TorchScript skips attributes that start with two underscores.
+LABEL_KEY = "__recscope_label__"
+
+
+class ModuleLabel:
+    """What a labelled module keeps under LABEL_KEY."""
+
+    __slots__ = ("scope",)
+
+    def __init__(self, name: str) -> None:
+        self.scope = record_function(name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A deep copy or a pickle holds None, so it loads without recscope.
+        return type(None), ()
+
+
+class _LabelledCall:
+    """Stands where `nn.Module` keeps its call override, and adds the label to it."""
+
+    def __get__(self, module: torch.nn.Module | None, _owner: type) -> Callable[..., Any] | None:
+        if module is None:
+            return None
+        state = module.__dict__
+        override: Callable[..., Any] | None = state.get(MODULE_CALL_OVERRIDE)
+        label = state.get(LABEL_KEY)
+        if label is None:
+            return override
+        call = override or _torch_private.call_with_hooks(module)
+
+        def labelled(*args: Any, **kwargs: Any) -> Any:
+            with label.scope:
+                return call(*args, **kwargs)
+
+        return labelled
+
+    def __set__(self, module: torch.nn.Module, override: Callable[..., Any] | None) -> None:
+        module.__dict__[MODULE_CALL_OVERRIDE] = override
+
+    def __delete__(self, module: torch.nn.Module) -> None:
+        module.__dict__.pop(MODULE_CALL_OVERRIDE, None)
+
+
+class ModuleLabels:
+    """The labels that one call of `label_modules` added. Also a context manager."""
+
+    def __init__(self, labels: list[tuple[torch.nn.Module, ModuleLabel]]) -> None:
+        self._labels = labels
+
+    def remove(self) -> None:
+        """Take the labels off. Those that a later `label_modules` replaced stay."""
+        for module, label in self._labels:
+            if module.__dict__.get(LABEL_KEY) is label:
+                del module.__dict__[LABEL_KEY]
+        self._labels = []
+
+    def __enter__(self) -> "ModuleLabels":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.remove()
+
+
+def label_modules(model: torch.nn.Module) -> ModuleLabels:
+    """Give each call of a submodule of `model` a scope, named as in `named_modules()`."""
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"label_modules needs a torch.nn.Module, not {type(model).__name__}")
+    if not isinstance(vars(torch.nn.Module)[MODULE_CALL_OVERRIDE], _LabelledCall):
+        setattr(torch.nn.Module, MODULE_CALL_OVERRIDE, _LabelledCall())
+    labels = [
+        (module, ModuleLabel(name))
+        for name, module in _torch_private.uncompiled(model).named_modules()
+        if name
+    ]
+    for module, label in labels:
+        module.__dict__[LABEL_KEY] = label
+    return ModuleLabels(labels)

@@ -1,0 +1,17 @@
+"""Compiler and linker flags. setup.py reads this file too, so keep it to literals."""
+
+COPTS = [
+    "-std=c++20",
+    "-fvisibility=hidden",
+    "-fno-plt",
+    "-Wall",
+    "-Wextra",
+    "-Wno-missing-field-initializers",
+]
+
+PLUGIN_LINKOPTS = [
+    "-Wl,-soname,librecscope.so",
+    "-Wl,-Bsymbolic-functions",
+    # LibTorch keeps pointers to our kernels and callbacks for good.
+    "-Wl,-z,nodelete",
+]

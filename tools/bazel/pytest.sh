@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Runs one pytest file from Bazel's runfiles: pytest.sh PYTHON FILE [OPTION...]
+set -euo pipefail
+python=$1
+shift
+export PYTHONPATH="$PWD/python:$PWD/tests/support"
+export HOME=$TEST_TMPDIR TMPDIR=$TEST_TMPDIR PYTHONDONTWRITEBYTECODE=1
+exec "$python" -m pytest -p no:cacheprovider --rootdir . --junitxml "$XML_OUTPUT_FILE" \
+  ${TESTBRIDGE_TEST_ONLY:+-k "$TESTBRIDGE_TEST_ONLY"} "$@"

@@ -1,0 +1,31 @@
+"""Prints recscope's cost beside its peers', and whether each target is met."""
+
+import argparse
+import importlib
+import os
+import platform
+
+from harness import HEADER
+
+SUITES = ["labels", "bystanders"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; default: all")
+    suites = parser.parse_args().suites or SUITES
+    if unknown := set(suites) - set(SUITES):
+        parser.error(f"no such suite: {', '.join(sorted(unknown))}")
+
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Two lines for each profile otherwise.
+    import torch
+
+    torch.set_num_threads(1)
+    print(f"torch {torch.__version__}, Python {platform.python_version()}\n{HEADER}")
+    for suite in suites:
+        for row in importlib.import_module(suite).rows():
+            print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,130 @@
+# shellcheck shell=bash
+# Functions that fetch what the tools need, into .tools/ unless it is there already.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+TOOLS=${RECSCOPE_TOOLS_DIR:-$ROOT/.tools}
+TOOLS=$(realpath -m "${TOOLS/#\~/$HOME}")
+BAZEL_VERSION=$(<"$ROOT/.bazelversion")
+
+say() { echo "recscope: $*" >&2; }
+
+die() {
+  say "$*"
+  exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+# Sets PYTHON to a virtual environment that also sees the packages of
+# $RECSCOPE_PYTHON or python3, so their torch is reused and left untouched.
+use_python() {
+  local base=${RECSCOPE_PYTHON:-python3} environment
+  base=${base/#\~/$HOME}
+  have "$base" || die "there is no $base. Set RECSCOPE_PYTHON to Python 3.10 or later."
+  "$base" -c 'import sys; sys.exit(sys.version_info < (3, 10))' ||
+    die "$base is too old. Set RECSCOPE_PYTHON to Python 3.10 or later."
+  "$base" -c 'import os, sys, sysconfig as c; sys.exit(not os.path.exists(c.get_path("include") + "/Python.h"))' ||
+    die "$base has no Python.h. On Debian or Ubuntu: apt-get install python3-dev"
+  have "${CXX:-c++}" || die "there is no C++ compiler. On Debian or Ubuntu: apt-get install g++"
+
+  environment=$TOOLS/python-$("$base" -c 'import sys; print(sys.prefix, sys.version)' | cksum | cut -d' ' -f1)
+  PYTHON=$environment/bin/python
+  if [[ ! -e $environment/ready ]]; then
+    "$base" -m venv --without-pip "$environment"
+    "$base" - >"$("$PYTHON" -c 'import site; print(site.getsitepackages()[0])')/base.pth" <<'PY'
+import site
+for path in [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE) + site.getsitepackages():
+    print(f"import site; site.addsitedir({path!a})")
+PY
+    "$PYTHON" -c 'import pip' 2>/dev/null || "$PYTHON" -m ensurepip >/dev/null ||
+      die "$base has no pip. On Debian or Ubuntu: apt-get install python3-venv"
+    touch "$environment/ready"
+  fi
+}
+
+# Installs those of the requirements that $PYTHON does not meet.
+need_packages() {
+  if ! "$PYTHON" -m pip install --quiet --no-index "$@" >/dev/null 2>&1; then
+    say "installing what is missing of: $*"
+    "$PYTHON" -m pip install "$@" >&2
+  fi
+}
+
+need_torch() { need_packages 'torch>=2.9' numpy 'setuptools>=70.1'; }
+
+# Installs recscope from this checkout, unless neither it nor torch has changed.
+need_recscope() {
+  local stamp current
+  stamp=$(dirname "$PYTHON")/../recscope-built
+  current=$(
+    cd "$ROOT"
+    "$PYTHON" -c 'import importlib.metadata as m; print(m.version("torch"))'
+    find . \( -name '.?*' -o -name build -o -name tests -o -name __pycache__ -o -name '*.egg-info' \
+      -o -samefile "$TOOLS" \) -prune -o -type f ! -name '*.md' -print0 | sort -z | xargs -0 cksum
+  )
+  if [[ ! -e $stamp || $(<"$stamp") != "$current" ]]; then
+    say "compiling recscope, which takes a few minutes"
+    "$PYTHON" -m pip install --quiet --no-build-isolation --no-deps --force-reinstall "$ROOT" >&2
+    echo "$current" >"$stamp"
+  fi
+}
+
+# conda_install NAME SPEC...: makes $TOOLS/NAME from conda-forge. Fails if there is no client.
+conda_install() {
+  local prefix=$TOOLS/$1 client
+  shift
+  [[ -e $prefix/ready && $(<"$prefix/ready") == "$*" ]] && return
+  for client in micromamba mamba conda; do
+    if have $client; then
+      say "installing $* from conda-forge"
+      rm -rf "$prefix"
+      $client create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2 ||
+        die "$client could not install $*"
+      echo "$*" >"$prefix/ready"
+      return
+    fi
+  done
+  return 1
+}
+
+# Sets BAZEL.
+use_bazel() {
+  BAZEL=bazel
+  if [[ $(cd "$ROOT" && bazel --version 2>/dev/null) != "bazel $BAZEL_VERSION"* ]]; then
+    conda_install bazel "bazel=$BAZEL_VERSION" ||
+      die "Bazel $BAZEL_VERSION is needed. Put it or Bazelisk (https://bazel.build/install) on PATH" \
+        "as bazel, or install micromamba, mamba or conda and this script will fetch it."
+    BAZEL=$TOOLS/bazel/bin/bazel
+    export PATH=$PATH:$TOOLS/bazel/bin JAVA_HOME=$TOOLS/bazel/lib/jvm
+  fi
+}
+
+# Whether Bazel must do without its downloads. RECSCOPE_OFFLINE=0 or 1 saves asking.
+is_offline() {
+  if [[ -z ${RECSCOPE_OFFLINE:-} ]]; then
+    RECSCOPE_OFFLINE=0
+    (cd "$ROOT" && "$BAZEL" fetch @rules_cc//cc:defs.bzl >/dev/null 2>&1) || RECSCOPE_OFFLINE=1
+  fi
+  [[ $RECSCOPE_OFFLINE == 1 ]]
+}
+
+need_debian_packages() {
+  dpkg --status "$@" >/dev/null 2>&1 && return
+  if ! have apt-get || ((EUID != 0)); then
+    die "Bazel cannot download its rules. To build without them, run: sudo apt-get install $*"
+  fi
+  say "installing $*"
+  apt-get update --quiet >&2
+  apt-get install --yes --quiet --no-install-recommends "$@" >&2
+}
+
+# run_bazel COMMAND ARGUMENT...: in the checkout, against the torch of $PYTHON.
+run_bazel() {
+  local command=$1 config=()
+  shift
+  if is_offline; then
+    need_debian_packages bazel-rules-cc bazel-skylib libgmock-dev libbenchmark-dev
+    config=(--config=offline)
+  fi
+  (cd "$ROOT" && RECSCOPE_PYTHON=$PYTHON "$BAZEL" "$command" "${config[@]}" "$@")
+}
