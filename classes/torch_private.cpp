@@ -1,5 +1,6 @@
 #include "classes/torch_private.h"
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/dispatch/ObservedOperators.h>
 #include <c10/util/ThreadLocalDebugInfo.h>
 #include <dlfcn.h>
@@ -189,7 +190,8 @@ std::optional<std::string> describePythonException(const c10::IValue& value) {
   std::optional<std::string> description;
   if (pythonSymbol<int(void*, void*)>("PyType_IsSubtype")(
           type, *pythonSymbol<void*>("PyExc_BaseException")) != 0) {
-    description = pythonSymbol<const char*(void*)>("PyExceptionClass_Name")(type);
+    description =
+        pythonSymbol<const char*(void*)>("PyExceptionClass_Name")(type);
   }
   pythonSymbol<void(void*)>("Py_DecRef")(type);
   pythonSymbol<void(int)>("PyGILState_Release")(gil);
@@ -229,17 +231,36 @@ void hideFromObservers(const std::string& qualified_name) {
   c10::ObservedOperators::getUnobservedOperatorList().insert(qualified_name);
 }
 
-void replaceKernelsQuietly(const std::function<void()>& registration) {
+void replaceKernel(const c10::OperatorName& name, torch::CppFunction&& kernel) {
+  // Releases differ in the key. Under any other than the old kernel's, some
+  // dispatch modes would still reach that one.
+  const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(
+      name.name.c_str(), name.overload_name.c_str());
+  const auto key =
+      op.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd)
+      ? c10::DispatchKey::CompositeExplicitAutograd
+      : c10::DispatchKey::CompositeImplicitAutograd;
+
   IgnoreWarnings ignore;
   const c10::WarningUtils::WarningHandlerGuard handler(&ignore);
   // The warning is given once per process. Leave that one to the user.
   const c10::WarningUtils::WarnAlways always;
-  registration();
+  // Leaked on purpose: daemon threads may call operators as the process exits.
+  auto* library = new torch::Library(
+      torch::Library::IMPL,
+      std::string(*name.getNamespace()),
+      key,
+      __FILE__,
+      __LINE__);
+  library->impl(c10::toString(name).c_str(), std::move(kernel));
 }
 
 void defineJitOperator(const std::string& schema, JitKernel kernel) {
-  torch::jit::registerOperator(torch::jit::Operator(
-      schema, torch::jit::Operation(kernel), c10::AliasAnalysisKind::CONSERVATIVE));
+  torch::jit::registerOperator(
+      torch::jit::Operator(
+          schema,
+          torch::jit::Operation(kernel),
+          c10::AliasAnalysisKind::CONSERVATIVE));
 }
 
 void replaceJitKernel(const c10::OperatorName& name, JitKernel kernel) {

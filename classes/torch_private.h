@@ -6,8 +6,8 @@
 #include <ATen/core/stack.h>
 #include <ATen/record_function.h>
 #include <torch/csrc/autograd/record_function_ops.h>
+#include <torch/library.h>
 
-#include <functional>
 #include <memory>
 #include <string>
 
@@ -30,8 +30,8 @@ at::RecordFunction* stockRecordOf(const at::Tensor& tensor);
 /// Keeps calls of an operator from being events. Call before defining it.
 void hideFromObservers(const std::string& qualified_name);
 
-/// Runs `registration`, which replaces kernels, without PyTorch's warning.
-void replaceKernelsQuietly(const std::function<void()>& registration);
+/// Gives an operator that has one kernel for all devices a new one, silently.
+void replaceKernel(const c10::OperatorName& name, torch::CppFunction&& kernel);
 
 /// The kernel of an operator outside the dispatcher.
 using JitKernel = void (*)(torch::jit::Stack&);

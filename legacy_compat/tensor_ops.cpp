@@ -49,12 +49,16 @@ const ops::AtLoad registration([] {
           "(Tensor x, Future(t) y) -> Future(t)",
       &exitOnFuture<RecscopeNames>);
 
-  ops::overrideProfilerOps([](torch::Library& library) {
-    library.impl("_record_function_enter", TORCH_FN(enter));
-    library.impl("_record_function_exit", TORCH_FN(exit<ProfilerNames>));
+  if (ops::overridesProfilerOps()) {
+    torch_private::replaceKernel(
+        {"profiler::_record_function_enter", ""},
+        torch::CppFunction(TORCH_FN(enter)));
+    torch_private::replaceKernel(
+        {ProfilerNames::kExit, ""},
+        torch::CppFunction(TORCH_FN(exit<ProfilerNames>)));
     torch_private::replaceJitKernel(
         {ProfilerNames::kExitOnFuture, ""}, &exitOnFuture<ProfilerNames>);
-  });
+  }
 });
 
 } // namespace

@@ -51,14 +51,17 @@ const AtLoad registration([] {
           " x, Future(t) y) -> Future(t)",
       &exitOnFuture);
 
-  overrideProfilerOps([](torch::Library& library) {
-    library.impl("_record_function_enter_new", TORCH_FN(profilerEnter));
-    library.impl(
-        "_record_function_exit._RecordFunction", TORCH_FN(endProfilerHandle));
+  if (overridesProfilerOps()) {
+    torch_private::replaceKernel(
+        {"profiler::_record_function_enter_new", ""},
+        torch::CppFunction(TORCH_FN(profilerEnter)));
+    torch_private::replaceKernel(
+        {"profiler::_record_function_exit", "_RecordFunction"},
+        torch::CppFunction(TORCH_FN(endProfilerHandle)));
     torch_private::replaceJitKernel(
         {"profiler::_call_end_callbacks_on_jit_fut", "_RecordFunction"},
         &profilerExitOnFuture);
-  });
+  }
 });
 
 } // namespace

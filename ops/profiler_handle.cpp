@@ -33,7 +33,9 @@ class ForwardingHandle final : public torch_private::StockHandle {
   }
 
  private:
-  static void onEnd(const at::RecordFunction& fn, at::ObserverContext* /*ctx*/) {
+  static void onEnd(
+      const at::RecordFunction& fn,
+      at::ObserverContext* /*ctx*/) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the one field that is ours
     if (auto* scope = reinterpret_cast<ScopeHandle*>(fn.debugHandle())) {
       scope->end();

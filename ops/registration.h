@@ -4,7 +4,6 @@
 
 #include <torch/library.h>
 
-#include <functional>
 #include <string>
 
 namespace recscope::ops {
@@ -20,9 +19,7 @@ class AtLoad {
 /// removes, folds or reorders them.
 void define(const std::string& schema, torch::CppFunction&& kernel);
 
-/// Runs `registration`, which gives profiler:: operators our kernels, unless
-/// RECSCOPE_OVERRIDE_PROFILER_OPS=0.
-void overrideProfilerOps(
-    const std::function<void(torch::Library&)>& registration);
+/// False if RECSCOPE_OVERRIDE_PROFILER_OPS=0 says to leave profiler:: alone.
+bool overridesProfilerOps();
 
 } // namespace recscope::ops

@@ -74,7 +74,8 @@ PyTypeObject bound_type = {
 
 PyObject* bind(PyObject* object, PyObject* self, PyObject* /*type*/) {
   const auto* descriptor = reinterpret_cast<Descriptor*>(object);
-  // An instance of a subclass may be part of a cycle, which needs the collector.
+  // An instance of a subclass may be part of a cycle, which needs the
+  // collector.
   if (self == nullptr || Py_TYPE(self) != descriptor->owner) {
     return bindAsUsual(*descriptor, self).release();
   }

@@ -209,7 +209,8 @@ PyObject* exit(PyObject* self, PyObject* const* /*values*/, Py_ssize_t count) {
   Py_RETURN_NONE;
 }
 
-PyObject* endOnFuture(PyObject* self, PyObject* positional, PyObject* keywords) {
+PyObject*
+endOnFuture(PyObject* self, PyObject* positional, PyObject* keywords) {
   static std::array<const char*, 2> names = {"fut", nullptr};
   PyObject* future = nullptr;
   if (PyArg_ParseTupleAndKeywords(

@@ -10,7 +10,8 @@ void Utf8::encode(PyObject* text) {
       return;
     }
     PyErr_Clear();
-    escaped_.reset(PyUnicode_AsEncodedString(text, "utf-8", "backslashreplace"));
+    escaped_.reset(
+        PyUnicode_AsEncodedString(text, "utf-8", "backslashreplace"));
     text = escaped_.get();
   }
   if (text != nullptr) {

@@ -5,6 +5,7 @@ Hooks would turn off fused inference paths and break scripting, and a replaced
 data on the module, which one descriptor on `nn.Module` turns into a scope.
 """
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -61,12 +62,13 @@ class ModuleLabels:
     """The labels that one call of `label_modules` added. Also a context manager."""
 
     def __init__(self, labels: list[tuple[torch.nn.Module, ModuleLabel]]) -> None:
-        self._labels = labels
+        self._labels = [(weakref.ref(module), label) for module, label in labels]
 
     def remove(self) -> None:
         """Take the labels off. Those that a later `label_modules` replaced stay."""
-        for module, label in self._labels:
-            if module.__dict__.get(LABEL_KEY) is label:
+        for reference, label in self._labels:
+            module = reference()
+            if module is not None and module.__dict__.get(LABEL_KEY) is label:
                 del module.__dict__[LABEL_KEY]
         self._labels = []
 

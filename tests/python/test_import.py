@@ -1,0 +1,41 @@
+"""What `import recscope` checks and offers."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import recscope
+from support import run_python
+
+
+@pytest.fixture
+def package(tmp_path):
+    return shutil.copytree(Path(recscope.__file__).parent, tmp_path / "sïte packages" / "recscope")
+
+
+def import_error(package):
+    result = run_python("import recscope", check=False, PYTHONPATH=str(package.parent))
+    assert result.returncode == 1
+    return result.stderr[result.stderr.rindex("ImportError") :]
+
+
+def test_a_build_for_another_torch_says_how_to_rebuild(package):
+    (package / "torch_version.txt").unlink()
+    assert "has not been built" in import_error(package)
+    (package / "torch_version.txt").write_text("2.0.1+cpu")
+    message = import_error(package)
+    assert f"built for torch 2.0.1+cpu, but torch {torch.__version__} is installed" in message
+    assert "pip install --no-build-isolation" in message
+
+
+def test_a_plugin_that_does_not_load_says_how_to_rebuild(package):
+    (package / "librecscope.so").unlink()
+    (package / "librecscope.so").write_text("damaged")
+    assert "pip install --no-build-isolation" in import_error(package)
+
+
+def test_the_package_has_its_header_and_stubs():
+    assert Path(recscope.include_path(), "recscope/recscope.h").is_file()
+    assert Path(recscope.__file__).with_name("_C.pyi").is_file()

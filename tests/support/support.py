@@ -1,0 +1,100 @@
+"""Helpers for the Python tests."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+
+def profile(**options):
+    return torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], **options)
+
+
+@dataclass
+class Event:
+    name: str
+    start: int
+    end: int
+    thread: int
+    is_scope: bool
+    num_inputs: int
+
+    def encloses(self, other):
+        inside = self.start <= other.start and other.end <= self.end
+        return inside and self.thread == other.thread
+
+
+def events(profiler):
+    """In order of their start. Not `profiler.events()`, which merges a scope
+    with an only child of the same name."""
+    found = (
+        Event(
+            e.name(),
+            e.start_ns(),
+            e.end_ns(),
+            e.start_thread_id(),
+            e.is_user_annotation(),
+            len(e.shapes()),
+        )
+        for e in profiler.profiler.kineto_results.events()
+    )
+    return sorted(found, key=lambda event: event.start)
+
+
+def scopes(profiler):
+    return [event for event in events(profiler) if event.is_scope]
+
+
+def names(profiler):
+    return [event.name for event in scopes(profiler)]
+
+
+def paths(profiler, of=None):
+    """For each scope, or each event named `of`, the scopes around it: "outer/inner"."""
+    around = scopes(profiler)
+    chosen = around if of is None else [e for e in events(profiler) if e.name == of]
+    return ["/".join(s.name for s in around if s.encloses(event)) for event in chosen]
+
+
+def operators(profiler):
+    return [event.name for event in events(profiler) if not event.is_scope]
+
+
+def mark(name):
+    """Leave a point in time for `open_at`, without a label of recscope's."""
+    with torch._C._profiler._RecordFunctionFast(name):
+        time.sleep(0.0005)
+
+
+def open_at(profiler, name):
+    """The scopes that were open at `mark(name)`. The profiler counts one that
+    never ended as open until it stopped."""
+    (point,) = (event for event in events(profiler) if event.name == name)
+    middle = (point.start + point.end) // 2
+    return [e.name for e in scopes(profiler) if e.start < middle < e.end]
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def run_python(code, *args, check=True, **environment):
+    """Run `code` as a script in a new process, in which freed memory is overwritten."""
+    with tempfile.TemporaryDirectory() as directory:
+        script = Path(directory, "script.py")
+        script.write_text(textwrap.dedent(code))
+        result = subprocess.run(
+            [sys.executable, script, *map(str, args)],
+            env={**os.environ, "MALLOC_PERTURB_": "165", **environment},
+            capture_output=True,
+            text=True,
+            timeout=280,
+        )
+    assert not check or result.returncode == 0, f"exit {result.returncode}\n{result.stderr}"
+    return result
