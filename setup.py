@@ -40,7 +40,7 @@ class Build(build_ext):
     def get_ext_filename(self, fullname: str) -> str:
         if fullname.endswith("librecscope"):  # No Python module, so no ABI tag.
             return os.path.join(*fullname.split(".")) + ".so"
-        return super().get_ext_filename(fullname)
+        return str(super().get_ext_filename(fullname))  # type: ignore[no-untyped-call]
 
     def run(self) -> None:
         try:
@@ -73,7 +73,7 @@ class Build(build_ext):
             with ThreadPoolExecutor(jobs) as pool:
                 return list(pool.map(lambda one: compile_in_turn([one], **options)[0], sources))
 
-        self.compiler.compile = compile_in_parallel  # type: ignore[method-assign, assignment]
+        self.compiler.compile = compile_in_parallel
         super().build_extensions()
 
     def _package_directory(self) -> Path:

@@ -36,30 +36,31 @@ C10_NOINLINE at::RecordFunction* begin(
   return record.release();
 }
 
-std::optional<at::StepCallbacks> listeners() {
-  return at::getStepCallbacksUnlessEmpty(at::RecordScope::USER_SCOPE);
+// Measurably cheaper than getStepCallbacksUnlessEmpty, even when empty.
+at::StepCallbacks listeners() {
+  return at::getStepCallbacks(at::RecordScope::USER_SCOPE);
 }
 
 } // namespace
 
 Scope::Scope(std::string_view name) {
-  if (auto callbacks = listeners()) {
-    record_ = begin(std::move(*callbacks), name, {});
+  if (auto callbacks = listeners(); !callbacks.empty()) {
+    record_ = begin(std::move(callbacks), name, {});
   }
 }
 
 Scope::Scope(std::string_view name, std::string_view args) {
-  if (auto callbacks = listeners()) {
+  if (auto callbacks = listeners(); !callbacks.empty()) {
     // As with PyTorch's own label, args travel as the only input.
-    record_ = callbacks->needs_inputs_
-        ? begin(std::move(*callbacks), name, c10::IValue(escapeNul(args)))
-        : begin(std::move(*callbacks), name, {});
+    record_ = callbacks.needs_inputs_
+        ? begin(std::move(callbacks), name, c10::IValue(escapeNul(args)))
+        : begin(std::move(callbacks), name, {});
   }
 }
 
 Scope::Scope(std::string_view name, c10::ArrayRef<c10::IValue> inputs) {
-  if (auto callbacks = listeners()) {
-    record_ = begin(std::move(*callbacks), name, inputs);
+  if (auto callbacks = listeners(); !callbacks.empty()) {
+    record_ = begin(std::move(callbacks), name, inputs);
   }
 }
 

@@ -248,7 +248,7 @@ void replaceKernel(const c10::OperatorName& name, torch::CppFunction&& kernel) {
   // Leaked on purpose: daemon threads may call operators as the process exits.
   auto* library = new torch::Library(
       torch::Library::IMPL,
-      std::string(*name.getNamespace()),
+      name.name.substr(0, name.name.find("::")),
       key,
       __FILE__,
       __LINE__);

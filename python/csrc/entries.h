@@ -3,7 +3,7 @@
 #include <c10/util/SmallVector.h>
 #include <recscope/recscope.h>
 
-#include <algorithm>
+#include <ranges>
 
 #include "python/csrc/python.h"
 
@@ -39,12 +39,12 @@ class Entries {
     }
     const PyThreadState* thread = PyThreadState_Get();
     Entry* best = &entries_.back();
-    for (auto it = entries_.rbegin(); it != entries_.rend(); ++it) {
-      if (it->thread == thread && it->context == thread->context) {
-        return &*it;
+    for (Entry& entry : std::views::reverse(entries_)) {
+      if (entry.thread == thread && entry.context == thread->context) {
+        return &entry;
       }
-      if (it->thread == thread && best->thread != thread) {
-        best = &*it;
+      if (entry.thread == thread && best->thread != thread) {
+        best = &entry;
       }
     }
     return best;

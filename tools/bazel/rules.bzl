@@ -42,6 +42,7 @@ def recscope_pytests(name, data = [], size = "medium"):
     """
     files = native.glob(["test_*.py"])
     for file in files:
+        # buildifier: disable=native-sh-test
         native.sh_test(
             name = file.removesuffix(".py"),
             size = size,

@@ -50,7 +50,7 @@ def interleave(samplers: Mapping[str, Sampler], rounds: int) -> dict[str, list[f
     return {name: values[1:] for name, values in samples.items()}
 
 
-def statement(code: str, number: int, **names: Any) -> Sampler:
+def statement(code: str, number: int, /, **names: Any) -> Sampler:
     """Time `code` in a loop, whose own cost is not subtracted."""
     timer = timeit.Timer(code, setup="import gc; gc.enable()", globals=names)
     return lambda: timer.timeit(number) / number * 1e9

@@ -44,7 +44,9 @@ def rows() -> Iterator[Row]:
         },
         rounds=21,
     )
-    yield Row("Under torch.profiler, against _RecordFunctionFast", *profiled.values(), 1.2)
+    yield Row(
+        "Under torch.profiler, against _RecordFunctionFast", profiled["ours"], profiled["peer"], 1.2
+    )
 
     cpp = google_benchmark("^idle")
     yield Row(
