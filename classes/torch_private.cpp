@@ -112,6 +112,11 @@ class ProfiledRecord final : public at::RecordFunction {
       return;
     }
     if (!isKinetos(ctx)) {
+      // The legacy profiler takes whatever session it finds for one of its own.
+      std::optional<DebugInfoSwap> swap;
+      if (ProfilerState::ofThisThread() != self.thread_session_) {
+        swap.emplace(nullptr);
+      }
       original(fn, ctx);
     } else if (self.global_session_ != at::INVALID_CALLBACK_HANDLE) {
       self.endInGlobalSession(original, ctx);

@@ -1,5 +1,7 @@
 #include "legacy_compat/tensor_handle.h"
 
+#include <c10/core/CPUAllocator.h>
+
 #include "classes/torch_private.h"
 
 namespace recscope::legacy {
@@ -24,7 +26,10 @@ at::Tensor toTensorHandle(c10::intrusive_ptr<ScopeHandle> scope) {
   c10::Storage storage(
       c10::Storage::use_byte_size_t(),
       sizeof(payload->byte),
-      at::DataPtr(&payload->byte, payload, &deletePayload, at::kCPU));
+      at::DataPtr(&payload->byte, payload, &deletePayload, at::kCPU),
+      // A refused resize_ would leave the tensor larger than its storage.
+      c10::GetCPUAllocator(),
+      /*resizable=*/true);
   auto handle = at::detail::make_tensor<c10::TensorImpl>(
       std::move(storage),
       c10::DispatchKeySet(c10::DispatchKey::CPU),

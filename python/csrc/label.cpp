@@ -221,6 +221,10 @@ endOnFuture(PyObject* self, PyObject* positional, PyObject* keywords) {
           &future) == 0) {
     return nullptr;
   }
+  const Ref check = importFrom("recscope._future", "check");
+  if (!check || !Ref(PyObject_CallOneArg(check.get(), future))) {
+    return nullptr;
+  }
   const Ref chain = importFrom("recscope._future", "exit_on_completion");
   Label& label = *asLabel(self);
   const Ref heir(
@@ -252,25 +256,9 @@ PyObject* decorate(PyObject* self, PyObject* positional, PyObject* keywords) {
   return method ? PyObject_Call(method.get(), positional, keywords) : nullptr;
 }
 
-// A copy has the name and args, and none of the open scopes.
 PyObject* reduce(PyObject* self, PyObject* /*unused*/) {
-  const Ref make = importFrom("copyreg", "__newobj__");
-  const Ref attributes(
-      PyObject_HasAttrString(self, "__dict__") != 0
-          ? PyObject_GetAttrString(self, "__dict__")
-          : Py_NewRef(Py_None));
-  if (!make || !attributes) {
-    return nullptr;
-  }
-  return Py_BuildValue(
-      "O(O)(O{sOsO})",
-      make.get(),
-      Py_TYPE(self),
-      attributes.get(),
-      "name",
-      asLabel(self)->name,
-      "args",
-      asLabel(self)->args);
+  const Ref function = importFrom("recscope._pickling", "reduce");
+  return function ? PyObject_CallOneArg(function.get(), self) : nullptr;
 }
 
 PyObject* represent(PyObject* self) {

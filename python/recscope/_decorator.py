@@ -18,11 +18,16 @@ def decorate(label: record_function, func: Any) -> Any:
         return type(func)(decorate(label, func.__func__))
     if not callable(func):
         raise TypeError(f"{label!r} decorates a function, not {type(func).__name__}")
-    if inspect.isasyncgenfunction(func):
+    body = (
+        func
+        if inspect.isroutine(func) or isinstance(func, functools.partial)
+        else type(func).__call__
+    )
+    if inspect.isasyncgenfunction(body):
         wrapper = _async_generator(label, func)
-    elif inspect.iscoroutinefunction(func):
+    elif inspect.iscoroutinefunction(body):
         wrapper = _coroutine(label, func)
-    elif inspect.isgeneratorfunction(func):
+    elif inspect.isgeneratorfunction(body):
         wrapper = _generator(label, func)
     else:
         wrapper = _plain(label, func)

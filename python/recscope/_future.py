@@ -8,11 +8,20 @@ from recscope import _torch_private
 from recscope._C import record_function
 
 
-def exit_on_completion(label: record_function, future: Any) -> Any:
+def check(future: object) -> None:
     if not isinstance(future, _torch_private.Future):
         raise TypeError(
             f"_call_end_callbacks_on_future needs a torch future, not {type(future).__name__}"
         )
+
+
+def exit_on_completion(label: record_function, future: Any) -> Any:
+    if type(future) is _torch_private.Future:
+        # It comes from C++ and has a TorchScript type, which `then` would lose and the
+        # operator keeps. Callbacks run in order, so the operator's comes after the exit.
+        future.add_done_callback(lambda _: label.__exit__(None, None, None))
+        no_scope = torch.classes.recscope._RecordFunction("")
+        return torch.ops.recscope._call_end_callbacks_on_jit_fut(no_scope, future)
     errors: list[Exception] = []
 
     def finish(completed: "torch.futures.Future[Any]") -> Any:

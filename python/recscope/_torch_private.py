@@ -20,8 +20,8 @@ def call_with_hooks(module: torch.nn.Module) -> Callable[..., Any]:
 
 def uncompiled(module: torch.nn.Module) -> torch.nn.Module:
     """Return the module that `torch.compile` wrapped, if `module` is its wrapper."""
-    inner = module._modules.get("_orig_mod")
-    return module if inner is None else inner
+    inner: torch.nn.Module = getattr(module, "_orig_mod", module)
+    return inner
 
 
 def check_value_on_wait(future: Any, check: Callable[[object], None]) -> None:

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import recscope  # noqa: F401
-from support import mark, names, open_at, paths, profile
+from support import jit, mark, names, open_at, paths, profile
 
 RecordFunction = torch.classes.recscope._RecordFunction
 
@@ -45,8 +45,8 @@ class Labelled(torch.nn.Module):
 
 def test_with_in_torchscript_survives_save_and_load():
     file = io.BytesIO()
-    torch.jit.save(torch.jit.script(Labelled()), file)
-    model = torch.jit.load(io.BytesIO(file.getvalue()))
+    jit.save(jit.script(Labelled()), file)
+    model = jit.load(io.BytesIO(file.getvalue()))
     with profile() as profiler:
         results = [model(torch.tensor(1)) for _ in range(3)]
     assert results == [(2, "outer", False)] * 3
@@ -54,7 +54,7 @@ def test_with_in_torchscript_survives_save_and_load():
 
 
 def test_an_exception_in_torchscript_leaves_nothing_open():
-    model = torch.jit.script(Labelled())
+    model = jit.script(Labelled())
     with profile() as profiler:
         with pytest.raises(torch.jit.Error, match="empty"):
             model(torch.ones(0))

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import recscope
-from support import mark, names, open_at, profile, run_python
+from support import jit, mark, names, open_at, profile, run_python
 
 ARCHIVES = Path(__file__).parent / "archives"
 EXPECTED = json.loads((ARCHIVES / "expected.json").read_text())
@@ -17,7 +17,7 @@ each_namespace = pytest.mark.parametrize("namespace", ["recscope", "profiler"])
 def test_no_tensor_operation_damages_a_handle():
     run_python(
         """
-        import contextlib, sys, torch
+        import sys, torch
         from support import mark, open_at, profile
         torch.ops.load_library(sys.argv[1])
 
@@ -27,16 +27,19 @@ def test_no_tensor_operation_damages_a_handle():
             lambda h: h.random_(),
             lambda h: h.untyped_storage().fill_(7),
             lambda h: h.resize_(0),
-            lambda h: h.resize_(4096).zero_(),
-            lambda h: h.untyped_storage().resize_(0),
         ]
-        replacing = [lambda h: h.set_(), lambda h: h.share_memory_()]
+        replacing = [
+            lambda h: h.set_(),
+            lambda h: h.share_memory_(),
+            lambda h: h.resize_(1 << 22),
+            lambda h: torch.ones(1 << 22, dtype=torch.uint8, out=h),
+        ]
         for ops in (torch.ops.recscope, torch.ops.profiler):
             for damage in harmless + replacing:
                 with profile() as profiler:
                     handle = ops._record_function_enter("scope")
-                    with contextlib.suppress(RuntimeError):
-                        damage(handle)
+                    damage(handle)
+                    handle.zero_()
                     mark("damaged")
                     try:
                         ops._record_function_exit(handle)
@@ -82,7 +85,7 @@ def test_a_view_of_a_handle_works_in_either_namespace():
 @pytest.mark.parametrize("name", EXPECTED)
 def test_an_old_archive_gives_its_output_and_labels(name):
     expected = EXPECTED[name]
-    model = torch.jit.load(ARCHIVES / name)
+    model = jit.load(ARCHIVES / name)
     for _ in range(4):  # The later runs are optimized.
         with profile() as profiler:
             output = model(torch.tensor(expected["input"]))

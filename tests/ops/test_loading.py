@@ -74,19 +74,19 @@ def test_a_script_that_ran_before_the_load_still_ends_its_scope():
     run_python(
         """
         import sys, torch
-        from support import mark, open_at, profile
+        from support import jit, mark, open_at, profile
 
-        @torch.jit.script
-        def script(future: torch.jit.Future[int]):
-            handle = torch.ops.profiler._record_function_enter_new("call")
+        @jit.script
+        def script(name: str, future: torch.jit.Future[int]):
+            handle = torch.ops.profiler._record_function_enter_new(name)
             return handle, torch.ops.profiler._call_end_callbacks_on_jit_fut(handle, future)
 
         for _ in range(3):
-            script(torch.futures.Future())
+            script("call", torch.futures.Future())
         torch.ops.load_library(sys.argv[1])
         future = torch.futures.Future()
         with profile() as profiler:
-            kept = script(future)
+            kept = script("call", future)
             mark("pending")
             future.set_result(1)
             mark("done")

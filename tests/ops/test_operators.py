@@ -8,7 +8,7 @@ from torch._subclasses import FakeTensorMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from openers import OPENERS, OPERATORS
-from support import mark, names, open_at, operators, paths, profile, scopes
+from support import jit, mark, names, open_at, operators, paths, profile, scopes
 
 each_opener = pytest.mark.parametrize("opener", OPENERS.values(), ids=OPENERS)
 each_operator = pytest.mark.parametrize("opener", OPERATORS.values(), ids=OPERATORS)
@@ -125,9 +125,9 @@ def linear_in_scope(opener):
 @pytest.mark.parametrize("how", ["script", "trace"])
 def test_torchscript_keeps_the_scope(opener, how, frozen):
     model, x = linear_in_scope(opener), torch.rand(2, 3)
-    compiled = torch.jit.script(model) if how == "script" else torch.jit.trace(model, x)
+    compiled = jit.script(model) if how == "script" else jit.trace(model, x)
     if frozen:
-        compiled = torch.jit.freeze(compiled)
+        compiled = jit.freeze(compiled)
     with profile() as profiler:
         results = [compiled(x) for _ in range(4)]  # The later runs are optimized.
     assert all(torch.equal(result, model(x)) for result in results)

@@ -106,6 +106,16 @@ def test_a_coroutine_lasts_until_it_returns_or_is_cancelled():
     assert counts == [0, 2, 1, 0]
 
 
+def test_an_object_whose_call_is_a_coroutine():
+    class Handler:
+        async def __call__(self):
+            mark("inside")
+
+    with profile() as profiler:
+        asyncio.run(record_function("handler")(Handler())())
+    assert open_at(profiler, "inside") == ["handler"]
+
+
 @record_function("echo")
 def echo():
     try:

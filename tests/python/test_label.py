@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from recscope import record_function
-from support import mark, names, open_at, paths, profile, scopes
+from support import jit, mark, names, open_at, paths, profile, scopes
 
 
 class Phase(str, enum.Enum):
@@ -22,6 +22,8 @@ class Phase(str, enum.Enum):
 
 
 class Tagged(record_function):
+    __slots__ = ("tag",)
+
     def __init__(self, tag):
         super().__init__(f"tag:{tag}")
         self.tag = tag
@@ -149,6 +151,21 @@ def test_tasks_that_share_a_label_end_their_own_scopes():
     assert second.start < first.end < second.end
 
 
+def test_generators_that_share_a_label_end_their_own_scopes():
+    label = record_function("shared")
+
+    def generator():
+        with label:
+            yield
+
+    with profile() as profiler:
+        generators = [generator(), generator()]
+        for each in generators * 2:
+            next(each, None)
+    first, second = scopes(profiler)
+    assert second.start < first.end < second.end
+
+
 def test_copies_pickles_and_subclasses():
     for original in (record_function("a", "b"), Tagged(1)):
         for clone in (copy.copy(original), pickle.loads(pickle.dumps(original))):
@@ -193,5 +210,25 @@ def test_a_future_outlasts_the_block_and_keeps_its_exception():
 def test_a_future_needs_an_entered_label_and_a_torch_future():
     with pytest.raises(RuntimeError, match="entered"):
         record_function("a")._call_end_callbacks_on_future(torch.futures.Future())
-    with record_function("a") as label, pytest.raises(TypeError, match="torch future, not int"):
-        label._call_end_callbacks_on_future(3)
+    with profile() as profiler, record_function("a") as label:
+        with pytest.raises(TypeError, match="torch future, not int"):
+            label._call_end_callbacks_on_future(3)
+        mark("still inside")
+    assert open_at(profiler, "still inside") == ["a"]
+
+
+def test_a_future_keeps_its_torchscript_type():
+    @jit.script
+    def start(x: torch.Tensor):
+        return torch.jit._fork(torch.neg, x)
+
+    @jit.script
+    def finish(future: torch.jit.Future[torch.Tensor]):
+        return torch.jit._wait(future) + 1
+
+    with profile() as profiler:
+        with record_function("call") as label:
+            chained = label._call_end_callbacks_on_future(start(torch.tensor(3)))
+        assert finish(chained) == -2
+        mark("done")
+    assert (names(profiler), open_at(profiler, "done")) == (["call"], [])

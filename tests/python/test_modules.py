@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from recscope import label_modules
-from support import mark, names, open_at, operators, paths, profile, run_python
+from support import jit, mark, names, open_at, operators, paths, profile, run_python
 
 PATHS = ["0", "1", "1/1.0", "1/1.1"]
 
@@ -89,13 +89,20 @@ def test_the_fused_inference_path_runs_the_same_kernels():
 
 @pytest.mark.parametrize(
     "convert",
-    [torch.jit.script, torch.fx.symbolic_trace, lambda m: torch.jit.trace(m, torch.ones(1, 3))],
+    [jit.script, torch.fx.symbolic_trace, lambda m: jit.trace(m, torch.ones(1, 3))],
     ids=["script", "fx", "trace"],
 )
 def test_still_converts(model, convert):
     label_modules(model)
     x = torch.rand(4, 3)
     assert torch.equal(convert(model)(x), model(x))
+
+
+def test_a_scripted_model_gets_the_labels_that_python_can_see(model):
+    scripted = jit.script(model)
+    label_modules(scripted)
+    label_modules(outer := nn.Sequential(scripted))
+    assert paths(run(outer)) == ["0"]
 
 
 def test_a_deep_copy_runs_its_own_weights_unlabelled(model):

@@ -8,8 +8,19 @@ import textwrap
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
+from torch.jit import _freeze, _script, _serialization, _trace
+
+# torch 2.16 took these names out of torch.jit, and kept what is behind them.
+jit = SimpleNamespace(
+    script=_script.script,
+    trace=_trace.trace,
+    freeze=_freeze.freeze,
+    save=_serialization.save,
+    load=_serialization.load,
+)
 
 
 def profile(**options):
