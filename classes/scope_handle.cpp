@@ -3,6 +3,7 @@
 #include <torch/custom_class.h>
 #include <torch/version.h>
 
+#include "classes/shared_label.h"
 #include "classes/torch_private.h"
 
 namespace recscope {
@@ -16,6 +17,14 @@ c10::intrusive_ptr<ScopeHandle> ScopeHandle::open(
   auto handle =
       c10::make_intrusive<ScopeHandle>(std::move(name), std::move(args));
   handle->begin();
+  return handle;
+}
+
+c10::intrusive_ptr<ScopeHandle> ScopeHandle::adopt(
+    std::shared_ptr<at::RecordFunction> record) {
+  auto handle = c10::make_intrusive<ScopeHandle>(record->name(), std::nullopt);
+  handle->adopted_ = std::move(record);
+  handle->state_ = State::Open;
   return handle;
 }
 
@@ -34,6 +43,9 @@ void ScopeHandle::begin() {
 void ScopeHandle::end() {
   if (claim(State::Open)) {
     scope_.end();
+    if (const auto adopted = std::move(adopted_)) {
+      adopted->end();
+    }
     state_.store(State::Closed, std::memory_order_release);
   }
 }
@@ -93,6 +105,7 @@ bool registerScopeHandle() {
       return false;
     }
     defineClass();
+    defineSharedLabel();
     return true;
   }();
   return registered;

@@ -4,6 +4,7 @@
 #include <recscope/recscope.h>
 
 #include <atomic>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -23,6 +24,10 @@ class RECSCOPE_API ScopeHandle final : public torch::CustomClassHolder {
   static c10::intrusive_ptr<ScopeHandle> open(
       std::string name,
       std::optional<std::string> args);
+
+  /// A handle for a record that LibTorch's own operators began.
+  static c10::intrusive_ptr<ScopeHandle> adopt(
+      std::shared_ptr<at::RecordFunction> record);
 
   /// Begins the scope, unless it is open.
   void begin();
@@ -48,7 +53,9 @@ class RECSCOPE_API ScopeHandle final : public torch::CustomClassHolder {
   std::string name_;
   std::optional<std::string> args_;
   std::atomic<State> state_{State::Closed};
-  Scope scope_; // Belongs to the thread that set state_ to Changing.
+  // These belong to the thread that set state_ to Changing.
+  Scope scope_;
+  std::shared_ptr<at::RecordFunction> adopted_;
 };
 
 /// Registers the class with TorchScript on the first call. Returns false if

@@ -2,6 +2,7 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/dispatch/ObservedOperators.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/util/ThreadLocalDebugInfo.h>
 #include <dlfcn.h>
 #include <torch/csrc/inductor/aoti_torch/c/shim.h>
@@ -11,6 +12,8 @@
 
 #include <mutex>
 #include <typeinfo>
+
+#include "classes/tracing.h"
 
 namespace recscope::torch_private {
 namespace {
@@ -287,3 +290,12 @@ c10::IValue valueOrThrow(c10::ivalue::Future& future) {
 }
 
 } // namespace recscope::torch_private
+
+bool recscope::mayBeTracing() {
+  constexpr c10::DispatchKeySet kTracers(
+      {c10::DispatchKey::Tracer,
+       c10::DispatchKey::PreDispatch,
+       c10::DispatchKey::Python});
+  return (c10::impl::tls_local_dispatch_key_set().included_.raw_repr() &
+          kTracers.raw_repr()) != 0;
+}

@@ -38,15 +38,17 @@ at::Tensor toTensorHandle(c10::intrusive_ptr<ScopeHandle> scope) {
   return handle;
 }
 
-ops::Ender enderOf(const at::Tensor& handle, const char* op) {
+c10::intrusive_ptr<ScopeHandle> scopeOf(
+    const at::Tensor& handle,
+    const char* op) {
   TORCH_CHECK(handle.defined(), op, ": the handle is an undefined tensor");
   if (handle.is_cpu() && handle.has_storage()) {
     const at::DataPtr& data = handle.storage().data_ptr();
     if (const auto* payload = data.cast_context<Payload>(&deletePayload)) {
-      return [scope = payload->scope] { scope->end(); };
+      return payload->scope;
     }
     if (auto* record = torch_private::stockRecordOf(handle)) {
-      return [record, owner = handle.storage()] { record->end(); };
+      return ScopeHandle::adopt({record, [owner = handle.storage()](auto*) {}});
     }
   }
   TORCH_CHECK(

@@ -4,7 +4,6 @@
 #include <ATen/core/Tensor.h>
 
 #include "classes/scope_handle.h"
-#include "ops/future.h"
 
 namespace recscope::legacy {
 
@@ -12,8 +11,10 @@ namespace recscope::legacy {
 /// nothing, so no write to the tensor can reach the scope.
 at::Tensor toTensorHandle(c10::intrusive_ptr<ScopeHandle> scope);
 
-/// What ends the scope of `handle`, whether we or LibTorch made it. Throws,
+/// The scope of `handle`, whether we or LibTorch made it. Throws,
 /// naming `op`, if the tensor is no handle.
-ops::Ender enderOf(const at::Tensor& handle, const char* op);
+c10::intrusive_ptr<ScopeHandle> scopeOf(
+    const at::Tensor& handle,
+    const char* op);
 
 } // namespace recscope::legacy

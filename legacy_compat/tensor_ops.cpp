@@ -1,63 +1,112 @@
-// The operators whose handle is a tensor, in both namespaces.
+// The operators whose handle is a tensor, in both namespaces, and those that
+// help a team to leave them.
 
 #include "classes/torch_private.h"
 #include "legacy_compat/tensor_handle.h"
+#include "legacy_compat/usage.h"
+#include "ops/future.h"
+#include "ops/profiler_handle.h"
 #include "ops/registration.h"
 
 namespace recscope::legacy {
 namespace {
 
-struct RecscopeNames {
-  static constexpr const char* kExit = "recscope::_record_function_exit";
-  static constexpr const char* kExitOnFuture =
-      "recscope::_call_end_callbacks_on_jit_fut";
+struct Names {
+  const char* enter;
+  const char* exit;
+  const char* exit_on_future;
+  const char* replacement;
 };
 
-struct ProfilerNames {
-  static constexpr const char* kExit = "profiler::_record_function_exit";
-  static constexpr const char* kExitOnFuture =
-      "profiler::_call_end_callbacks_on_jit_fut";
+constexpr Names kRecscope = {
+    .enter = "recscope::_record_function_enter",
+    .exit = "recscope::_record_function_exit",
+    .exit_on_future = "recscope::_call_end_callbacks_on_jit_fut",
+    .replacement = "recscope::_record_function_enter_new and its object handle",
 };
 
+constexpr Names kProfiler = {
+    .enter = "profiler::_record_function_enter",
+    .exit = "profiler::_record_function_exit",
+    .exit_on_future = "profiler::_call_end_callbacks_on_jit_fut",
+    .replacement = "profiler::_record_function_enter_new and its object handle",
+};
+
+template <const Names& Op>
 at::Tensor enter(
     const std::string& name,
     const std::optional<std::string>& args) {
+  noteUse(Op.enter, Op.replacement);
   return toTensorHandle(ScopeHandle::open(name, args));
 }
 
-template <typename Names>
+template <const Names& Op>
 void exit(const at::Tensor& handle) {
-  enderOf(handle, Names::kExit)();
+  noteUse(Op.exit, Op.replacement);
+  scopeOf(handle, Op.exit)->end();
 }
 
-template <typename Names>
+template <const Names& Op>
 void exitOnFuture(torch::jit::Stack& stack) {
+  noteUse(Op.exit_on_future, Op.replacement);
   ops::endOnCompletion(
-      stack,
-      enderOf(ops::handleArgument(stack).toTensor(), Names::kExitOnFuture));
+      stack, scopeOf(ops::handleArgument(stack).toTensor(), Op.exit_on_future));
+}
+
+c10::intrusive_ptr<ScopeHandle> tensorToObject(const at::Tensor& handle) {
+  return scopeOf(handle, "recscope::_to_object_handle");
+}
+
+ops::ProfilerHandle tensorToProfiler(const at::Tensor& handle) {
+  return ops::toProfilerHandle(
+      scopeOf(handle, "recscope::_to_profiler_handle"));
+}
+
+at::Tensor profilerToTensor(const ops::ProfilerHandle& handle) {
+  return toTensorHandle(ops::scopeOf(handle));
+}
+
+void defineMigrationAids() {
+  const std::string ours = ScopeHandle::kTypeName;
+  const std::string stock = "__torch__.torch.classes.profiler._RecordFunction";
+  ops::define(
+      "_to_object_handle(Tensor handle) -> " + ours,
+      torch::CppFunction(TORCH_FN(tensorToObject)));
+  ops::define(
+      "_to_profiler_handle(Tensor handle) -> " + stock,
+      torch::CppFunction(TORCH_FN(tensorToProfiler)));
+  ops::define(
+      "_to_tensor_handle(" + ours + " handle) -> Tensor",
+      torch::CppFunction(TORCH_FN(toTensorHandle)));
+  ops::define(
+      "_to_tensor_handle.profiler(" + stock + " handle) -> Tensor",
+      torch::CppFunction(TORCH_FN(profilerToTensor)));
+  ops::define("_legacy_uses() -> int", torch::CppFunction(TORCH_FN(uses)));
+  ops::define(
+      "_forbid_legacy_ops(bool forbidden) -> bool",
+      torch::CppFunction(TORCH_FN(forbid)));
 }
 
 const ops::AtLoad registration([] {
   ops::define(
       "_record_function_enter(str name, str? args=None) -> Tensor",
-      torch::CppFunction(TORCH_FN(enter)));
+      torch::CppFunction(TORCH_FN(enter<kRecscope>)));
   ops::define(
       "_record_function_exit(Tensor handle) -> ()",
-      torch::CppFunction(TORCH_FN(exit<RecscopeNames>)));
+      torch::CppFunction(TORCH_FN(exit<kRecscope>)));
   torch_private::defineJitOperator(
-      std::string(RecscopeNames::kExitOnFuture) +
+      std::string(kRecscope.exit_on_future) +
           "(Tensor x, Future(t) y) -> Future(t)",
-      &exitOnFuture<RecscopeNames>);
+      &exitOnFuture<kRecscope>);
+  defineMigrationAids();
 
   if (ops::overridesProfilerOps()) {
     torch_private::replaceKernel(
-        {"profiler::_record_function_enter", ""},
-        torch::CppFunction(TORCH_FN(enter)));
+        {kProfiler.enter, ""}, torch::CppFunction(TORCH_FN(enter<kProfiler>)));
     torch_private::replaceKernel(
-        {ProfilerNames::kExit, ""},
-        torch::CppFunction(TORCH_FN(exit<ProfilerNames>)));
+        {kProfiler.exit, ""}, torch::CppFunction(TORCH_FN(exit<kProfiler>)));
     torch_private::replaceJitKernel(
-        {ProfilerNames::kExitOnFuture, ""}, &exitOnFuture<ProfilerNames>);
+        {kProfiler.exit_on_future, ""}, &exitOnFuture<kProfiler>);
   }
 });
 

@@ -6,11 +6,13 @@
 
 namespace recscope::ops {
 
-void endOnCompletion(torch::jit::Stack& stack, Ender end) {
+void endOnCompletion(
+    torch::jit::Stack& stack,
+    c10::intrusive_ptr<ScopeHandle> scope) {
   const auto future = torch::jit::pop(stack).toFuture();
   stack.back() = future->then(
-      [end = std::move(end)](c10::ivalue::Future& completed) {
-        end();
+      [scope = std::move(scope)](c10::ivalue::Future& completed) {
+        scope->end();
         return torch_private::valueOrThrow(completed);
       },
       future->elementType());

@@ -2,17 +2,16 @@
 
 #include <ATen/core/stack.h>
 
-#include <functional>
+#include "classes/scope_handle.h"
 
 namespace recscope::ops {
-
-/// Ends one scope, and keeps it alive until then.
-using Ender = std::function<void()>;
 
 /// The body of _call_end_callbacks_on_jit_fut(handle, future). Replaces the two
 /// arguments on `stack` by a future that has the value or the error of the
 /// given one, and completes once the scope has ended.
-void endOnCompletion(torch::jit::Stack& stack, Ender end);
+void endOnCompletion(
+    torch::jit::Stack& stack,
+    c10::intrusive_ptr<ScopeHandle> scope);
 
 /// The handle among those arguments.
 inline const c10::IValue& handleArgument(const torch::jit::Stack& stack) {

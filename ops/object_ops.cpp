@@ -21,8 +21,7 @@ void exit(const Handle& handle) {
 }
 
 void exitOnFuture(torch::jit::Stack& stack) {
-  auto handle = handleArgument(stack).toCustomClass<ScopeHandle>();
-  endOnCompletion(stack, [handle = std::move(handle)] { handle->end(); });
+  endOnCompletion(stack, handleArgument(stack).toCustomClass<ScopeHandle>());
 }
 
 ProfilerHandle profilerEnter(
@@ -31,11 +30,15 @@ ProfilerHandle profilerEnter(
   return toProfilerHandle(enter(name, args));
 }
 
+void profilerExit(const ProfilerHandle& handle) {
+  scopeOf(handle)->end();
+}
+
 void profilerExitOnFuture(torch::jit::Stack& stack) {
-  auto handle =
-      handleArgument(stack).toCustomClass<torch_private::StockHandle>();
   endOnCompletion(
-      stack, [handle = std::move(handle)] { endProfilerHandle(handle); });
+      stack,
+      scopeOf(
+          handleArgument(stack).toCustomClass<torch_private::StockHandle>()));
 }
 
 const AtLoad registration([] {
@@ -57,7 +60,7 @@ const AtLoad registration([] {
         torch::CppFunction(TORCH_FN(profilerEnter)));
     torch_private::replaceKernel(
         {"profiler::_record_function_exit", "_RecordFunction"},
-        torch::CppFunction(TORCH_FN(endProfilerHandle)));
+        torch::CppFunction(TORCH_FN(profilerExit)));
     torch_private::replaceJitKernel(
         {"profiler::_call_end_callbacks_on_jit_fut", "_RecordFunction"},
         &profilerExitOnFuture);

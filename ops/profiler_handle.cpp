@@ -53,15 +53,10 @@ ProfilerHandle toProfilerHandle(c10::intrusive_ptr<ScopeHandle> scope) {
 
 c10::intrusive_ptr<ScopeHandle> scopeOf(const ProfilerHandle& handle) {
   const auto* ours = dynamic_cast<const ForwardingHandle*>(handle.get());
-  return ours != nullptr ? ours->scope() : nullptr;
-}
-
-void endProfilerHandle(const ProfilerHandle& handle) {
-  if (const auto scope = scopeOf(handle)) {
-    scope->end();
-  } else {
-    handle->record.end();
+  if (ours != nullptr) {
+    return ours->scope();
   }
+  return ScopeHandle::adopt({&handle->record, [owner = handle](auto*) {}});
 }
 
 } // namespace recscope::ops

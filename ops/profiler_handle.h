@@ -10,10 +10,7 @@ using ProfilerHandle = c10::intrusive_ptr<torch_private::StockHandle>;
 
 ProfilerHandle toProfilerHandle(c10::intrusive_ptr<ScopeHandle> scope);
 
-/// Null if LibTorch made the handle, before the plugin was loaded.
+/// The scope of a handle, whether we or LibTorch made it.
 c10::intrusive_ptr<ScopeHandle> scopeOf(const ProfilerHandle& handle);
-
-/// Ends the scope of a handle, whoever made it.
-void endProfilerHandle(const ProfilerHandle& handle);
 
 } // namespace recscope::ops

@@ -19,6 +19,14 @@ class AtLoad {
 /// removes, folds or reorders them.
 void define(const std::string& schema, torch::CppFunction&& kernel);
 
+/// Marks a kernel as one that tracers record rather than look into.
+template <typename Function>
+torch::CppFunction opaque(Function&& kernel) {
+  return torch::dispatch(
+      c10::DispatchKey::CompositeExplicitAutograd,
+      std::forward<Function>(kernel));
+}
+
 /// False if RECSCOPE_OVERRIDE_PROFILER_OPS=0 says to leave profiler:: alone.
 bool overridesProfilerOps();
 

@@ -44,11 +44,14 @@ class Entries {
   struct Entry {
     Scope scope;
     Caller caller;
+    // Set in place of `scope` if a tracer recorded the entry. Records the exit.
+    Ref trace_exit;
     bool given_to_future = false;
   };
 
-  void add(Scope&& scope) {
+  Entry& add(Scope&& scope) {
     entries_.push_back({.scope = std::move(scope), .caller = Caller::now()});
+    return entries_.back();
   }
 
   /// The latest of the entries that were made closest to the caller.
@@ -63,10 +66,10 @@ class Entries {
         });
   }
 
-  Scope take(Entry* entry) {
-    Scope scope = std::move(entry->scope);
+  Entry take(Entry* entry) {
+    Entry taken = std::move(*entry);
     entries_.erase(entry);
-    return scope;
+    return taken;
   }
 
  private:

@@ -3,21 +3,12 @@
 
 #include "python/csrc/label.h"
 
+#include "classes/tracing.h"
 #include "python/csrc/cheap_method.h"
-#include "python/csrc/entries.h"
 #include "python/csrc/free_list.h"
 
 namespace recscope::python {
 namespace {
-
-struct Label {
-  PyObject base;
-  PyObject* weak_references;
-  PyObject* name; // str or bytes
-  PyObject* args; // the same, or None
-  Entries entries;
-  bool was_entered;
-};
 
 extern PyTypeObject label_type;
 FreeList<Label> free_list;
@@ -169,6 +160,18 @@ bool checkCount(const char* method, Py_ssize_t given, Py_ssize_t expected) {
 }
 
 bool begin(Label& label) {
+  if (C10_UNLIKELY(mayBeTracing())) {
+    const Ref trace = importFrom("recscope._tracing", "trace_entry");
+    Ref trace_exit(
+        trace ? PyObject_CallOneArg(trace.get(), &label.base) : nullptr);
+    if (!trace_exit) {
+      return false;
+    }
+    if (trace_exit.get() != Py_None) {
+      label.entries.add(Scope()).trace_exit = std::move(trace_exit);
+      return true;
+    }
+  }
   // An observer may run Python code that renames the label meanwhile.
   const Ref name_owner(Py_NewRef(label.name));
   const Utf8 name(label.name);
@@ -204,7 +207,10 @@ PyObject* exit(PyObject* self, PyObject* const* /*values*/, Py_ssize_t count) {
   }
   Entries& entries = asLabel(self)->entries;
   if (auto* entry = entries.ofCaller()) {
-    entries.take(entry).end();
+    const Entries::Entry ended = entries.take(entry);
+    if (C10_UNLIKELY(ended.trace_exit)) {
+      return PyObject_CallNoArgs(ended.trace_exit.get());
+    }
   }
   Py_RETURN_NONE;
 }
@@ -282,7 +288,14 @@ std::array<PyMethodDef, 5> methods = {{
     {},
 }};
 
-std::array<PyGetSetDef, 3> attributes = {{
+// TorchScript copies this attribute when it takes over a label from Python.
+PyObject* scriptState(PyObject* /*self*/, void* /*closure*/) {
+  const Ref make = importFrom("recscope._script", "new_state");
+  return make ? PyObject_CallNoArgs(make.get()) : nullptr;
+}
+
+std::array<PyGetSetDef, 4> attributes = {{
+    {"_script_state", &scriptState, nullptr, nullptr, nullptr},
     {"name", &get<&Label::name>, &setName, "The scope's name.", nullptr},
     {"args", &get<&Label::args>, &setArgs, "Free text, or None.", nullptr},
     {},
@@ -309,6 +322,14 @@ PyTypeObject label_type = {
 };
 
 } // namespace
+
+Label* checkedLabel(PyObject* object) {
+  if (PyObject_TypeCheck(object, &label_type) == 0) {
+    reject("expected a label", object);
+    return nullptr;
+  }
+  return asLabel(object);
+}
 
 bool addLabelType(PyObject* module) {
   static const bool ready = PyType_Ready(&label_type) == 0 &&

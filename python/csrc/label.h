@@ -1,8 +1,22 @@
 #pragma once
 
+#include "python/csrc/entries.h"
 #include "python/csrc/python.h"
 
 namespace recscope::python {
+
+/// A recscope.record_function.
+struct Label {
+  PyObject base;
+  PyObject* weak_references;
+  PyObject* name; // str or bytes
+  PyObject* args; // the same, or None
+  Entries entries;
+  bool was_entered;
+};
+
+/// `object` as a label, or null with an error set if it is none.
+Label* checkedLabel(PyObject* object);
 
 /// Adds the record_function type. Returns false with an error set on failure.
 bool addLabelType(PyObject* module);

@@ -1,3 +1,4 @@
+#include "python/csrc/graph_labels.h"
 #include "python/csrc/label.h"
 #include "python/csrc/python.h"
 
@@ -9,7 +10,8 @@ PyMODINIT_FUNC PyInit__C() {
       .m_size = -1,
   };
   recscope::python::Ref module(PyModule_Create(&definition));
-  if (!module || !recscope::python::addLabelType(module.get())) {
+  if (!module || !recscope::python::addLabelType(module.get()) ||
+      !recscope::python::addGraphLabels(module.get())) {
     return nullptr;
   }
   return module.release();

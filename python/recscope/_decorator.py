@@ -8,6 +8,7 @@ import types
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any
 
+from recscope import _torch_private
 from recscope._C import record_function
 
 Function = Callable[..., Any]
@@ -31,7 +32,26 @@ def decorate(label: record_function, func: Any) -> Any:
         wrapper = _generator(label, func)
     else:
         wrapper = _plain(label, func)
-    return functools.wraps(func)(wrapper)
+    return functools.wraps(func)(_fit_for_compilers(wrapper, func))
+
+
+def decorate_while_tracing(label: record_function, func: Function) -> Function:
+    """Decorate a function that is defined inside a compiled one, in code that Dynamo can trace."""
+    return _plain(label, func)
+
+
+def _fit_for_compilers(wrapper: Any, func: Function) -> Any:
+    if inspect.isfunction(func) and not (func.__module__ or "").startswith("torch."):
+        # Dynamo runs this frame as it is, and compiles `func` as it would with no label.
+        _torch_private.never_compile(wrapper)
+        code = wrapper.__code__
+    else:
+        # Dynamo compiles what is not the user's function only by inlining it. It caches
+        # by code object, and gives up on one that has been recompiled a few times.
+        code = wrapper.__code__.replace()
+    # TorchScript compiles the source of `func`, with the globals of its wrapper.
+    scope = getattr(func, "__globals__", {}) if not code.co_names else wrapper.__globals__
+    return types.FunctionType(code, scope, closure=wrapper.__closure__)
 
 
 def _unshared(label: record_function) -> record_function:

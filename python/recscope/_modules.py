@@ -7,9 +7,11 @@ data on the module, which one descriptor on `nn.Module` turns into a scope.
 
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from recscope import _torch_private
 from recscope._C import record_function
@@ -32,6 +34,11 @@ class ModuleLabel:
         return type(None), ()
 
 
+def _call_in(label: record_function, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with label:
+        return call(*args, **kwargs)
+
+
 class _LabelledCall:
     """Stands where `nn.Module` keeps its call override, and adds the label to it."""
 
@@ -41,21 +48,20 @@ class _LabelledCall:
         state = module.__dict__
         override: Callable[..., Any] | None = state.get(MODULE_CALL_OVERRIDE)
         label = state.get(LABEL_KEY)
-        if label is None:
+        # Dynamo opens a module's scope itself, where it traces the call.
+        if label is None or is_dynamo_compiling():
             return override
-        call = override or _torch_private.call_with_hooks(module)
-
-        def labelled(*args: Any, **kwargs: Any) -> Any:
-            with label.scope:
-                return call(*args, **kwargs)
-
-        return labelled
+        return partial(_call_in, label.scope, override or _torch_private.call_with_hooks(module))
 
     def __set__(self, module: torch.nn.Module, override: Callable[..., Any] | None) -> None:
         module.__dict__[MODULE_CALL_OVERRIDE] = override
 
     def __delete__(self, module: torch.nn.Module) -> None:
         module.__dict__.pop(MODULE_CALL_OVERRIDE, None)
+
+
+_torch_private.never_compile(_LabelledCall.__get__, recursively=True)
+_torch_private.never_compile(_call_in)
 
 
 class ModuleLabels:
@@ -86,9 +92,7 @@ def label_modules(model: torch.nn.Module) -> ModuleLabels:
     if not isinstance(vars(torch.nn.Module)[MODULE_CALL_OVERRIDE], _LabelledCall):
         setattr(torch.nn.Module, MODULE_CALL_OVERRIDE, _LabelledCall())
     labels = [
-        (module, ModuleLabel(name))
-        for name, module in _torch_private.uncompiled(model).named_modules()
-        if name
+        (module, ModuleLabel(name)) for name, module in _torch_private.source_modules(model) if name
     ]
     for module, label in labels:
         module.__dict__[LABEL_KEY] = label

@@ -1,0 +1,17 @@
+// Tells a team how far its move off the legacy operators has come.
+#pragma once
+
+#include <cstdint>
+
+namespace recscope::legacy {
+
+/// Counts a call of `op`, and warns on the process's first. Throws if legacy
+/// operators are forbidden.
+void noteUse(const char* op, const char* replacement);
+
+int64_t uses();
+
+/// Returns the previous setting, which starts as RECSCOPE_FORBID_LEGACY_OPS.
+bool forbid(bool forbidden);
+
+} // namespace recscope::legacy

@@ -1,0 +1,118 @@
+"""Every use of PyTorch's private interfaces from Python, and every difference between
+its releases. What needs Dynamo or Inductor is in the submodules, which load with them."""
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import _jit_internal
+from torch._higher_order_ops import effects
+from torch.jit import _recursive, _state
+
+# When the first is imported, the second's install() can and must run.
+COMPILER_EXTENSIONS = {
+    "torch._dynamo": f"{__name__}.dynamo",
+    "torch._inductor.compile_fx": f"{__name__}.inductor",
+}
+
+Future: Any = torch._C.Future
+
+# If a module has this attribute, `module(...)` calls it in place of hooks and
+# `forward`. It is None on the class, and `Module.compile` sets it on an instance.
+MODULE_CALL_OVERRIDE = "_compiled_call_impl"
+
+
+def call_with_hooks(module: torch.nn.Module) -> Callable[..., Any]:
+    """Return what `module(...)` runs when it has no override."""
+    return module._call_impl
+
+
+def source_modules(model: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module]]:
+    """Yield `named_modules()` as it was before `torch.compile` wrapped any of them."""
+    for name, module in model.named_modules():
+        if "_orig_mod" not in module._modules:
+            yield ".".join(part for part in name.split(".") if part != "_orig_mod"), module
+
+
+def check_value_on_wait(future: Any, check: Callable[[object], None]) -> None:
+    """Run `check`, which may raise, whenever Python reads the future's value."""
+    future._set_unwrap_func(check)
+
+
+def never_compile(*functions: Callable[..., Any], recursively: bool = False) -> None:
+    """Have Dynamo run these as they are when it meets their frames. It still inlines them."""
+    frames: Any = torch._C._dynamo.eval_frame
+    action = frames._FrameAction
+    strategy = frames._FrameExecStrategy(
+        action.SKIP, action.SKIP if recursively else action.DEFAULT
+    )
+    for function in functions:
+        frames.set_code_exec_strategy(function.__code__, strategy)
+
+
+def is_jit_tracing() -> bool:
+    return bool(torch._C._is_tracing())
+
+
+def is_recording_an_export() -> bool:
+    if not torch.compiler.is_exporting():
+        return False
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    return get_proxy_mode() is not None
+
+
+def is_exporting_to_onnx() -> bool:
+    return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
+
+
+def script_as(native: type, twin: type) -> None:
+    """Have TorchScript use the class `twin` wherever it meets `native` or an instance."""
+    script_class = _recursive._compile_and_register_class(  # type: ignore[no-untyped-call]
+        twin,
+        _jit_internal.createResolutionCallbackForClassMethods(twin),
+        _jit_internal._qualified_name(native),
+    )
+    # One way only: an object that comes back to Python is a `twin`.
+    _state._script_classes[native] = script_class
+
+
+def keep_in_graphs(op: Any) -> None:
+    """Make an operator that returns nothing survive every pass, in its order."""
+    torch.library.register_fake(op, lambda *_: None)
+    effects._register_effectful_op(op, effects._EffectType.ORDERED)
+    torch.fx.node.has_side_effect(op)
+
+
+def effect_of(node: torch.fx.Node) -> tuple[Any, tuple[Any, ...]]:
+    """Return what a node calls and with what, looking through functionalization's wrapper."""
+    if node.target is effects.with_effects:
+        return node.args[1], node.args[2:]
+    return node.target, node.args
+
+
+def erase_effect(node: torch.fx.Node) -> None:
+    """Erase a call that returns nothing. If it was given a token, pass that on."""
+    for item in list(node.users):
+        if item.args[1] == 0:
+            item.replace_all_uses_with(node.args[0])  # type: ignore[arg-type]
+        node.graph.erase_node(item)
+    node.graph.erase_node(node)
+
+
+def settle_effect_tokens(program: torch.export.ExportedProgram) -> None:
+    """Mend the signature after erase_effect, and drop a token that nothing uses."""
+    signature, graph = program.graph_signature, program.graph
+    if not signature.input_tokens:
+        return
+    # There is one kind of effect, and its token comes first on both sides.
+    token, output = graph.find_nodes(op="placeholder")[0], graph.output_node()
+    results: Any = output.args[0]
+    if results[0] is token:
+        output.args = (results[1:],)
+        graph.erase_node(token)
+        del signature.input_specs[0], signature.output_specs[0]
+        program.graph_module.recompile()
+    else:
+        signature.output_specs[0].arg.name = results[0].name

@@ -1,0 +1,112 @@
+"""The labels of the one graph that Dynamo is tracing, and the code around its call."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._dynamo.bytecode_transformation import create_call_function
+from torch._dynamo.codegen import PyCodegen
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import AttrSource
+
+from recscope import _C, _compilers
+from recscope._compilers import BEGIN_SLOT, END_SLOT
+from recscope._torch_private.patching import around
+
+# Emits the bytecode that leaves one value on the stack.
+Load = Callable[[Any], None]
+
+
+def constant(value: object) -> Load:
+    return lambda codegen: codegen.append_output(codegen.create_load_const(value))
+
+
+def local(name: str) -> Load:
+    return lambda codegen: codegen.append_output(codegen.create_load(name))
+
+
+def imported(module: str, name: str) -> Load:
+    return lambda codegen: codegen.load_import_from(module, name)
+
+
+def call(function: Load, *arguments: Load) -> Load:
+    def load(codegen: Any) -> None:
+        codegen.add_push_null(lambda: function(codegen))
+        for argument in arguments:
+            argument(codegen)
+        codegen.extend_output(create_call_function(len(arguments), False))
+
+    return load
+
+
+class GraphLabels:
+    """Numbers the labels, and has the compiled code fill a SlotTable with them."""
+
+    @staticmethod
+    def of(tx: Any) -> "GraphLabels":
+        labels: GraphLabels | None = vars(tx.output).get("recscope_labels")
+        if labels is None:
+            labels = tx.output.recscope_labels = GraphLabels(tx.output)
+        return labels
+
+    def __init__(self, output: Any) -> None:
+        self._output = output
+        self._labels: list[Load] = []
+        self._resumed_slots: list[int] = []
+        self.table = output.new_var("recscope_table")
+        setting = AttrSource(output.root_tx.import_source(_compilers.__name__), "is_fenced")
+        install_guard(setting.make_guard(GuardBuilder.CONSTANT_MATCH))
+        around(output, "compile_subgraph", self._compile_subgraph)
+        around(output, "call_user_compiler", self._call_backend)
+
+    def begin(self, label: Load) -> int:
+        self._labels.append(label)
+        self._add_node(BEGIN_SLOT, len(self._labels) - 1)
+        return len(self._labels) - 1
+
+    def resume(self, resumed: Load) -> int:
+        """Take over a scope that was open at a graph break."""
+        self._labels.append(resumed)
+        self._resumed_slots.append(len(self._labels) - 1)
+        return len(self._labels) - 1
+
+    def end(self, slot: int) -> None:
+        self._add_node(END_SLOT, slot)
+
+    def _add_node(self, op: Any, slot: int) -> None:
+        self._output.create_node("call_function", op, (slot, _compilers.is_fenced), {})
+
+    def _compile_subgraph(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        codegen = PyCodegen(self._output.root_tx)
+        call(imported(_C.__name__, "SlotTable"), *self._labels)(codegen)
+        codegen.append_output(codegen.create_store(self.table))
+        for slot in self._resumed_slots:
+            self._call_table(codegen, "take_from", constant(slot), self._labels[slot])
+
+        graph = self._output.graph
+        calls = [node for node in graph.nodes if node.op.startswith("call_")]
+        if all(node.target in (BEGIN_SLOT, END_SLOT) for node in calls):
+            # Without its labels this would be no graph, so it must not become one.
+            for node in calls:
+                method = "begin" if node.target is BEGIN_SLOT else "end"
+                self._call_table(codegen, method, constant(node.args[0]))
+                graph.erase_node(node)
+        else:
+            self._call_table(codegen, "prepare")
+        self._output.pregraph_bytecode.extend(codegen.get_instructions())
+        return original(*args, **kwargs)
+
+    def _call_table(self, codegen: Any, method: str, *arguments: Load) -> None:
+        def load_method(codegen: Any) -> None:
+            local(self.table)(codegen)
+            codegen.append_output(codegen.create_load_attr(method))
+
+        call(load_method, *arguments)(codegen)
+        codegen.pop_top()
+
+    @staticmethod
+    def _call_backend(
+        original: Callable[..., Any], graph: torch.fx.GraphModule, *args: Any, **kwargs: Any
+    ) -> Callable[..., Any]:
+        return functools.partial(_C.run_graph, original(graph, *args, **kwargs))

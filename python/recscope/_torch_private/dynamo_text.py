@@ -1,0 +1,121 @@
+"""Names and args under Dynamo.
+
+Dynamo specializes on each string that it reads, so fifty blocks with fifty names
+would compile fifty times. A name is therefore left unread wherever the compiled
+code can fetch it, or format it, just before it calls the graph.
+"""
+
+import dis
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._dynamo.variables import ConstantVariable, LazyVariableTracker, SymNodeVariable
+from torch._dynamo.variables.base import VariableTracker
+from torch._dynamo.variables.misc import NullVariable, StringFormatVariable
+
+from recscope._C import record_function
+
+_CALLS = {"CALL": 0, "CALL_FUNCTION": 0, "CALL_KW": 1, "CALL_FUNCTION_KW": 1}
+
+
+@dataclass(frozen=True)
+class Text:
+    """Hides a variable from Dynamo's walks over locals, which would read it."""
+
+    variable: Any
+
+    @property
+    def is_known_before_the_graph(self) -> bool:
+        if _is_unread(self.variable):
+            return True
+        if isinstance(self.variable, StringFormatVariable):
+            parts = [*self.variable.sym_args, *self.variable.sym_kwargs.values()]
+            return all(isinstance(part, _Field) or part.is_python_constant() for part in parts)
+        return bool(self.variable.is_python_constant())
+
+    def load(self, codegen: Any) -> None:
+        if _is_unread(self.variable) and self.variable.source is not None:
+            codegen(self.variable.source)
+        elif _is_unread(self.variable):
+            self.variable.reconstruct(codegen)
+        else:
+            codegen(self.variable)
+
+
+class _Field(VariableTracker):
+    """A field of an f-string, to be fetched when the compiled code runs."""
+
+    def __init__(self, origin: Any) -> None:
+        super().__init__()
+        self.origin = origin
+
+    def reconstruct(self, codegen: Any) -> None:
+        codegen(self.origin)
+
+
+def _is_unread(variable: Any) -> bool:
+    # isinstance would read it.
+    if not issubclass(type(variable), LazyVariableTracker) or variable.is_realized():
+        return False
+    return variable.peek_type() in (str, int, float, bool, type(None))
+
+
+def format_value(original: Callable[..., None], tx: Any, spec: Any, flags: int) -> None:
+    """Leave a field unformatted if its f-string is an argument of record_function."""
+    value = tx.stack[-1]
+    has_conversion = flags & 0x03
+    if has_conversion or is_exporting(tx) or not _feeds_a_label(tx):
+        return original(tx, spec, flags)
+    if _is_unread(value) and value.source is not None:
+        field: Any = _Field(value.source)
+    elif isinstance(value, SymNodeVariable):
+        field = value if value.source is None else _Field(value.source)
+    else:
+        return original(tx, spec, flags)
+    tx.stack[-1] = StringFormatVariable(f"{{:{spec.as_python_constant()}}}", [field], {})
+    return None
+
+
+def _feeds_a_label(tx: Any) -> bool:
+    """Whether the top of the stack goes, as part of a string, straight to record_function."""
+    depth = len(tx.stack)
+    position = depth - 1
+    for instruction in tx.instructions[tx.instruction_pointer :]:
+        name = instruction.opname
+        if name in ("PRECALL", "KW_NAMES", "NOP"):
+            continue
+        if instruction.target is not None:  # A jump.
+            return False
+        if name in _CALLS:
+            first_argument = depth - _CALLS[name] - instruction.arg
+            if first_argument <= position:
+                return _calls_record_function(tx.stack[:first_argument])
+        depth += _stack_effect(instruction)
+        if name == "BUILD_STRING":
+            position = min(position, depth - 1)
+        elif depth <= position + 1:
+            return False
+    return False
+
+
+def _stack_effect(instruction: Any) -> int:
+    if instruction.opname == "CALL":  # Python 3.11 books part of it to PRECALL.
+        return -1 - int(instruction.arg)
+    takes_argument = instruction.opcode >= dis.HAVE_ARGUMENT
+    return dis.stack_effect(instruction.opcode, (instruction.arg or 0) if takes_argument else None)
+
+
+def _calls_record_function(below_arguments: list[Any]) -> bool:
+    callee = next(v for v in reversed(below_arguments) if type(v) is not NullVariable)
+    if issubclass(type(callee), LazyVariableTracker) and not callee.is_realized():
+        return callee.peek_value() is record_function
+    return getattr(callee, "value", None) is record_function
+
+
+def is_exporting(tx: Any) -> bool:
+    return bool(tx.output.export) or torch.compiler.is_exporting()
+
+
+NO_ARGS = Text(ConstantVariable.create(None))
