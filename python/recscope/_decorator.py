@@ -50,8 +50,8 @@ def _fit_for_compilers(wrapper: Any, func: Function) -> Any:
         # by code object, and gives up on one that has been recompiled a few times.
         code = wrapper.__code__.replace()
     # TorchScript compiles the source of `func`, with the globals of its wrapper.
-    scope = getattr(func, "__globals__", {}) if not code.co_names else wrapper.__globals__
-    return types.FunctionType(code, scope, closure=wrapper.__closure__)
+    source = func if hasattr(func, "__globals__") and not code.co_names else wrapper
+    return types.FunctionType(code, source.__globals__, closure=wrapper.__closure__)
 
 
 def _unshared(label: record_function) -> record_function:

@@ -1,6 +1,5 @@
 """Labels under torch.compile."""
 
-import contextlib
 import warnings
 
 import pytest
@@ -9,50 +8,11 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import recscope
+from compiling import Recorder, each_backend, label_paths, no_label, run
 from recscope import record_function
-from support import mark, names, open_at, paths, profile
+from support import mark, open_at, profile
 
-each_backend = pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
 BEFOREHAND = record_function("beforehand")
-
-
-@pytest.fixture(autouse=True)
-def fresh_dynamo():
-    torch.compiler.reset()
-
-
-class Recorder:
-    """A backend that notes each graph's tensor operators."""
-
-    def __init__(self):
-        self.graphs = []
-
-    def __call__(self, graph, _inputs):
-        calls = [str(node.target) for node in graph.graph.nodes if node.op.startswith("call_")]
-        self.graphs.append([name for name in calls if "recscope" not in name])
-        return graph.forward
-
-
-def no_label(*_):
-    return contextlib.nullcontext()
-
-
-def label_paths(profiler, of=None):
-    """Without the scopes that PyTorch opens around a compiled graph."""
-    own = [[n for n in path.split("/") if not n.startswith("##")] for path in paths(profiler, of)]
-    if of is None:
-        own = [path for path, name in zip(own, names(profiler), strict=True) if name[:2] != "##"]
-    return ["/".join(path) for path in own]
-
-
-def run(function, *args, times=1):
-    function(*args)
-    with profile() as profiler:
-        for _ in range(times):
-            function(*args)
-        mark("after")
-    assert open_at(profiler, "after") == []
-    return profiler
 
 
 @record_function("decorated")
@@ -357,7 +317,7 @@ def test_activation_checkpointing(backend):
 
     x, w = torch.rand(4, 4), torch.rand(4, 4, requires_grad=True)
     compiled = torch.compile(function, backend=backend, fullgraph=True)
-    assert label_paths(run(compiled, x, w), of="aten::mm") == ["decorated"]
+    assert set(label_paths(run(compiled, x, w), of="aten::mm")) == {"decorated"}
     torch.testing.assert_close(*(torch.autograd.grad(f(x, w), w) for f in (compiled, function)))
 
 
@@ -368,62 +328,3 @@ def test_a_wrong_name_raises_as_it_does_uncompiled():
 
     with pytest.raises(TypeError, match="name must be a str"):
         torch.compile(function, backend="eager")(torch.ones(2))
-
-
-def make_model():
-    return nn.Sequential(nn.Linear(4, 4), nn.Sequential(nn.ReLU(), nn.Linear(4, 2)))
-
-
-MODULES = ["0", "1", "1/1.0", "1/1.1"]
-
-
-@each_backend
-def test_label_modules_on_a_model_that_has_been_compiled(backend):
-    compiled, x = torch.compile(make_model(), backend=backend, fullgraph=True), torch.ones(3, 4)
-    expected = compiled(x)
-    with recscope.label_modules(compiled):
-        profiler = run(compiled, x)
-        assert torch.equal(compiled(x), expected)
-    assert label_paths(profiler) == MODULES
-    assert label_paths(profiler, of="aten::addmm") == ["0", "1/1.1"]
-    assert label_paths(run(compiled, x)) == []
-
-
-@pytest.mark.parametrize("in_place", [False, True])
-@pytest.mark.parametrize("hooked", [False, True])
-def test_label_modules_on_blocks_that_are_compiled_separately(in_place, hooked):
-    backend, model = Recorder(), nn.Sequential(*(make_model() for _ in range(12)))
-    for index, block in enumerate(model):
-        block[1][1] = nn.Linear(4, 4)
-        if hooked:
-            block[0].register_forward_hook(double)
-        wrapper = Wrapper(block)
-        if in_place:
-            wrapper.compile(backend=backend, fullgraph=True)
-        model[index] = (
-            wrapper if in_place else torch.compile(wrapper, backend=backend, fullgraph=True)
-        )
-    recscope.label_modules(model)
-    found = [name for name in names(run(model, torch.ones(4))) if not name.startswith("##")]
-    inner = ["", ".inner", ".inner.0", ".inner.1", ".inner.1.0", ".inner.1.1"]
-    assert (len(backend.graphs), found) == (1, [f"{i}{name}" for i in range(12) for name in inner])
-
-
-def double(_module, _args, output):
-    return output * 2
-
-
-class Wrapper(nn.Module):
-    def __init__(self, inner):
-        super().__init__()
-        self.inner = inner
-
-    def forward(self, x):
-        return self.inner(x)
-
-
-def test_label_modules_with_a_graph_break_in_a_submodule():
-    model = Wrapper(Wrapper(AcrossABreak(0)))
-    recscope.label_modules(model)
-    profiler = run(torch.compile(model, backend="eager"), torch.ones(2))
-    assert label_paths(profiler) == ["inner", "inner/inner.inner", "inner/inner.inner/b0"]

@@ -39,3 +39,27 @@ def test_a_plugin_that_does_not_load_says_how_to_rebuild(package):
 def test_the_package_has_its_header_and_stubs():
     assert Path(recscope.include_path(), "recscope/recscope.h").is_file()
     assert Path(recscope.__file__).with_name("_C.pyi").is_file()
+
+
+@pytest.mark.parametrize("dynamo_first", [False, True])
+def test_dynamo_is_not_imported_and_either_order_works(dynamo_first):
+    run_python(
+        """
+        import sys, torch
+        if sys.argv[1] == "True":
+            import torch._dynamo
+        from recscope import label_modules, record_function
+        from compiling import label_paths, run
+
+        def function(x):
+            with record_function("label"):
+                return x + 1
+
+        record_function("decorated")(function)(torch.ones(1))
+        label_modules(torch.nn.Sequential(torch.nn.ReLU()))
+        assert ("torch._dynamo" in sys.modules) == (sys.argv[1] == "True")
+        compiled = torch.compile(function, backend="eager", fullgraph=True)
+        assert label_paths(run(compiled, torch.ones(1))) == ["label"]
+        """,
+        dynamo_first,
+    )

@@ -3,7 +3,7 @@
 set -euo pipefail
 python=$1
 shift
-export PYTHONPATH="$PWD/python:$PWD/tests/support"
+export PYTHONPATH="$PWD/python:$PWD/tests/support:$PWD/examples"
 export HOME=$TEST_TMPDIR TMPDIR=$TEST_TMPDIR PYTHONDONTWRITEBYTECODE=1 KINETO_LOG_LEVEL=6
 exec "$python" -m pytest -p no:cacheprovider --rootdir . --junitxml "$XML_OUTPUT_FILE" \
   ${TESTBRIDGE_TEST_ONLY:+-k "$TESTBRIDGE_TEST_ONLY"} "$@"

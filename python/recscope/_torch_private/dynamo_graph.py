@@ -40,6 +40,10 @@ def call(function: Load, *arguments: Load) -> Load:
     return load
 
 
+def _calls(graph: torch.fx.Graph) -> list[torch.fx.Node]:
+    return [node for node in graph.nodes if node.op.startswith("call_")]
+
+
 class GraphLabels:
     """Numbers the labels, and has the compiled code fill a SlotTable with them."""
 
@@ -85,7 +89,7 @@ class GraphLabels:
             self._call_table(codegen, "take_from", constant(slot), self._labels[slot])
 
         graph = self._output.graph
-        calls = [node for node in graph.nodes if node.op.startswith("call_")]
+        calls = _calls(graph)
         if all(node.target in (BEGIN_SLOT, END_SLOT) for node in calls):
             # Without its labels this would be no graph, so it must not become one.
             for node in calls:
@@ -109,4 +113,6 @@ class GraphLabels:
     def _call_backend(
         original: Callable[..., Any], graph: torch.fx.GraphModule, *args: Any, **kwargs: Any
     ) -> Callable[..., Any]:
+        if not _calls(graph.graph):  # It held only labels, and passes its inputs on.
+            return graph.forward
         return functools.partial(_C.run_graph, original(graph, *args, **kwargs))

@@ -1,0 +1,77 @@
+"""label_modules under torch.compile."""
+
+import pytest
+import torch
+from torch import nn
+
+import recscope
+from compiling import Recorder, each_backend, label_paths, run
+from recscope import record_function
+from support import names
+
+
+class Breaking(nn.Module):
+    def forward(self, x):
+        with record_function("b0"):
+            torch._dynamo.graph_break()
+            return x + 1
+
+
+def make_model():
+    return nn.Sequential(nn.Linear(4, 4), nn.Sequential(nn.ReLU(), nn.Linear(4, 2)))
+
+
+MODULES = ["0", "1", "1/1.0", "1/1.1"]
+
+
+@each_backend
+def test_label_modules_on_a_model_that_has_been_compiled(backend):
+    compiled, x = torch.compile(make_model(), backend=backend, fullgraph=True), torch.ones(3, 4)
+    expected = compiled(x)
+    with recscope.label_modules(compiled):
+        profiler = run(compiled, x)
+        assert torch.equal(compiled(x), expected)
+    assert label_paths(profiler) == MODULES
+    assert label_paths(profiler, of="aten::addmm") == ["0", "1/1.1"]
+    assert label_paths(run(compiled, x)) == []
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("hooked", [False, True])
+def test_label_modules_on_blocks_that_are_compiled_separately(in_place, hooked):
+    backend, model = Recorder(), nn.Sequential(*(make_model() for _ in range(12)))
+    for index, block in enumerate(model):
+        block[1][1] = nn.Linear(4, 4)
+        if hooked:
+            block[0].register_forward_hook(double)
+        wrapper = Wrapper(block)
+        if in_place:
+            wrapper.compile(backend=backend, fullgraph=True)
+        model[index] = (
+            wrapper if in_place else torch.compile(wrapper, backend=backend, fullgraph=True)
+        )
+    recscope.label_modules(model)
+    x = torch.ones(4, requires_grad=True)
+    found = [name for name in names(run(model, x)) if not name.startswith("##")]
+    inner = ["", ".inner", ".inner.0", ".inner.1", ".inner.1.0", ".inner.1.1"]
+    assert (len(backend.graphs), found) == (1, [f"{i}{name}" for i in range(12) for name in inner])
+
+
+def double(_module, _args, output):
+    return output * 2
+
+
+class Wrapper(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x):
+        return self.inner(x)
+
+
+def test_label_modules_with_a_graph_break_in_a_submodule():
+    model = Wrapper(Wrapper(Breaking()))
+    recscope.label_modules(model)
+    profiler = run(torch.compile(model, backend="eager"), torch.ones(2))
+    assert label_paths(profiler) == ["inner", "inner/inner.inner", "inner/inner.inner/b0"]

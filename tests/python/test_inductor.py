@@ -1,0 +1,107 @@
+"""Where labels land among Inductor's kernels."""
+
+import re
+
+import pytest
+import torch
+from torch._inductor.utils import run_and_get_code
+from transformer import Transformer
+
+import recscope
+from compiling import label_paths, run
+from recscope import record_function
+from support import events
+
+each_mode = pytest.mark.parametrize("training", [False, True], ids=["inference", "training"])
+
+
+def kernels_of(model, tokens):
+    """The source of each generated kernel, and the library calls, in order."""
+    torch.compiler.reset()
+    _, (code,) = run_and_get_code(torch.compile(model, fullgraph=True), tokens)
+    sources = re.findall(r"'''(.*?)'''", code, re.DOTALL)
+    return sources, re.findall(r"extern_kernels\.\w+|torch\.ops\.aten\.\w+|cpp_fused\w+\(", code)
+
+
+@each_mode
+def test_labels_leave_the_kernels_alone_and_enclose_each_layers_products(training):
+    model, tokens = Transformer(width=16, depth=2), torch.zeros(2, 8, dtype=torch.long)
+    with torch.set_grad_enabled(training):
+        plain = kernels_of(model, tokens)
+        recscope.label_modules(model)
+        assert kernels_of(model, tokens) == plain
+        products = label_paths(run(torch.compile(model, fullgraph=True), tokens), of="aten::addmm")
+    assert plain[0] and plain[1]
+    assert [path.split("/")[-1] for path in products] == [
+        *(
+            f"layers.{i}.{part}"
+            for i in (0, 1)
+            for part in ("self_attn",) * 2 + ("linear1", "linear2")
+        ),
+        "head",
+    ]
+
+
+def pointwise(x, w):
+    x = x + 1
+    with record_function("a"):
+        x = x.sin()
+    with record_function("b"):
+        x = x.cos()
+        y = x @ w
+    with record_function("c"):
+        y = (y + x).tanh()
+    return y * 2
+
+
+@pytest.fixture
+def fenced():
+    previous = recscope.fence_compiled_scopes(True)
+    yield
+    recscope.fence_compiled_scopes(previous)
+
+
+def kernel_places(compiled, *args):
+    with torch._inductor.config.patch({"cpp.enable_kernel_profile": True}):
+        profiler = run(compiled, *args)
+    kernels = [event.name for event in events(profiler) if "cpp_fused" in event.name]
+    return [
+        (re.search("cpp_fused_(.*)_", name)[1], *label_paths(profiler, of=name)) for name in kernels
+    ]
+
+
+@each_mode
+@pytest.mark.usefixtures("fenced")
+def test_fenced_scopes_enclose_their_own_work(training):
+    x, w = torch.rand(8, 8), torch.rand(8, 8, requires_grad=training)
+    compiled = torch.compile(pointwise, fullgraph=True)
+    places = [("add", ""), ("sin", "a"), ("cos", "b"), ("add_tanh", "c"), ("mul", "")]
+    assert kernel_places(compiled, x, w) == places
+    assert label_paths(run(compiled, x, w), of="aten::mm") == ["b"]
+    torch.testing.assert_close(compiled(x, w), pointwise(x, w))
+    if training:
+        gradients = (torch.autograd.grad(f(x, w).sum(), w) for f in (compiled, pointwise))
+        torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.usefixtures("fenced")
+def test_the_setting_takes_effect_on_what_was_compiled():
+    x, compiled = torch.rand(8, 8), torch.compile(pointwise, fullgraph=True)
+    assert len(kernel_places(compiled, x, x)) == 5
+    assert recscope.fence_compiled_scopes(False) is True
+    assert len(kernel_places(compiled, x, x)) == 2
+
+
+@pytest.mark.usefixtures("fenced")
+def test_fences_keep_mutation_right():
+    def mutating(x, y):
+        with record_function("a"):
+            x.add_(1)
+            z = x * y
+        with record_function("b"):
+            y[0] = z[1]
+            return z + y
+
+    ours, theirs = ([torch.arange(4.0), torch.ones(4)] for _ in range(2))
+    torch.testing.assert_close(torch.compile(mutating, fullgraph=True)(*ours), mutating(*theirs))
+    torch.testing.assert_close(ours, theirs)
