@@ -1,0 +1,111 @@
+"""Reading and writing the zip container of a TorchScript archive."""
+
+import shutil
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from recscope._legacy.report import MigrationError
+
+# PyTorch starts each record on this boundary, so that tensors can be mapped in place.
+_ALIGNMENT = 64
+_HEADER_SIZE = 30
+_ZIP64_FIELD_SIZE = 20
+_PADDING_FIELD = struct.Struct("<2sH")
+_UTF8_FLAG = 0x800
+
+
+class Archive:
+    """Records are named as PyTorch names them, without the archive's top directory."""
+
+    def __init__(self, container: zipfile.ZipFile) -> None:
+        self._container = container
+        self._records = {
+            entry.filename.partition("/")[2]: entry
+            for entry in container.infolist()
+            if not entry.is_dir()
+        }
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._records
+
+    def read(self, name: str) -> bytes:
+        return self._container.read(self._records[name])
+
+    def code(self) -> dict[str, bytes]:
+        names = (n for n in self._records if n.startswith("code/") and n.endswith(".py"))
+        return {name: self.read(name) for name in names}
+
+    def write(self, file: BinaryIO, replacements: Mapping[str, bytes]) -> None:
+        """Copy the archive with some records replaced, a piece at a time."""
+        with zipfile.ZipFile(file, "w") as output:
+            for name, old in self._records.items():
+                # Set explicitly, since zipfile's own choice would move the record's start.
+                zip64 = old.file_size > zipfile.ZIP64_LIMIT // 2
+                new = zipfile.ZipInfo(_full_name(old))
+                new.compress_type = old.compress_type
+                new.extra = _padding(file.tell(), new.filename, zip64)
+                with output.open(new, "w", force_zip64=zip64) as record:
+                    if name in replacements:
+                        record.write(replacements[name])
+                    else:
+                        with self._container.open(old) as source:
+                            shutil.copyfileobj(source, record)
+
+    def check_sums(self) -> None:
+        if (name := self._container.testzip()) is not None:
+            raise zipfile.BadZipFile(f"bad record {name!r}")
+
+
+@contextmanager
+def open_archive(path: Path) -> Iterator[Archive]:
+    with path.open("rb") as file:
+        start = file.read(8)
+        if not start.startswith(b"PK"):
+            raise _not_an_archive(path, _guess_from_start(start))
+        try:
+            with zipfile.ZipFile(file) as container:
+                archive = Archive(container)
+                if "constants.pkl" not in archive or "data.pkl" not in archive:
+                    raise _not_an_archive(path, _guess_from_records(container, archive))
+                yield archive
+        except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+            raise MigrationError(f"{path} is truncated or damaged ({error})") from error
+
+
+def _not_an_archive(path: Path, guess: str | None) -> MigrationError:
+    hint = f": it looks like {guess}" if guess else ""
+    return MigrationError(f"{path} is not a TorchScript archive{hint}")
+
+
+def _guess_from_start(start: bytes) -> str | None:
+    if start[4:] == b"PTMF":
+        return "a mobile flatbuffer; migrate the archive that it was made from"
+    if start.startswith(b"\x80"):
+        return "a pickle or a torch.save checkpoint"
+    return None
+
+
+def _guess_from_records(container: zipfile.ZipFile, archive: Archive) -> str | None:
+    if "archive_format" in archive or "serialized_exported_program.json" in container.namelist():
+        return "a torch.export program"
+    if "data.pkl" in archive:
+        return "a torch.save checkpoint"
+    return None
+
+
+def _full_name(entry: zipfile.ZipInfo) -> str:
+    if entry.flag_bits & _UTF8_FLAG:
+        return entry.filename
+    # PyTorch ignores the flag and compares bytes, which zipfile took for code page 437.
+    return entry.filename.encode("cp437").decode(errors="replace")
+
+
+def _padding(offset: int, name: str, zip64: bool) -> bytes:
+    start = offset + _HEADER_SIZE + len(name.encode()) + _PADDING_FIELD.size
+    size = -(start + (_ZIP64_FIELD_SIZE if zip64 else 0)) % _ALIGNMENT
+    return _PADDING_FIELD.pack(b"FB", size) + bytes(size)

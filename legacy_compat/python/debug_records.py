@@ -1,0 +1,52 @@
+"""Keeping an archive's debug records in step with its code.
+
+Beside each code file lies a pickle of tuples (offset in the code, range in the
+author's source, ...), from which TorchScript makes its tracebacks.
+"""
+
+import itertools
+import pickletools
+import struct
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+_INTEGERS = {"BININT", "BININT1", "BININT2", "LONG1"}
+_TUPLES = {"TUPLE", "TUPLE1", "TUPLE2", "TUPLE3"}
+
+
+class _Integer(NamedTuple):
+    value: int
+    start: int
+    end: int
+
+
+def move_offsets(records: bytes, moved: Callable[[int], int]) -> bytes:
+    """Patch the offsets in place. Unpickling would run whatever the file names, and
+    Python's pickler writes more than PyTorch's reader knows."""
+    pieces = []
+    done = 0
+    for offset in _offsets(records):
+        pieces += [records[done : offset.start], struct.pack("<ci", b"J", moved(offset.value))]
+        done = offset.end
+    return b"".join([*pieces, records[done:]])
+
+
+def _offsets(records: bytes) -> Iterator[_Integer]:
+    """In both of PyTorch's layouts, only a record is a tuple that starts with an integer."""
+    stack: list[_Integer | None] = []
+    marks: list[int] = []
+    for (opcode, argument, start), (_, _, end) in itertools.pairwise(pickletools.genops(records)):
+        if opcode.name == "MARK":
+            marks.append(len(stack))
+        elif opcode.name in _INTEGERS:
+            assert isinstance(argument, int) and start is not None and end is not None
+            stack.append(_Integer(argument, start, end))
+        else:
+            if pickletools.markobject in opcode.stack_before:
+                first = marks.pop() - opcode.stack_before.index(pickletools.markobject)
+            else:
+                first = len(stack) - len(opcode.stack_before)
+            taken = stack[first:]
+            stack[first:] = [None] * len(opcode.stack_after)
+            if opcode.name in _TUPLES and taken and taken[0] is not None:
+                yield taken[0]
