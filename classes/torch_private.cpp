@@ -281,6 +281,27 @@ void replaceJitKernel(const c10::OperatorName& name, JitKernel kernel) {
       c10::AliasAnalysisKind::CONSERVATIVE);
 }
 
+void warnDeprecated(const std::string& message) {
+  // Most bindings install a handler that forwards to Python. torch.ops does
+  // not.
+  const auto* handler = c10::WarningUtils::get_warning_handler();
+  auto* thread_state = pythonSymbol<void*()>("PyGILState_GetThisThreadState");
+  if (typeid(*handler) != typeid(c10::WarningHandler) ||
+      thread_state == nullptr || thread_state() == nullptr) {
+    TORCH_WARN_DEPRECATION(message);
+    return;
+  }
+  const int gil = pythonSymbol<int()>("PyGILState_Ensure")();
+  const bool is_error =
+      pythonSymbol<int(void*, const char*, ssize_t)>("PyErr_WarnEx")(
+          *pythonSymbol<void*>("PyExc_DeprecationWarning"),
+          message.c_str(),
+          2) < 0;
+  pythonSymbol<void()>("PyErr_Clear")();
+  pythonSymbol<void(int)>("PyGILState_Release")(gil);
+  TORCH_CHECK(!is_error, "DeprecationWarning: ", message);
+}
+
 c10::IValue valueOrThrow(c10::ivalue::Future& future) {
   c10::IValue value = future.value();
   if (const auto exception = describePythonException(value)) {

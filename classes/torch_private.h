@@ -42,6 +42,9 @@ void defineJitOperator(const std::string& schema, JitKernel kernel);
 /// Gives an operator outside the dispatcher a new kernel.
 void replaceJitKernel(const c10::OperatorName& name, JitKernel kernel);
 
+/// A DeprecationWarning on a thread that Python runs, else LibTorch's warning.
+void warnDeprecated(const std::string& message);
+
 /// The value of a completed future. Throws its error, including one from
 /// Python's Future.set_exception, which LibTorch stores as an ordinary value.
 c10::IValue valueOrThrow(c10::ivalue::Future& future);

@@ -1,6 +1,8 @@
 // The operators whose handle is a tensor, in both namespaces, and those that
 // help a team to leave them.
 
+#include <torch/custom_class.h>
+
 #include "classes/torch_private.h"
 #include "legacy_compat/tensor_handle.h"
 #include "legacy_compat/usage.h"
@@ -62,8 +64,23 @@ ops::ProfilerHandle tensorToProfiler(const at::Tensor& handle) {
       scopeOf(handle, "recscope::_to_profiler_handle"));
 }
 
-at::Tensor profilerToTensor(const ops::ProfilerHandle& handle) {
-  return toTensorHandle(ops::scopeOf(handle));
+// One operator for both classes: calls from Python do not choose between
+// overloads by class.
+void objectToTensor(
+    const c10::OperatorHandle& /*op*/,
+    torch::jit::Stack* stack) {
+  c10::IValue& handle = stack->back();
+  const auto type = handle.type();
+  if (type == c10::getCustomClassType<c10::intrusive_ptr<ScopeHandle>>()) {
+    handle = toTensorHandle(handle.toCustomClass<ScopeHandle>());
+    return;
+  }
+  TORCH_CHECK(
+      type == c10::getCustomClassType<ops::ProfilerHandle>(),
+      "recscope::_to_tensor_handle: expected a _RecordFunction, not ",
+      type->repr_str());
+  handle = toTensorHandle(
+      ops::scopeOf(handle.toCustomClass<torch_private::StockHandle>()));
 }
 
 void defineMigrationAids() {
@@ -76,11 +93,8 @@ void defineMigrationAids() {
       "_to_profiler_handle(Tensor handle) -> " + stock,
       torch::CppFunction(TORCH_FN(tensorToProfiler)));
   ops::define(
-      "_to_tensor_handle(" + ours + " handle) -> Tensor",
-      torch::CppFunction(TORCH_FN(toTensorHandle)));
-  ops::define(
-      "_to_tensor_handle.profiler(" + stock + " handle) -> Tensor",
-      torch::CppFunction(TORCH_FN(profilerToTensor)));
+      "_to_tensor_handle(Any handle) -> Tensor",
+      torch::CppFunction::makeFromBoxedFunction<&objectToTensor>());
   ops::define("_legacy_uses() -> int", torch::CppFunction(TORCH_FN(uses)));
   ops::define(
       "_forbid_legacy_ops(bool forbidden) -> bool",

@@ -5,6 +5,8 @@
 
 #include <atomic>
 
+#include "classes/torch_private.h"
+
 namespace recscope::legacy {
 namespace {
 
@@ -30,7 +32,7 @@ void noteUse(const char* op, const char* replacement) {
       "RECSCOPE_FORBID_LEGACY_OPS. ",
       advice());
   if (!has_warned.exchange(true, std::memory_order_relaxed)) {
-    TORCH_WARN_DEPRECATION(advice());
+    torch_private::warnDeprecated(advice());
   }
 }
 

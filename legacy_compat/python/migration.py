@@ -110,13 +110,12 @@ def _verify(old: Path, draft: Path, report: Report) -> None:
 
 
 def _load_failure(path: Path) -> str | None:
-    # PyTorch 2.16 keeps the loader, but no longer exports it as torch.jit.load.
-    from torch.jit._serialization import load
+    from recscope._torch_private import load_archive
 
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            load(path, map_location="cpu")  # type: ignore[no-untyped-call]
+            load_archive(path)
     except Exception as error:  # The archive's own __setstate__ may raise anything.
         return str(error).strip().partition("\n")[0] or type(error).__name__
     return None

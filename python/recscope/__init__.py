@@ -14,6 +14,7 @@ from recscope._legacy.handles import (  # noqa: E402
     to_object_handle,
     to_tensor_handle,
 )
+from recscope._legacy.migration import migrate  # noqa: E402
 from recscope._modules import ModuleLabels, label_modules  # noqa: E402
 from recscope._strip import strip_labels  # noqa: E402
 
@@ -29,6 +30,7 @@ __all__ = [
     "label_modules",
     "legacy_uses",
     "library_path",
+    "migrate",
     "record_function",
     "strip_labels",
     "to_object_handle",

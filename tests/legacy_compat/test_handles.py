@@ -46,6 +46,8 @@ def test_ending_either_handle_ends_both_in_torchscript():
 def test_converting_what_is_no_handle():
     with pytest.raises(RuntimeError, match=r"_to_object_handle: .* not a handle"):
         recscope.to_object_handle(torch.zeros(1))
+    with pytest.raises(RuntimeError, match="expected a _RecordFunction, not Tensor"):
+        recscope.to_tensor_handle(torch.zeros(1))
 
 
 def test_pytorchs_own_handles_convert_too():

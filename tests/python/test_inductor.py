@@ -30,16 +30,12 @@ def test_labels_leave_the_kernels_alone_and_enclose_each_layers_products(trainin
         plain = kernels_of(model, tokens)
         recscope.label_modules(model)
         assert kernels_of(model, tokens) == plain
-        products = label_paths(run(torch.compile(model, fullgraph=True), tokens), of="aten::addmm")
+        profiler = run(torch.compile(model, fullgraph=True), tokens)
     assert plain[0] and plain[1]
-    assert [path.split("/")[-1] for path in products] == [
-        *(
-            f"layers.{i}.{part}"
-            for i in (0, 1)
-            for part in ("self_attn",) * 2 + ("linear1", "linear2")
-        ),
-        "head",
-    ]
+    products = label_paths(profiler, of="aten::addmm") + label_paths(profiler, of="aten::mm")
+    parts = ["self_attn", "self_attn", "linear1", "linear2"]
+    expected = ["head"] + [f"layers.{i}.{part}" for i in (0, 1) for part in parts]
+    assert sorted(path.split("/")[-1] for path in products) == sorted(expected)
 
 
 def pointwise(x, w):

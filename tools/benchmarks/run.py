@@ -7,7 +7,7 @@ import platform
 
 from harness import HEADER
 
-SUITES = ["labels", "bystanders"]
+SUITES = ["labels", "bystanders", "compiled"]
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Every use of PyTorch's private interfaces from Python, and every difference between
 its releases. What needs Dynamo or Inductor is in the submodules, which load with them."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 from torch import _jit_internal
 from torch._higher_order_ops import effects
-from torch.jit import _recursive, _state
+from torch.jit import _recursive, _serialization, _state
 
 # When the first is imported, the second's install() can and must run.
 COMPILER_EXTENSIONS = {
@@ -65,6 +66,11 @@ def is_recording_an_export() -> bool:
 
 def is_exporting_to_onnx() -> bool:
     return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
+
+
+def load_archive(path: os.PathLike[str]) -> Any:
+    # torch 2.16 keeps this function, but no longer exports it as torch.jit.load.
+    return _serialization.load(path, map_location="cpu")  # type: ignore[no-untyped-call]
 
 
 def script_as(native: type, twin: type) -> None:

@@ -28,6 +28,7 @@ _SEGMENT = "recscope_segment"
 
 
 def install() -> None:
+    around(Scheduler, "codegen_extern_call", _emit_call)
     around(pattern_matcher, "is_mutation_op", lambda original, n: _is_fence(n) or original(n))
     around(post_grad, "reorder_for_locality", _reorder_for_locality)
     around(GraphLowering, "run_node", _lower)
@@ -42,6 +43,14 @@ def _is_fence(node: torch.fx.Node) -> bool:
 
 def _is_label(node: Any) -> bool:
     return getattr(node, "op_overload", None) in LABEL_OPS
+
+
+def _emit_call(original: Callable[..., None], scheduler: Any, node: Any) -> None:
+    # Inductor holds CPU loops back until a call on some device. A label has none, and
+    # would be emitted ahead of them, together with the release of their inputs.
+    if _is_label(node.node):
+        scheduler.flush()
+    original(scheduler, node)
 
 
 def _note_segments(graph: torch.fx.Graph) -> None:
