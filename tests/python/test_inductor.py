@@ -69,7 +69,7 @@ def kernel_places(compiled, *args):
 @each_mode
 @pytest.mark.usefixtures("fenced")
 def test_fenced_scopes_enclose_their_own_work(training):
-    x, w = torch.rand(8, 8), torch.rand(8, 8, requires_grad=training)
+    x, w = torch.rand(8, 8).double(), torch.rand(8, 8).double().requires_grad_(training)
     compiled = torch.compile(pointwise, fullgraph=True)
     places = [("add", ""), ("sin", "a"), ("cos", "b"), ("add_tanh", "c"), ("mul", "")]
     assert kernel_places(compiled, x, w) == places

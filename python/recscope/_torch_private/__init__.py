@@ -89,6 +89,8 @@ def keep_in_graphs(op: Any) -> None:
     torch.library.register_fake(op, lambda *_: None)
     effects._register_effectful_op(op, effects._EffectType.ORDERED)
     torch.fx.node.has_side_effect(op)
+    # Where effects end. torch 2.9 takes it for dead code, and all of them with it.
+    torch.fx.node.has_side_effect(torch.ops.prims._sink_tokens.default)
 
 
 def effect_of(node: torch.fx.Node) -> tuple[Any, tuple[Any, ...]]:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import AttrSource
 from torch._dynamo.symbolic_convert import InstructionTranslatorBase
@@ -62,7 +63,14 @@ def _call_module(original: Callable[..., Any], module: Any, tx: Any, args: Any, 
         else:
             absent = functools.partial(GuardBuilder.NOT_PRESENT_IN_GENERIC_DICT, attr=LABEL_KEY)
             install_guard(module.source.make_guard(absent))
-    if label is None:
+    if label is None or _stays_a_call(module):
         return original(module, tx, args, kwargs)
     variable = LabelVariable.of(label.scope, source and AttrSource(source, "scope"))
     return variable.run(tx, lambda: original(module, tx, args, kwargs))
+
+
+def _stays_a_call(module: Any) -> bool:
+    """Whether the graph will call the module itself, which then opens its own scope."""
+    is_builtin = type(module.value).__module__.startswith(("torch.nn.", "torch.ao."))
+    is_unrolled = isinstance(module.value, torch.nn.Sequential)
+    return type(module) is NNModuleVariable and is_builtin and not is_unrolled
