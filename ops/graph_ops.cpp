@@ -1,5 +1,5 @@
 // The operators that stand for labels in FX graphs. They take and return no
-// handle, so the compilers see nothing but an ordered effect.
+// handle, so the compilers see nothing but a side effect.
 
 #include <algorithm>
 
@@ -9,40 +9,36 @@
 namespace recscope::ops {
 namespace {
 
-// An exported graph names its scopes itself. `depth` is how many of the graph's
-// labels enclose this one; with the name, that identifies an open scope.
+// An exported graph names its scopes itself, and gives each label a random id.
 struct OpenScope {
-  std::string name;
-  int64_t depth;
+  int64_t id;
   Scope scope;
 };
 
 thread_local std::vector<OpenScope> open_scopes;
 
-auto findOpen(const std::string& name, int64_t depth) {
-  return std::ranges::find_if(open_scopes, [&](const OpenScope& open) {
-    return open.depth == depth && open.name == name;
-  });
+auto findOpen(int64_t id) {
+  return std::ranges::find(open_scopes, id, &OpenScope::id);
 }
 
 void beginScope(
     const std::string& name,
     const std::optional<std::string>& args,
-    int64_t depth) {
+    int64_t id) {
   // Still open? Then the graph's last run raised, and left these behind.
-  const auto kept = findOpen(name, depth) - open_scopes.begin();
+  const auto kept = findOpen(id) - open_scopes.begin();
   while (std::ssize(open_scopes) > kept) {
     const Scope stale = std::move(open_scopes.back().scope);
     open_scopes.pop_back();
   }
   if (Scope scope = args ? Scope(name, *args) : Scope(name);
       scope.isObserved()) {
-    open_scopes.push_back({name, depth, std::move(scope)});
+    open_scopes.push_back({id, std::move(scope)});
   }
 }
 
-void endScope(const std::string& name, int64_t depth) {
-  if (const auto open = findOpen(name, depth); open != open_scopes.end()) {
+void endScope(int64_t id) {
+  if (const auto open = findOpen(id); open != open_scopes.end()) {
     const Scope ending = std::move(open->scope);
     open_scopes.erase(open);
   }
@@ -63,9 +59,9 @@ void endSlot(int64_t slot, bool /*fence*/) {
 
 const AtLoad registration([] {
   define(
-      "_begin_scope(str name, str? args, int depth) -> ()",
+      "_begin_scope(str name, str? args, int id) -> ()",
       opaque(TORCH_FN(beginScope)));
-  define("_end_scope(str name, int depth) -> ()", opaque(TORCH_FN(endScope)));
+  define("_end_scope(int id) -> ()", opaque(TORCH_FN(endScope)));
   define(
       "_begin_slot(int slot, bool fence) -> ()", opaque(TORCH_FN(beginSlot)));
   define("_end_slot(int slot, bool fence) -> ()", opaque(TORCH_FN(endSlot)));

@@ -49,6 +49,11 @@ const AtLoad registration([] {
   define(
       "_record_function_exit._RecordFunction(" + type + " handle) -> ()",
       torch::CppFunction(TORCH_FN(exit)));
+  // For scripted labels. An archive does not say which overload it calls, so
+  // under the other name `recscope migrate` would take it for a legacy call.
+  torch_private::defineJitOperator(
+      "recscope::_end_on_future(" + type + " x, Future(t) y) -> Future(t)",
+      &exitOnFuture);
   torch_private::defineJitOperator(
       "recscope::_call_end_callbacks_on_jit_fut._RecordFunction(" + type +
           " x, Future(t) y) -> Future(t)",

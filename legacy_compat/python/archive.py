@@ -69,6 +69,8 @@ def open_archive(path: Path) -> Iterator[Archive]:
             raise _not_an_archive(path, _guess_from_start(start))
         try:
             with zipfile.ZipFile(file) as container:
+                if any(entry.flag_bits & 1 for entry in container.infolist()):
+                    raise _not_an_archive(path, "an encrypted zip file")
                 archive = Archive(container)
                 if "constants.pkl" not in archive or "data.pkl" not in archive:
                     raise _not_an_archive(path, _guess_from_records(container, archive))

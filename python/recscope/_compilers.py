@@ -39,6 +39,9 @@ def report_once(message: str) -> None:
 def install() -> None:
     for op in LABEL_OPS:
         _torch_private.keep_in_graphs(op)
+    # Only where they must: effects turn off the compile caches and upset DDP's splitting.
+    for op in (BEGIN_SCOPE, END_SCOPE):
+        _torch_private.order_as_effect(op)
     _script.install()
     for trigger, module in _torch_private.COMPILER_EXTENSIONS.items():
         when_imported(trigger, functools.partial(_extend, trigger, module))

@@ -25,7 +25,8 @@ class record_function:
 
     def _call_end_callbacks_on_future(self, fut: Future[Any]) -> Future[Any]:
         scope = self._script_state.current()
-        return torch.ops.recscope._call_end_callbacks_on_jit_fut(scope, fut)
+        chained: Future[Any] = torch.ops.recscope._end_on_future(scope, fut)
+        return chained
 
 
 def new_state() -> Any:

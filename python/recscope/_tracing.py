@@ -1,7 +1,7 @@
 """Puts a label into the graph that torch.jit.trace or non-strict torch.export is recording."""
 
 import functools
-import threading
+import secrets
 from collections.abc import Callable
 
 import torch
@@ -9,13 +9,6 @@ import torch
 from recscope import _torch_private
 from recscope._C import record_function
 from recscope._compilers import BEGIN_SCOPE, END_SCOPE
-
-
-class _Nesting(threading.local):
-    depth = 0
-
-
-_nesting = _Nesting()
 
 
 def trace_entry(label: record_function) -> Callable[[], None] | None:
@@ -28,16 +21,15 @@ def trace_entry(label: record_function) -> Callable[[], None] | None:
         handle = ops._record_function_enter_new(printable(label.name), printable(label.args))
         return functools.partial(ops._record_function_exit._RecordFunction, handle)
     if _torch_private.is_recording_an_export():
-        name, depth = printable(label.name), _nesting.depth
-        BEGIN_SCOPE(name, printable(label.args), depth)
-        _nesting.depth += 1
-        return functools.partial(_trace_exit, name, depth)
+        scope = new_scope_id()
+        BEGIN_SCOPE(printable(label.name), printable(label.args), scope)
+        return functools.partial(END_SCOPE, scope)
     return None
 
 
-def _trace_exit(name: str, depth: int) -> None:
-    _nesting.depth -= 1
-    END_SCOPE(name, depth)
+def new_scope_id() -> int:
+    """Random, since a graph may come to contain one that another process exported."""
+    return secrets.randbits(52)
 
 
 def printable(text: str | bytes | None) -> str | None:
@@ -48,4 +40,4 @@ def printable(text: str | bytes | None) -> str | None:
     return encoded.decode(errors="backslashreplace").replace("\0", "\\x00")
 
 
-_torch_private.never_compile(trace_entry, _trace_exit, recursively=True)
+_torch_private.never_compile(trace_entry, recursively=True)

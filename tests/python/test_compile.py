@@ -1,5 +1,6 @@
 """Labels under torch.compile."""
 
+import contextlib
 import warnings
 
 import pytest
@@ -254,6 +255,12 @@ class ByFormat(Block):
             return x + 1
 
 
+class ByConversion(Block):
+    def forward(self, x):
+        with record_function(f"b{self.index!r}" if self.training else "eval"):
+            return x + 1
+
+
 class AcrossABreak(Block):
     def forward(self, x):
         with record_function(self.name):
@@ -261,7 +268,7 @@ class AcrossABreak(Block):
             return x + 1
 
 
-@pytest.mark.parametrize("block", [ByName, ByLabel, ByFormat, AcrossABreak])
+@pytest.mark.parametrize("block", [ByName, ByLabel, ByFormat, ByConversion, AcrossABreak])
 def test_fifty_blocks_share_one_graph_and_keep_their_names(block):
     backend = Recorder()
     model = nn.Sequential(*(torch.compile(block(index), backend=backend) for index in range(50)))
@@ -328,3 +335,40 @@ def test_a_wrong_name_raises_as_it_does_uncompiled():
 
     with pytest.raises(TypeError, match="name must be a str"):
         torch.compile(function, backend="eager")(torch.ones(2))
+
+
+def test_a_name_that_dynamo_specializes_on_is_reported():
+    class ByCall(Block):
+        def forward(self, x):
+            with record_function(self.name.upper()):
+                return x + 1
+
+    model = nn.Sequential(*(torch.compile(ByCall(i), backend="eager") for i in range(4)))
+    with pytest.warns(UserWarning, match="compiling again, for another name"):
+        assert label_paths(run(model, torch.ones(2))) == ["B0", "B1", "B2", "B3"]
+
+
+def test_an_exit_stack():
+    def function(x):
+        with record_function("outer"), contextlib.ExitStack() as stack:
+            stack.enter_context(record_function("inner"))
+            return x + 1
+
+    compiled = torch.compile(function, backend="eager")
+    assert label_paths(run(compiled, torch.ones(2))) == ["outer", "outer/inner"]
+
+
+def test_a_decorated_autograd_function_is_dropped():
+    class Double(torch.autograd.Function):
+        @staticmethod
+        @record_function("forward")
+        def forward(ctx, x):
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * 2
+
+    compiled = torch.compile(lambda x: Double.apply(x), backend="aot_eager", fullgraph=True)
+    with pytest.warns(UserWarning, match=r"test_compile\.py.*dropped a label inside"):
+        assert compiled(torch.ones(1, requires_grad=True)).item() == 2

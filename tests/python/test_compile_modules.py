@@ -75,3 +75,17 @@ def test_label_modules_with_a_graph_break_in_a_submodule():
     recscope.label_modules(model)
     profiler = run(torch.compile(model, backend="eager"), torch.ones(2))
     assert label_paths(profiler) == ["inner", "inner/inner.inner", "inner/inner.inner/b0"]
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_ddp_splits_a_labelled_graph(backend, tmp_path):
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", world_size=1, rank=0)
+    try:
+        model = nn.Sequential(*(nn.Linear(600, 600) for _ in range(3)))
+        recscope.label_modules(model)
+        wrapped = nn.parallel.DistributedDataParallel(Wrapper(model), bucket_cap_mb=1)
+        compiled = torch.compile(wrapped, backend=backend)
+        profiler = run(lambda: compiled(torch.ones(2, 600)).sum().backward())
+    finally:
+        torch.distributed.destroy_process_group()
+    assert [path[-1] for path in label_paths(profiler, of="aten::addmm")] == ["0", "1", "2"]

@@ -146,3 +146,20 @@ def test_the_next_run_ends_what_an_exception_left_open():
         mark("after")
     assert label_paths(profiler) == ["outer", "outer/inner"] * 2
     assert open_at(profiler, "after") == []
+
+
+def test_an_exported_graph_inside_a_label_of_the_same_name():
+    class Labelled(nn.Module):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner = inner
+
+        def forward(self, x):
+            with record_function("same"):
+                x = self.inner(x)
+                with record_function("head"):
+                    return x + 1
+
+    inner = torch.export.export(Labelled(nn.ReLU()), (X,)).module()
+    outer = torch.export.export(Labelled(inner), (X,)).module()
+    assert label_paths(run(outer, X)) == ["same", "same/same", "same/same/head", "same/head"]

@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch
+from torch._dynamo.utils import counters
 from torch._inductor.utils import run_and_get_code
 from transformer import Transformer
 
@@ -101,3 +102,17 @@ def test_fences_keep_mutation_right():
     ours, theirs = ([torch.arange(4.0), torch.ones(4)] for _ in range(2))
     torch.testing.assert_close(torch.compile(mutating, fullgraph=True)(*ours), mutating(*theirs))
     torch.testing.assert_close(ours, theirs)
+
+
+@each_mode
+def test_a_labelled_graph_comes_from_the_cache(training):
+    x, w = torch.rand(5, 5), torch.rand(5, 5, requires_grad=training)
+    for _ in range(2):
+        torch.compiler.reset()
+        counters.clear()
+        result = torch.compile(pointwise, fullgraph=True)(x, w)
+        if training:
+            result.sum().backward()
+    assert counters["aot_autograd"]["autograd_cache_hit"] == 1
+    profiler = run(torch.compile(pointwise, fullgraph=True), x, w)
+    assert label_paths(profiler) == ["a", "b", "c"]

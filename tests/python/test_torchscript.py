@@ -105,3 +105,9 @@ def test_a_label_is_an_argument_and_can_wait_for_a_future():
         mark("done")
     assert (chained.wait(), names(profiler)) == (3, ["call"])
     assert (open_at(profiler, "pending"), open_at(profiler, "done")) == (["call"], [])
+
+
+def test_a_scripted_label_is_no_legacy_call(tmp_path):
+    jit.save(jit.script(Model()), tmp_path / "old.pt")
+    report = recscope.migrate(tmp_path / "old.pt", tmp_path / "new.pt")
+    assert (report.converted, report.left) == ((), ())

@@ -70,7 +70,8 @@ def is_exporting_to_onnx() -> bool:
 
 def load_archive(path: os.PathLike[str]) -> Any:
     # torch 2.16 keeps this function, but no longer exports it as torch.jit.load.
-    return _serialization.load(path, map_location="cpu")  # type: ignore[no-untyped-call]
+    with open(path, "rb") as file:  # It takes no path that is not UTF-8.
+        return _serialization.load(file, map_location="cpu")  # type: ignore[no-untyped-call]
 
 
 def script_as(native: type, twin: type) -> None:
@@ -85,10 +86,14 @@ def script_as(native: type, twin: type) -> None:
 
 
 def keep_in_graphs(op: Any) -> None:
-    """Make an operator that returns nothing survive every pass, in its order."""
+    """Make an operator that returns nothing survive tracing and dead-code elimination."""
     torch.library.register_fake(op, lambda *_: None)
-    effects._register_effectful_op(op, effects._EffectType.ORDERED)
     torch.fx.node.has_side_effect(op)
+
+
+def order_as_effect(op: Any) -> None:
+    """Make functionalization chain its calls with a token."""
+    effects._register_effectful_op(op, effects._EffectType.ORDERED)
     # Where effects end. torch 2.9 takes it for dead code, and all of them with it.
     torch.fx.node.has_side_effect(torch.ops.prims._sink_tokens.default)
 

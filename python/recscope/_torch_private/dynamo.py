@@ -8,22 +8,30 @@ import torch
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import AttrSource
 from torch._dynamo.symbolic_convert import InstructionTranslatorBase
-from torch._dynamo.variables.builder import VariableBuilder
+from torch._dynamo.variables.builder import SourcelessBuilder, VariableBuilder
 from torch._dynamo.variables.nn_module import NNModuleVariable, UnspecializedNNModuleVariable
 from torch._dynamo.variables.user_defined import UserDefinedClassVariable
 
 from recscope._C import record_function
 from recscope._graph_break import Resumed
 from recscope._modules import LABEL_KEY
-from recscope._torch_private.dynamo_text import NO_ARGS, Text, format_value, is_exporting
+from recscope._torch_private.dynamo_text import (
+    NO_ARGS,
+    Text,
+    convert_value,
+    format_value,
+    is_exporting,
+)
 from recscope._torch_private.dynamo_variables import LabelVariable, ResumedVariable
 from recscope._torch_private.patching import around
 
 
 def install() -> None:
     around(VariableBuilder, "_wrap", _wrap)
+    around(SourcelessBuilder, "create", _wrap_sourceless)
     around(UserDefinedClassVariable, "call_function", _construct)
     around(InstructionTranslatorBase, "_format_value", format_value)
+    around(InstructionTranslatorBase, "_convert_value", convert_value)
     around(UnspecializedNNModuleVariable, "call_function", _call_module)
     around(NNModuleVariable, "call_function", _call_module)
 
@@ -35,6 +43,10 @@ def _wrap(original: Callable[..., Any], builder: Any, value: Any) -> Any:
     if type(value) is Resumed:
         return ResumedVariable(value, source=builder.source)
     return LabelVariable.of(value, builder.source)
+
+
+def _wrap_sourceless(original: Callable[..., Any], tx: Any, value: Any) -> Any:
+    return LabelVariable.of(value, None) if type(value) is record_function else original(tx, value)
 
 
 def _construct(original: Callable[..., Any], cls: Any, tx: Any, args: Any, kwargs: Any) -> Any:

@@ -1,6 +1,7 @@
 """The labels of the one graph that Dynamo is tracing, and the code around its call."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,11 @@ from recscope._torch_private.patching import around
 
 # Emits the bytecode that leaves one value on the stack.
 Load = Callable[[Any], None]
+
+
+# Two may be the branches of a condition.
+_MAX_TEXTS_PER_SITE = 2
+_texts_by_site: dict[object, set[object]] = defaultdict(set)
 
 
 def constant(value: object) -> Load:
@@ -58,11 +64,21 @@ class GraphLabels:
         self._output = output
         self._labels: list[Load] = []
         self._resumed_slots: list[int] = []
+        self._sites: set[object] = set()
         self.table = output.new_var("recscope_table")
         setting = AttrSource(output.root_tx.import_source(_compilers.__name__), "is_fenced")
         install_guard(setting.make_guard(GuardBuilder.CONSTANT_MATCH))
         around(output, "compile_subgraph", self._compile_subgraph)
         around(output, "call_user_compiler", self._call_backend)
+
+    def is_specialized_on(self, tx: Any, *texts: object) -> bool:
+        """Whether this label has now had other texts each time that its function compiled."""
+        site = (self._output.root_tx.f_code, tx.f_code, tx.instruction_pointer)
+        if site in self._sites:  # A loop, which Dynamo unrolls.
+            return False
+        self._sites.add(site)
+        _texts_by_site[site].add(texts)
+        return len(_texts_by_site[site]) > _MAX_TEXTS_PER_SITE
 
     def begin(self, label: Load) -> int:
         self._labels.append(label)

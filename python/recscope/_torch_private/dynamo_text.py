@@ -17,6 +17,7 @@ from torch._dynamo.variables.misc import NullVariable, StringFormatVariable
 
 from recscope._C import record_function
 
+_CONVERSIONS = ["", "!s", "!r", "!a"]
 _CALLS = {"CALL": 0, "CALL_FUNCTION": 0, "CALL_KW": 1, "CALL_FUNCTION_KW": 1}
 
 
@@ -35,6 +36,12 @@ class Text:
             return all(isinstance(part, _Field) or part.is_python_constant() for part in parts)
         return bool(self.variable.is_python_constant())
 
+    @property
+    def constant(self) -> object:
+        """The value, if Dynamo has fixed it."""
+        is_fixed = not _is_unread(self.variable) and self.variable.is_python_constant()
+        return self.variable.as_python_constant() if is_fixed else None
+
     def load(self, codegen: Any) -> None:
         if _is_unread(self.variable) and self.variable.source is not None:
             codegen(self.variable.source)
@@ -47,8 +54,9 @@ class Text:
 class _Field(VariableTracker):
     """A field of an f-string, to be fetched when the compiled code runs."""
 
-    def __init__(self, origin: Any) -> None:
+    def __init__(self, origin: Any, conversion: str = "") -> None:
         super().__init__()
+        self.conversion = conversion
         self.origin = origin
 
     def reconstruct(self, codegen: Any) -> None:
@@ -64,36 +72,55 @@ def _is_unread(variable: Any) -> bool:
 
 def format_value(original: Callable[..., None], tx: Any, spec: Any, flags: int) -> None:
     """Leave a field unformatted if its f-string is an argument of record_function."""
-    value = tx.stack[-1]
-    has_conversion = flags & 0x03
-    if has_conversion or is_exporting(tx) or not _feeds_a_label(tx):
+    field = _field_for(tx, tx.stack[-1], len(tx.stack))
+    if field is None:
         return original(tx, spec, flags)
-    if _is_unread(value) and value.source is not None:
-        field: Any = _Field(value.source)
-    elif isinstance(value, SymNodeVariable):
-        field = value if value.source is None else _Field(value.source)
-    else:
-        return original(tx, spec, flags)
-    tx.stack[-1] = StringFormatVariable(f"{{:{spec.as_python_constant()}}}", [field], {})
+    conversion = _CONVERSIONS[flags & 0x03] or getattr(field, "conversion", "")
+    template = f"{{{conversion}:{spec.as_python_constant()}}}"
+    tx.stack[-1] = StringFormatVariable(template, [field], {})
     return None
 
 
-def _feeds_a_label(tx: Any) -> bool:
-    """Whether the top of the stack goes, as part of a string, straight to record_function."""
-    depth = len(tx.stack)
-    position = depth - 1
-    for instruction in tx.instructions[tx.instruction_pointer :]:
+def convert_value(original: Callable[..., Any], tx: Any, value: Any, flag: int) -> Any:
+    """From Python 3.13, the `!r` of a field is an instruction ahead of its formatting."""
+    if tx.current_instruction.opname == "CONVERT_VALUE":
+        field = _field_for(tx, value, len(tx.stack) + 1)
+        if isinstance(field, _Field):
+            return _Field(field.origin, _CONVERSIONS[flag])
+    return original(tx, value, flag)
+
+
+def _field_for(tx: Any, value: Any, depth: int) -> Any:
+    if type(value) is _Field:
+        return value
+    if is_exporting(tx) or not _feeds_a_label(tx, depth):
+        return None
+    if _is_unread(value) and value.source is not None:
+        return _Field(value.source)
+    if isinstance(value, SymNodeVariable):
+        return value if value.source is None else _Field(value.source)
+    return None
+
+
+def _feeds_a_label(tx: Any, depth: int) -> bool:
+    """Whether the top of a stack of `depth` goes, in a string, straight to record_function."""
+    position, index = depth - 1, tx.instruction_pointer
+    while index < len(tx.instructions):
+        instruction, index = tx.instructions[index], index + 1
         name = instruction.opname
-        if name in ("PRECALL", "KW_NAMES", "NOP"):
+        if name in ("PRECALL", "KW_NAMES", "NOP", "FORMAT_SIMPLE"):
             continue
-        if instruction.target is not None:  # A jump.
+        if name == "JUMP_FORWARD":  # Past the other half of a conditional expression.
+            index = tx.indexof[instruction.target]
+            continue
+        if instruction.target is not None:
             return False
         if name in _CALLS:
             first_argument = depth - _CALLS[name] - instruction.arg
             if first_argument <= position:
                 return _calls_record_function(tx.stack[:first_argument])
         depth += _stack_effect(instruction)
-        if name == "BUILD_STRING":
+        if name in ("BUILD_STRING", "FORMAT_WITH_SPEC"):
             position = min(position, depth - 1)
         elif depth <= position + 1:
             return False

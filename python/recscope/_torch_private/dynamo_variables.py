@@ -17,7 +17,7 @@ from recscope._compilers import BEGIN_SCOPE, END_SCOPE, report_once
 from recscope._torch_private import is_exporting_to_onnx
 from recscope._torch_private.dynamo_graph import GraphLabels, Load, call, constant, imported, local
 from recscope._torch_private.dynamo_text import NO_ARGS, Text, is_exporting
-from recscope._tracing import printable
+from recscope._tracing import new_scope_id, printable
 
 
 class OpenScope(ContextWrappingVariable):
@@ -49,14 +49,11 @@ class OpenScope(ContextWrappingVariable):
 class ExportedScope(OpenScope):
     def __init__(self, tx: Any, name: str | None, args: str | None) -> None:
         super().__init__()
-        self.name = name
-        self.depth = vars(tx.output).get("recscope_depth", 0)
-        tx.output.recscope_depth = self.depth + 1
-        tx.output.create_node("call_function", BEGIN_SCOPE, (name, args, self.depth), {})
+        self.id = new_scope_id()
+        tx.output.create_node("call_function", BEGIN_SCOPE, (name, args, self.id), {})
 
     def end(self, tx: Any) -> None:
-        tx.output.recscope_depth -= 1
-        tx.output.create_node("call_function", END_SCOPE, (self.name, self.depth), {})
+        tx.output.create_node("call_function", END_SCOPE, (self.id,), {})
 
 
 class SlotScope(OpenScope):
@@ -91,6 +88,10 @@ class SlotScope(OpenScope):
 class _Enterable(GenericContextWrappingVariable):
     """Dynamo lets only two classes be entered, and passes this one across a break as it is."""
 
+    def __init__(self, label: _C.record_function, **kwargs: Any) -> None:
+        super().__init__(label, **kwargs)
+        self.entered_by_call: list[OpenScope] = []
+
     def begin(self, tx: Any) -> OpenScope:
         raise NotImplementedError
 
@@ -98,15 +99,24 @@ class _Enterable(GenericContextWrappingVariable):
         return True
 
     def enter(self, tx: Any) -> Any:
-        # Dynamo has just noted this variable as the thing to exit. A label can be open
-        # several times over, so the entry takes its place.
         scope = self.begin(tx)
-        exit_function = next(v for v in reversed(tx.stack) if type(v) is WithExitFunctionVariable)
+        exits = (v for v in reversed(tx.stack) if type(v) is WithExitFunctionVariable)
+        exit_function = next(exits, None)
+        if exit_function is None or exit_function.ctx.realize() is not self:
+            self.entered_by_call.append(scope)  # As ExitStack does.
+            return self
+        # `with` has just noted this variable as the thing to exit. A label can be open
+        # several times over, so the entry takes its place.
         exit_function.ctx = scope.for_resume_function()
         block = tx.block_stack[-1] if tx.block_stack else None
         if block and block.inst is tx.current_instruction and block.with_context is not None:
             block.with_context = scope
         return self
+
+    def exit(self, tx: Any, *args: Any) -> Any:
+        if self.entered_by_call:
+            self.entered_by_call.pop().end(tx)
+        return ConstantVariable.create(None)
 
 
 class LabelVariable(_Enterable):
@@ -132,15 +142,22 @@ class LabelVariable(_Enterable):
             _report(tx, f"dropped a label inside {operator}, which allows no side effects")
             return OpenScope()
         if self.source is None and not name.is_known_before_the_graph:
-            _report(tx, "dropped a label whose name depends on a tensor or a dynamic size")
+            _report(
+                tx,
+                "dropped a label whose name depends on a tensor or is computed from a dynamic number",
+            )
             return OpenScope()
         if self.source is None and not args.is_known_before_the_graph:
-            _report(tx, "dropped args that depend on a tensor or a dynamic size")
+            _report(
+                tx, "dropped args that depend on a tensor or are computed from a dynamic number"
+            )
             args = NO_ARGS
         if is_exporting(tx):
             texts = (printable(text.variable.as_python_constant()) for text in (name, args))
             return ExportedScope(tx, *texts)
         labels = GraphLabels.of(tx)
+        if labels.is_specialized_on(tx, name.constant, args.constant):
+            _report(tx, "again, for another name or args. Use an f-string of plain variables")
         return SlotScope(labels, labels.begin(self._load(args)))
 
     def run(self, tx: Any, traced: Callable[[], Any]) -> Any:
@@ -202,6 +219,7 @@ def _enclosing_operator(tx: Any) -> str | None:
 
 
 def _report(tx: Any, what: str) -> None:
-    while tx.parent is not None and tx.f_code.co_filename == _decorator.__file__:
+    ours = (_decorator.__file__, *torch.__path__)
+    while tx.parent is not None and tx.f_code.co_filename.startswith(ours):
         tx = tx.parent
     report_once(f"{tx.f_code.co_filename}:{tx.lineno}: compiling {what}.")

@@ -29,6 +29,7 @@ _SEGMENT = "recscope_segment"
 
 def install() -> None:
     around(Scheduler, "codegen_extern_call", _emit_call)
+    around(ir.FallbackKernel, "has_side_effects", _has_side_effects)
     around(pattern_matcher, "is_mutation_op", lambda original, n: _is_fence(n) or original(n))
     around(post_grad, "reorder_for_locality", _reorder_for_locality)
     around(GraphLowering, "run_node", _lower)
@@ -43,6 +44,11 @@ def _is_fence(node: torch.fx.Node) -> bool:
 
 def _is_label(node: Any) -> bool:
     return getattr(node, "op_overload", None) in LABEL_OPS
+
+
+def _has_side_effects(original: Callable[..., bool], kernel: Any) -> bool:
+    # The partitioner copies labels into the backward graph, where they would do nothing.
+    return not V.graph.is_backward if _is_label(kernel) else original(kernel)
 
 
 def _emit_call(original: Callable[..., None], scheduler: Any, node: Any) -> None:
@@ -70,7 +76,7 @@ def _reorder_for_locality(original: Callable[..., None], graph: torch.fx.Graph) 
 
 
 def _lower(original: Callable[..., Any], lowering: Any, node: torch.fx.Node) -> Any:
-    if _is_fence(node):
+    if _is_fence(node) and not lowering.is_backward:
         # Pointwise work is otherwise put off until something needs its result.
         for value in tree_leaves(list(lowering.env.values())):
             if isinstance(value, ir.TensorBox):
@@ -108,6 +114,7 @@ def _finish_schedule(original: Callable[..., None], scheduler: Any) -> None:
     if labels and _fences(V.graph):
         scheduler.nodes.sort(key=lambda node: (_fenced_segment(node), not _is_label(node.node)))
     elif labels:
+        labels.sort(key=lambda label: label.min_order)
         _note_segments(V.graph.module.graph)
         work = [node for node in scheduler.nodes if not _is_label(node.node)]
         scheduler.nodes = _interleave(labels, _kernels(work))
@@ -123,8 +130,9 @@ def _kernels(work: list[Any]) -> list[list[Any]]:
         return is_loop and device is not None and device.type == "cpu"
 
     kernels = []
-    for is_one_function, nodes in itertools.groupby(work, is_cpu_loop):
-        kernels += [list(nodes)] if is_one_function else [[node] for node in nodes]
+    for is_one_function, group in itertools.groupby(work, is_cpu_loop):
+        nodes = list(group)
+        kernels += [nodes] if is_one_function else [[node] for node in nodes]
     return kernels
 
 

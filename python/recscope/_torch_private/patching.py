@@ -13,4 +13,5 @@ def around(owner: Any, name: str, extension: Callable[..., Any]) -> None:
     def extended(*args: Any, **kwargs: Any) -> Any:
         return extension(original, *args, **kwargs)
 
-    setattr(owner, name, extended)
+    is_static = isinstance(vars(owner).get(name), staticmethod)
+    setattr(owner, name, staticmethod(extended) if is_static else extended)
