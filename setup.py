@@ -16,7 +16,8 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import SetupError
 
 FLAGS = runpy.run_path("tools/bazel/flags.bzl")
-PLUGIN_DIRECTORIES = ["classes", "ops", "legacy_compat"]
+PLUGIN_DIRECTORIES = ["classes", "ops", "legacy_compat", "observers", "recording"]
+TORCH = ["-ltorch_cpu", "-lc10"]
 MAX_JOBS = 8  # A compiler that reads LibTorch's headers takes about 1 GB.
 
 
@@ -25,15 +26,15 @@ def extension(name: str, directories: list[str], link_args: list[str]) -> Extens
         name,
         sources=sorted(str(file) for path in directories for file in Path(path).glob("*.cpp")),
         include_dirs=[".", "include"],
-        libraries=["torch_cpu", "c10"],
         extra_compile_args=[*FLAGS["COPTS"], "-O2", "-g0", "-DNDEBUG"],
         extra_link_args=link_args,
         language="c++",
     )
 
 
-PLUGIN = extension("recscope.librecscope", PLUGIN_DIRECTORIES, FLAGS["PLUGIN_LINKOPTS"])
-BINDINGS = extension("recscope._C", ["python/csrc"], ["-lrecscope", "-Wl,-rpath,$ORIGIN"])
+PLUGIN = extension("recscope.librecscope", PLUGIN_DIRECTORIES, [*FLAGS["PLUGIN_LINKOPTS"], *TORCH])
+BINDINGS = extension("recscope._C", ["python/csrc"], ["-lrecscope", "-Wl,-rpath,$ORIGIN", *TORCH])
+READER = extension("recscope._reader", ["python/reader", "recording"], [])
 
 
 class Build(build_ext):
@@ -68,10 +69,15 @@ class Build(build_ext):
         BINDINGS.library_dirs.append(str(self._package_directory()))
         compile_in_turn = self.compiler.compile
 
+        objects: dict[str, str] = {}  # Two of the libraries share sources.
+
         def compile_in_parallel(sources: list[str], **options: Any) -> list[str]:
+            new = [source for source in sources if source not in objects]
             jobs = int(os.environ.get("MAX_JOBS", min(len(os.sched_getaffinity(0)), MAX_JOBS)))
             with ThreadPoolExecutor(jobs) as pool:
-                return list(pool.map(lambda one: compile_in_turn([one], **options)[0], sources))
+                made = pool.map(lambda one: compile_in_turn([one], **options)[0], new)
+                objects.update(zip(new, made, strict=True))
+            return [objects[source] for source in sources]
 
         self.compiler.compile = compile_in_parallel
         super().build_extensions()
@@ -80,4 +86,4 @@ class Build(build_ext):
         return Path(self.get_ext_fullpath(PLUGIN.name)).parent
 
 
-setup(ext_modules=[PLUGIN, BINDINGS], cmdclass={"build_ext": Build})
+setup(ext_modules=[PLUGIN, BINDINGS, READER], cmdclass={"build_ext": Build})

@@ -3,6 +3,7 @@
 #include <torch/custom_class.h>
 #include <torch/version.h>
 
+#include "classes/context.h"
 #include "classes/shared_label.h"
 #include "classes/torch_private.h"
 
@@ -47,6 +48,13 @@ void ScopeHandle::end() {
       adopted->end();
     }
     state_.store(State::Closed, std::memory_order_release);
+  }
+}
+
+void ScopeHandle::detach() {
+  if (claim(State::Open)) {
+    moveScope(scope_, Move::Detach);
+    state_.store(State::Open, std::memory_order_release);
   }
 }
 

@@ -35,6 +35,9 @@ class RECSCOPE_API ScopeHandle final : public torch::CustomClassHolder {
   /// Ends the scope, if it is open.
   void end();
 
+  /// Leaves the scope open, but no longer the parent of new ones.
+  void detach();
+
   bool isOpen() const;
 
   const std::string& name() const {

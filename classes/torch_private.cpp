@@ -3,8 +3,10 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/dispatch/ObservedOperators.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <c10/util/ThreadLocalDebugInfo.h>
 #include <dlfcn.h>
+#include <torch/csrc/autograd/function.h>
 #include <torch/csrc/inductor/aoti_torch/c/shim.h>
 #include <torch/csrc/jit/runtime/operator.h>
 #include <torch/csrc/profiler/orchestration/observer.h>
@@ -178,6 +180,9 @@ class ProfiledRecord final : public at::RecordFunction {
   at::CallbackHandle global_session_;
 };
 
+// Set while the library loads.
+at::RecordFunctionCallback::StartCallback exempt_callback = nullptr;
+
 struct IgnoreWarnings final : c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
 };
@@ -219,6 +224,10 @@ bool isBuiltForLoadedTorch() {
 }
 
 std::unique_ptr<at::RecordFunction> makeRecord(at::StepCallbacks&& callbacks) {
+  if (callbacks.callbacks_.size() == 1 &&
+      callbacks.callbacks_[0].start_ == exempt_callback) {
+    return std::make_unique<at::RecordFunction>(std::move(callbacks));
+  }
   auto* thread_session = ProfilerState::ofThisThread();
   const auto global_session = ProfilerState::callbackOfAllThreads();
   if (thread_session == nullptr &&
@@ -227,6 +236,28 @@ std::unique_ptr<at::RecordFunction> makeRecord(at::StepCallbacks&& callbacks) {
   }
   return std::make_unique<ProfiledRecord>(
       std::move(callbacks), thread_session, global_session);
+}
+
+void exemptFromProfilerGuard(at::RecordFunctionCallback::StartCallback start) {
+  exempt_callback = start;
+}
+
+std::optional<AutogradNode> autogradNodeOf(const at::RecordFunction& fn) {
+  constexpr std::string_view kEngine = "autograd::engine::evaluate_function: ";
+  const bool is_own = fn.scope() == at::RecordScope::BACKWARD_FUNCTION;
+  if ((!is_own && !std::string_view(fn.name()).starts_with(kEngine)) ||
+      c10::impl::TorchDispatchModeTLS::get_mode(
+          c10::impl::TorchDispatchModeKey::FAKE)) {
+    return std::nullopt;
+  }
+  if (is_own) {
+    return AutogradNode{
+        fn.forwardThreadId(), static_cast<uint64_t>(fn.seqNr())};
+  }
+  const auto node = torch::autograd::get_current_node();
+  return node
+      ? std::optional(AutogradNode{node->thread_id(), node->sequence_nr()})
+      : std::nullopt;
 }
 
 at::RecordFunction* stockRecordOf(const at::Tensor& tensor) {

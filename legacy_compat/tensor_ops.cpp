@@ -3,12 +3,12 @@
 
 #include <torch/custom_class.h>
 
+#include "classes/registration.h"
 #include "classes/torch_private.h"
 #include "legacy_compat/tensor_handle.h"
 #include "legacy_compat/usage.h"
 #include "ops/future.h"
 #include "ops/profiler_handle.h"
-#include "ops/registration.h"
 
 namespace recscope::legacy {
 namespace {
@@ -86,26 +86,26 @@ void objectToTensor(
 void defineMigrationAids() {
   const std::string ours = ScopeHandle::kTypeName;
   const std::string stock = "__torch__.torch.classes.profiler._RecordFunction";
-  ops::define(
+  define(
       "_to_object_handle(Tensor handle) -> " + ours,
       torch::CppFunction(TORCH_FN(tensorToObject)));
-  ops::define(
+  define(
       "_to_profiler_handle(Tensor handle) -> " + stock,
       torch::CppFunction(TORCH_FN(tensorToProfiler)));
-  ops::define(
+  define(
       "_to_tensor_handle(Any handle) -> Tensor",
       torch::CppFunction::makeFromBoxedFunction<&objectToTensor>());
-  ops::define("_legacy_uses() -> int", torch::CppFunction(TORCH_FN(uses)));
-  ops::define(
+  define("_legacy_uses() -> int", torch::CppFunction(TORCH_FN(uses)));
+  define(
       "_forbid_legacy_ops(bool forbidden) -> bool",
       torch::CppFunction(TORCH_FN(forbid)));
 }
 
-const ops::AtLoad registration([] {
-  ops::define(
+const AtLoad registration([] {
+  define(
       "_record_function_enter(str name, str? args=None) -> Tensor",
       torch::CppFunction(TORCH_FN(enter<kRecscope>)));
-  ops::define(
+  define(
       "_record_function_exit(Tensor handle) -> ()",
       torch::CppFunction(TORCH_FN(exit<kRecscope>)));
   torch_private::defineJitOperator(
@@ -114,7 +114,7 @@ const ops::AtLoad registration([] {
       &exitOnFuture<kRecscope>);
   defineMigrationAids();
 
-  if (ops::overridesProfilerOps()) {
+  if (overridesProfilerOps()) {
     torch_private::replaceKernel(
         {kProfiler.enter, ""}, torch::CppFunction(TORCH_FN(enter<kProfiler>)));
     torch_private::replaceKernel(

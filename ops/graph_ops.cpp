@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "ops/registration.h"
+#include "classes/registration.h"
 #include "ops/slot_table.h"
 
 namespace recscope::ops {

@@ -2,10 +2,10 @@
 
 #include <torch/custom_class.h>
 
+#include "classes/registration.h"
 #include "classes/scope_handle.h"
 #include "ops/future.h"
 #include "ops/profiler_handle.h"
-#include "ops/registration.h"
 
 namespace recscope::ops {
 namespace {

@@ -3,6 +3,7 @@
 
 #include "python/csrc/label.h"
 
+#include "classes/context.h"
 #include "classes/tracing.h"
 #include "python/csrc/cheap_method.h"
 #include "python/csrc/free_list.h"
@@ -251,9 +252,19 @@ endOnFuture(PyObject* self, PyObject* positional, PyObject* keywords) {
   if (entry != nullptr) {
     // The entry stays, empty, for the __exit__ that is still to come.
     entry->given_to_future = true;
-    asLabel(heir.get())->entries.add(std::move(entry->scope));
+    moveScope(
+        asLabel(heir.get())->entries.add(std::move(entry->scope)).scope,
+        Move::Detach);
   }
   return PyObject_CallFunctionObjArgs(chain.get(), heir.get(), future, nullptr);
+}
+
+template <Move Kind>
+PyObject* move(PyObject* self, PyObject* /*unused*/) {
+  if (const auto* entry = asLabel(self)->entries.ofCaller()) {
+    moveScope(entry->scope, Kind);
+  }
+  Py_RETURN_NONE;
 }
 
 PyObject* decorate(PyObject* self, PyObject* positional, PyObject* keywords) {
@@ -274,7 +285,7 @@ PyObject* represent(PyObject* self) {
       : PyUnicode_FromFormat("record_function(%R, %R)", label.name, label.args);
 }
 
-std::array<PyMethodDef, 5> methods = {{
+std::array<PyMethodDef, 7> methods = {{
     {"__enter__", asMethod(&enter), METH_FASTCALL, "Begin a scope."},
     {"__exit__", asMethod(&exit), METH_FASTCALL, "End the caller's scope."},
     {"_call_end_callbacks_on_future",
@@ -284,6 +295,8 @@ std::array<PyMethodDef, 5> methods = {{
      "End the open scope when `fut` completes, not when `with` is left.\n\n"
      "Returns a future with the same value or error, which completes after\n"
      "the scope has ended."},
+    {"_suspend", &move<Move::Suspend>, METH_NOARGS, nullptr},
+    {"_resume", &move<Move::Resume>, METH_NOARGS, nullptr},
     {"__reduce__", &reduce, METH_NOARGS, nullptr},
     {},
 }};

@@ -1,6 +1,8 @@
 #include "python/csrc/graph_labels.h"
 #include "python/csrc/label.h"
+#include "python/csrc/observers.h"
 #include "python/csrc/python.h"
+#include "python/csrc/tasks.h"
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier): CPython derives the name
 PyMODINIT_FUNC PyInit__C() {
@@ -9,9 +11,10 @@ PyMODINIT_FUNC PyInit__C() {
       .m_name = "recscope._C",
       .m_size = -1,
   };
-  recscope::python::Ref module(PyModule_Create(&definition));
-  if (!module || !recscope::python::addLabelType(module.get()) ||
-      !recscope::python::addGraphLabels(module.get())) {
+  using namespace recscope::python;
+  Ref module(PyModule_Create(&definition));
+  if (!module || !addLabelType(module.get()) || !addGraphLabels(module.get()) ||
+      !addObservers(module.get()) || !addTasks(module.get())) {
     return nullptr;
   }
   return module.release();

@@ -20,6 +20,19 @@ void Utf8::encode(PyObject* text) {
   }
 }
 
+CallIntoPython::CallIntoPython() : gil_(PyGILState_Ensure()) {
+  PyErr_Fetch(&type_, &value_, &traceback_);
+}
+
+CallIntoPython::~CallIntoPython() {
+  if (PyErr_Occurred() != nullptr &&
+      PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) != 0) {
+    PyErr_SetInterrupt();
+  }
+  PyErr_Restore(type_, value_, traceback_);
+  PyGILState_Release(gil_);
+}
+
 Ref importFrom(const char* module, const char* name) {
   const Ref imported(PyImport_ImportModule(module));
   return Ref(imported ? PyObject_GetAttrString(imported.get(), name) : nullptr);

@@ -48,6 +48,23 @@ class Utf8 {
   Ref escaped_;
 };
 
+/// Lets C++ call Python from anywhere: it takes the GIL, sets aside an
+/// exception that is on its way, and discards one that the call raises, but for
+/// Ctrl-C.
+class CallIntoPython {
+ public:
+  CallIntoPython();
+  CallIntoPython(const CallIntoPython&) = delete;
+  CallIntoPython& operator=(const CallIntoPython&) = delete;
+  ~CallIntoPython();
+
+ private:
+  PyGILState_STATE gil_;
+  PyObject* type_ = nullptr;
+  PyObject* value_ = nullptr;
+  PyObject* traceback_ = nullptr;
+};
+
 /// `module`.`name`, for the parts of the package that are written in Python.
 Ref importFrom(const char* module, const char* name);
 

@@ -8,6 +8,8 @@ import types
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any
 
+from torch.compiler import is_dynamo_compiling
+
 from recscope import _torch_private
 from recscope._C import record_function
 
@@ -61,6 +63,22 @@ def _unshared(label: record_function) -> record_function:
     return copy.copy(label)
 
 
+class _Suspended:
+    """While a generator has yielded, its scope is no parent of its consumer's."""
+
+    def __init__(self, scope: record_function) -> None:
+        self._scope = scope
+
+    def __enter__(self) -> None:
+        self._scope._suspend()
+
+    def __exit__(self, *_: object) -> None:
+        self._scope._resume()
+
+
+_torch_private.never_compile(_Suspended.__init__, _Suspended.__enter__, _Suspended.__exit__)
+
+
 def _plain(label: record_function, func: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         with label:
@@ -79,8 +97,25 @@ def _coroutine(label: record_function, func: Function) -> Function:
 
 def _generator(label: record_function, func: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        with _unshared(label):
-            return (yield from func(*args, **kwargs))
+        scope = _unshared(label)
+        with scope:
+            inner = func(*args, **kwargs)
+            if is_dynamo_compiling():  # A graph has no suspended scopes.
+                return (yield from inner)
+            resume, argument = inner.send, None
+            while True:
+                try:
+                    value = resume(argument)
+                except StopIteration as stop:
+                    return stop.value
+                try:
+                    with _Suspended(scope):
+                        resume, argument = inner.send, (yield value)
+                except GeneratorExit:
+                    inner.close()
+                    raise
+                except BaseException as error:
+                    resume, argument = inner.throw, error
 
     code = getattr(func, "__code__", None)
     awaitable = code is not None and code.co_flags & inspect.CO_ITERABLE_COROUTINE
@@ -89,7 +124,8 @@ def _generator(label: record_function, func: Function) -> Function:
 
 def _async_generator(label: record_function, func: Function) -> Function:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        with _unshared(label):
+        scope = _unshared(label)
+        with scope:
             inner = func(*args, **kwargs)
             step = _first_step(inner)
             while True:
@@ -98,7 +134,8 @@ def _async_generator(label: record_function, func: Function) -> Function:
                 except StopAsyncIteration:
                     return
                 try:
-                    step = inner.asend((yield value))
+                    with _Suspended(scope):
+                        step = inner.asend((yield value))
                 except GeneratorExit:
                     await inner.aclose()
                     raise

@@ -73,5 +73,7 @@ def google_benchmark(pattern: str) -> dict[str, list[float]]:
     samples: dict[str, list[float]] = {}
     for run in json.loads(output)["benchmarks"]:
         if run["run_type"] == "iteration":
-            samples.setdefault(run["name"], []).append(run["real_time"])
+            samples.setdefault(run["name"], []).append(
+                run["real_time"] * run["threads"]  # It divides the wall time among the threads.
+            )
     return samples

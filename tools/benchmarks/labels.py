@@ -15,9 +15,13 @@ def scope(label: Any, number: int) -> Sampler:
     return statement('with label("layer"): pass', number, label=label)
 
 
+def profile() -> torch.profiler.profile:
+    return torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU])
+
+
 def _profiled(sampler: Sampler) -> Sampler:
     def sample() -> float:
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]):
+        with profile():
             return sampler()
 
     return sample

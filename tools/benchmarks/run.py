@@ -7,7 +7,7 @@ import platform
 
 from harness import HEADER
 
-SUITES = ["labels", "bystanders", "compiled"]
+SUITES = ["labels", "bystanders", "compiled", "recorder"]
 
 
 def main() -> None:

@@ -6,7 +6,7 @@
 
 #include <string>
 
-namespace recscope::ops {
+namespace recscope {
 
 /// Runs `registration` while the library loads, after the class that schemas
 /// mention exists. A failure becomes a warning, since nothing can catch it.
@@ -30,4 +30,4 @@ torch::CppFunction opaque(Function&& kernel) {
 /// False if RECSCOPE_OVERRIDE_PROFILER_OPS=0 says to leave profiler:: alone.
 bool overridesProfilerOps();
 
-} // namespace recscope::ops
+} // namespace recscope

@@ -1,11 +1,11 @@
-#include "ops/registration.h"
+#include "classes/registration.h"
 
 #include <c10/util/env.h>
 
 #include "classes/scope_handle.h"
 #include "classes/torch_private.h"
 
-namespace recscope::ops {
+namespace recscope {
 
 AtLoad::AtLoad(void (*registration)()) noexcept {
   try {
@@ -33,4 +33,4 @@ bool overridesProfilerOps() {
   return wanted;
 }
 
-} // namespace recscope::ops
+} // namespace recscope

@@ -1,0 +1,222 @@
+#include "observers/recorder.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+
+#include "classes/torch_private.h"
+#include "observers/thread_recorder.h"
+
+namespace recscope::observers {
+namespace {
+
+// All that is shared between threads. A forked child starts a new one, since
+// other threads may have held the locks of its parent's.
+struct Recorder {
+  std::mutex
+      mutex; // Guards the rest, and is never taken under a thread's lock.
+  std::optional<Invitation> invitation; // Set from start or join until stop.
+  bool is_child = false;
+  std::atomic<bool> must_open{false}; // A child that has no file yet.
+  std::unique_ptr<Session> owned_session;
+  std::atomic<Session*> session{nullptr};
+  std::vector<at::CallbackHandle> callbacks;
+  std::vector<ThreadRecorder*> threads;
+  std::vector<ThreadRecorder*> idle_threads;
+};
+
+// Leaked on purpose: other threads may be inside scopes as the process exits.
+Recorder* recorder = new Recorder;
+thread_local ThreadRecorder* this_thread = nullptr;
+
+// A key's destructor runs after those of thread_local objects, which may
+// themselves open scopes.
+const pthread_key_t thread_exit_key = [] {
+  pthread_key_t key{};
+  pthread_key_create(&key, [](void* /*unused*/) {
+    if (ThreadRecorder* thread = std::exchange(this_thread, nullptr)) {
+      thread->release();
+      const std::scoped_lock lock(recorder->mutex);
+      recorder->idle_threads.push_back(thread);
+    }
+  });
+  return key;
+}();
+
+recording::Plan planOf(const Invitation& invitation) {
+  return {
+      .directory = invitation.directory,
+      .keep_slowest = invitation.options.keep_slowest,
+      .run = invitation.run,
+      .epoch_ns = invitation.epoch_ns};
+}
+
+void publish(std::unique_ptr<Session> session) {
+  recorder->owned_session = std::move(session);
+  recorder->session.store(
+      recorder->owned_session.get(), std::memory_order_release);
+}
+
+// Left until a child's first scope, so that one which has none costs nothing.
+void openChildSession(const Invitation& invitation) {
+  const recording::Plan plan = planOf(invitation);
+  const recording::Descriptor main(
+      open(plan.mainFile().c_str(), O_RDONLY | O_CLOEXEC));
+  auto header = recording::mapShared<const recording::Header>(
+      main, sizeof(recording::Header));
+  if (!header || header->stop_ns == 0) {
+    auto session = std::make_unique<Session>(
+        plan, invitation.options.ops, /*is_child=*/true);
+    session->main_header = std::move(header);
+    publish(std::move(session));
+  }
+}
+
+C10_NOINLINE ThreadRecorder* prepareThread() {
+  std::string trouble;
+  {
+    const std::scoped_lock lock(recorder->mutex);
+    if (recorder->must_open && recorder->invitation) {
+      try {
+        openChildSession(*recorder->invitation);
+      } catch (const std::exception& error) {
+        trouble = error.what();
+      }
+      recorder->must_open = false;
+    }
+    if (this_thread == nullptr) {
+      if (recorder->idle_threads.empty()) {
+        recorder->idle_threads.push_back(
+            recorder->threads.emplace_back(new ThreadRecorder));
+      }
+      this_thread = recorder->idle_threads.back();
+      recorder->idle_threads.pop_back();
+      this_thread->adopt();
+      pthread_setspecific(thread_exit_key, this_thread);
+    }
+  }
+  if (!trouble.empty()) {
+    TORCH_WARN("recscope does not record process ", getpid(), ": ", trouble);
+  }
+  return this_thread;
+}
+
+std::unique_ptr<at::ObserverContext> onStart(const at::RecordFunction& fn) {
+  ThreadRecorder* thread = this_thread;
+  if (thread == nullptr || recorder->must_open.load(std::memory_order_relaxed))
+      [[unlikely]] {
+    thread = prepareThread();
+  }
+  return std::unique_ptr<at::ObserverContext>(
+      thread->enter(fn, recorder->session));
+}
+
+void onEnd(const at::RecordFunction& /*fn*/, at::ObserverContext* context) {
+  if (auto* frame = static_cast<Frame*>(context);
+      frame != nullptr && !frame->owner->is_abandoned) {
+    frame->owner->exit(frame);
+  }
+}
+
+void addCallbacks(bool ops) {
+  using at::RecordScope;
+  const at::RecordFunctionCallback callback(&onStart, &onEnd);
+  // Apart, so that asking for a label's args boxes no operator's inputs.
+  auto scopes = callback;
+  scopes.scopes({RecordScope::USER_SCOPE}).needsInputs(true);
+  auto rest = callback;
+  rest.scopes(
+      {RecordScope::BACKWARD_FUNCTION,
+       ops ? RecordScope::FUNCTION : RecordScope::BACKWARD_FUNCTION});
+  recorder->callbacks = {
+      at::addGlobalCallback(scopes), at::addGlobalCallback(rest)};
+}
+
+void stopWithLock() {
+  for (const at::CallbackHandle callback :
+       std::exchange(recorder->callbacks, {})) {
+    at::removeCallback(callback);
+  }
+  recorder->invitation.reset();
+  recorder->must_open = false;
+  recorder->session.store(nullptr, std::memory_order_release);
+  for (ThreadRecorder* thread : recorder->threads) {
+    thread->leaveSession();
+  }
+  if (const auto session = std::move(recorder->owned_session)) {
+    session->writer.store().finish(recording::monotonicNs());
+  }
+}
+
+void afterForkInChild() {
+  Recorder* parent = std::exchange(recorder, new Recorder);
+  this_thread = nullptr;
+  for (ThreadRecorder* thread : parent->threads) {
+    thread->is_abandoned = true;
+  }
+  if (parent->owned_session) {
+    parent->owned_session->writer.store().abandon();
+  }
+  recorder->invitation = std::move(parent->invitation);
+  recorder->callbacks = std::move(parent->callbacks);
+  recorder->is_child = true;
+  recorder->must_open = recorder->invitation.has_value();
+}
+
+[[maybe_unused]] const bool is_installed = [] {
+  pthread_atfork(
+      [] { recorder->mutex.lock(); },
+      [] { recorder->mutex.unlock(); },
+      &afterForkInChild);
+  torch_private::exemptFromProfilerGuard(&onStart);
+  addMoveListener([](const at::RecordFunction& record, Move move) {
+    if (this_thread != nullptr) {
+      this_thread->apply(record, move);
+    }
+  });
+  return true;
+}();
+
+} // namespace
+
+Invitation startRecorder(
+    const std::filesystem::path& directory,
+    const RecordingOptions& options) {
+  const std::scoped_lock lock(recorder->mutex);
+  if (recorder->invitation && !recorder->is_child) {
+    throw std::runtime_error(
+        "this process is already recording, into " +
+        recorder->invitation->directory);
+  }
+  const auto plan = recording::Plan::create(directory, options.keep_slowest);
+  auto session =
+      std::make_unique<Session>(plan, options.ops, /*is_child=*/false);
+  stopWithLock(); // A child leaves its parent's recording for its own.
+  publish(std::move(session));
+  recorder->is_child = false;
+  addCallbacks(options.ops);
+  return recorder->invitation.emplace(
+      Invitation{
+          .directory = plan.directory,
+          .options = options,
+          .run = plan.run,
+          .epoch_ns = plan.epoch_ns});
+}
+
+void joinRecording(const Invitation& invitation) {
+  const std::scoped_lock lock(recorder->mutex);
+  if (!recorder->invitation) {
+    recorder->invitation = invitation;
+    recorder->is_child = true;
+    recorder->must_open = true;
+    addCallbacks(invitation.options.ops);
+  }
+}
+
+void stopRecorder(uint64_t run) {
+  const std::scoped_lock lock(recorder->mutex);
+  if (recorder->invitation && (run == 0 || run == recorder->invitation->run)) {
+    stopWithLock();
+  }
+}
+
+} // namespace recscope::observers

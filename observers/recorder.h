@@ -1,0 +1,31 @@
+// The recorder of this process. <recscope/recscope.h> has its public face.
+#pragma once
+
+#include <recscope/recscope.h>
+
+#include <cstdint>
+
+namespace recscope::observers {
+
+/// All that a child which was not forked needs to join a recording.
+struct Invitation {
+  std::string directory;
+  RecordingOptions options;
+  uint64_t run = 0;
+  int64_t epoch_ns = 0;
+};
+
+/// Starts a new recording. Throws if this process has begun one that still
+/// runs.
+RECSCOPE_API Invitation startRecorder(
+    const std::filesystem::path& directory,
+    const RecordingOptions& options);
+
+/// Records this process as a child, from its first scope on, unless it is
+/// recording already. A forked child does this by itself.
+RECSCOPE_API void joinRecording(const Invitation& invitation);
+
+/// Stops this process's part in `run`, or in whichever run if that is 0.
+RECSCOPE_API void stopRecorder(uint64_t run);
+
+} // namespace recscope::observers

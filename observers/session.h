@@ -1,0 +1,27 @@
+#pragma once
+
+#include "observers/timeline.h"
+#include "recording/clock.h"
+#include "recording/writer.h"
+
+namespace recscope::observers {
+
+/// One process's part in one recording.
+struct Session {
+  Session(const recording::Plan& plan, bool ops, bool is_child)
+      : writer(plan, is_child), ops(ops) {}
+
+  /// In a child: whether the process that began the recording has stopped it.
+  bool isStoppedByMain() const {
+    return main_header &&
+        __atomic_load_n(&main_header->stop_ns, __ATOMIC_RELAXED) != 0;
+  }
+
+  recording::Writer writer;
+  const bool ops;
+  const bool uses_counter = recording::isCounterTrustworthy();
+  Timelines timelines;
+  recording::Mapping<const recording::Header> main_header;
+};
+
+} // namespace recscope::observers

@@ -1,0 +1,239 @@
+#include "observers/thread_recorder.h"
+
+#include <ATen/SequenceNumber.h>
+#include <c10/core/GradMode.h>
+
+#include <ranges>
+
+#include "classes/torch_private.h"
+#include "observers/record_fields.h"
+
+namespace recscope::observers {
+
+using recording::kRootPath;
+using recording::PathKind;
+
+void ThreadRecorder::adopt() {
+  const std::scoped_lock lock(lock_);
+  thread_pointer_ = __builtin_thread_pointer();
+  tid_ = static_cast<uint32_t>(gettid());
+  torch_thread_id_ = at::RecordFunction::currentThreadId();
+}
+
+void ThreadRecorder::release() {
+  const std::scoped_lock lock(lock_);
+  if (timeline_) {
+    timeline_->switchTo(kRootPath, at::sequence_number::peek());
+    timeline_.reset();
+    session_->timelines.retire(torch_thread_id_);
+  }
+  thread_pointer_ = nullptr;
+  nesting_.clear();
+  charged_.reset();
+}
+
+void ThreadRecorder::leaveSession() {
+  const std::scoped_lock lock(lock_);
+  session_ = nullptr;
+  ++session_number_;
+  nesting_.clear();
+  lane_.reset();
+  timeline_.reset();
+  charged_.reset();
+}
+
+void ThreadRecorder::join(Session* session) {
+  if (session_ == nullptr) {
+    session_ = session;
+    lane_.emplace(session->writer);
+    clock_ = recording::Clock(session->uses_counter);
+  }
+  timeline_ =
+      session->timelines.add(torch_thread_id_, at::sequence_number::peek());
+}
+
+inline Frame* ThreadRecorder::newFrame() {
+  // The last is nearly always free.
+  for (Frame*& candidate : std::views::reverse(free_frames_)) {
+    if (!candidate->is_held_by_torch.load(std::memory_order_acquire)) {
+      Frame* frame = std::exchange(candidate, free_frames_.back());
+      free_frames_.pop_back();
+      return frame;
+    }
+  }
+  return new Frame(this);
+}
+
+inline void ThreadRecorder::drop(Frame* frame) {
+  if (--frame->references == 0) {
+    free_frames_.push_back(frame);
+  }
+}
+
+PathId ThreadRecorder::originOf(uint64_t thread, uint64_t node) {
+  if (node == torch_private::kNoSequenceNumber) {
+    return kRootPath;
+  }
+  const auto path = thread == torch_thread_id_
+      ? timeline_->find(node)
+      : session_->timelines.find(thread, node);
+  if (!path) {
+    session_->writer.store().count(recording::Loss::ForwardScopesForgotten);
+  }
+  return path.value_or(kRootPath);
+}
+
+C10_NOINLINE void ThreadRecorder::attribute(
+    Frame& frame,
+    const at::RecordFunction& fn) {
+  Attribution& attribution = frame.attribution;
+  if (fn.scope() == at::RecordScope::USER_SCOPE) {
+    if (c10::GradMode::is_enabled()) {
+      // Both the rerun and its nodes belong to the scope that first ran it.
+      attribution.making = session_->writer.paths()
+                               .findAtOrAbove(attribution.making, fn.name())
+                               .value_or(attribution.making);
+      attribution.charged = attribution.making;
+    }
+    return;
+  }
+  const auto node = torch_private::autogradNodeOf(fn);
+  if (!node) {
+    return;
+  }
+  const PathId origin = originOf(node->forward_thread, node->sequence_number);
+  attribution.charged = origin;
+  // With create_graph, backward is a forward pass of the scope around it.
+  attribution.may_recompute = !c10::GradMode::is_enabled();
+  if (attribution.may_recompute || attribution.making == kRootPath) {
+    attribution.making = origin;
+  }
+}
+
+// Called on the owning thread whenever its innermost frame may have changed.
+inline void ThreadRecorder::follow(
+    const void* task,
+    const Frame* innermost,
+    uint64_t now_ns) {
+  if (task != last_task_) [[unlikely]] {
+    // Tasks switch unseen, so the nodes since the last event could be either's.
+    timeline_->disownLatest();
+    last_task_ = task;
+  }
+  static constexpr Attribution kNone;
+  const Attribution& attribution =
+      innermost != nullptr ? innermost->attribution : kNone;
+  timeline_->switchTo(attribution.making, at::sequence_number::peek());
+  if (charged_ != attribution.charged) [[unlikely]] {
+    if (charged_) {
+      lane_->addBackward(*charged_, now_ns - charged_since_ns_);
+    }
+    charged_ = attribution.charged;
+    charged_since_ns_ = now_ns;
+  }
+}
+
+Frame* ThreadRecorder::enter(
+    const at::RecordFunction& fn,
+    const std::atomic<Session*>& session) {
+  const void* task = currentTask();
+  const std::scoped_lock lock(lock_);
+  if (!timeline_) [[unlikely]] {
+    Session* current = session.load(std::memory_order_acquire);
+    if (current == nullptr) {
+      return nullptr;
+    }
+    join(current);
+  }
+  if (session_->isStoppedByMain()) [[unlikely]] {
+    return nullptr;
+  }
+
+  Stack<Frame>& stack = nesting_.at(task);
+  Frame* below = stack.nodes.empty() ? nullptr : stack.nodes.back();
+  const bool is_scope = fn.scope() == at::RecordScope::USER_SCOPE;
+  Frame& frame = *newFrame();
+  frame.is_held_by_torch.store(true, std::memory_order_relaxed);
+  frame.session_number = session_number_;
+  frame.record = &fn;
+  frame.is_shown = is_scope || session_->ops;
+  frame.references = 1;
+  frame.open_children = 0;
+  frame.covered_ns = 0;
+  frame.parent = below == nullptr || below->is_shown ? below : below->parent;
+  frame.path = below != nullptr ? below->path : kRootPath;
+  frame.attribution = below != nullptr ? below->attribution : Attribution();
+  if (frame.is_shown) {
+    lane_->prepare(
+        frame.scope,
+        frame.path,
+        fn.name(),
+        is_scope ? PathKind::Scope : PathKind::Operator,
+        argsOf(fn));
+    frame.path = frame.scope.record.path;
+    frame.scope.record.tid = tid_;
+    frame.scope.record.task = stack.number;
+  }
+  if (is_scope && !frame.attribution.may_recompute) [[likely]] {
+    frame.attribution.making = frame.path;
+  } else {
+    attribute(frame, fn);
+  }
+  Nesting<Frame>::push(stack, &frame);
+
+  const uint64_t now_ns = clock_.now();
+  if (frame.parent != nullptr) {
+    ++frame.parent->references;
+    if (frame.is_shown && frame.parent->open_children++ == 0) {
+      frame.parent->covered_since_ns = now_ns;
+    }
+  }
+  if (frame.is_shown) {
+    lane_->open(frame.scope, now_ns);
+  }
+  follow(task, &frame, now_ns);
+  return &frame;
+}
+
+inline void ThreadRecorder::finish(Frame& frame, uint64_t now_ns) {
+  if (frame.parent != nullptr && --frame.parent->open_children == 0) {
+    frame.parent->covered_ns += now_ns - frame.parent->covered_since_ns;
+  }
+  const uint64_t covered_ns = frame.covered_ns +
+      (frame.open_children != 0 ? now_ns - frame.covered_since_ns : 0);
+  lane_->close(
+      frame.scope, now_ns, now_ns - frame.scope.record.start_ns - covered_ns);
+}
+
+void ThreadRecorder::exit(Frame* frame) {
+  const std::scoped_lock lock(lock_);
+  if (frame->session_number == session_number_) [[likely]] {
+    const uint64_t now_ns = clock_.now();
+    const Stack<Frame>* stack = frame->stack;
+    const void* task = stack != nullptr ? stack->key : nullptr;
+    const bool was_running = stack != nullptr && !stack->is_suspended;
+    nesting_.remove(frame);
+    if (was_running && timeline_ &&
+        thread_pointer_ == __builtin_thread_pointer()) {
+      follow(task, nesting_.top(task), now_ns);
+    }
+    if (frame->is_shown) {
+      finish(*frame, now_ns);
+    }
+  }
+  if (frame->parent != nullptr) {
+    drop(frame->parent);
+  }
+  drop(frame);
+}
+
+void ThreadRecorder::apply(const at::RecordFunction& record, Move move) {
+  const void* task = currentTask();
+  const std::scoped_lock lock(lock_);
+  if (timeline_) {
+    nesting_.apply(&record, move, task);
+    follow(task, nesting_.top(task), clock_.now());
+  }
+}
+
+} // namespace recscope::observers

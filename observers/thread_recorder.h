@@ -1,0 +1,113 @@
+#pragma once
+
+#include <ATen/record_function.h>
+
+#include <new>
+#include <optional>
+
+#include "observers/nesting.h"
+#include "observers/session.h"
+#include "observers/spin_lock.h"
+#include "recording/clock.h"
+
+namespace recscope::observers {
+
+class ThreadRecorder;
+
+/// Where backward time goes while a frame is innermost.
+struct Attribution {
+  /// The path of the autograd nodes that are made now.
+  PathId making = recording::kRootPath;
+  /// The path that is charged for the time that passes, if this is backward.
+  std::optional<PathId> charged;
+  /// Inside a node that began without grad mode, a scope that has it is a
+  /// checkpoint running its forward pass again.
+  bool may_recompute = false;
+};
+
+/// A scope, an operator or an autograd node in progress. Frames are recycled,
+/// and belong to the ThreadRecorder that made them, under its lock.
+struct Frame final : at::ObserverContext {
+  explicit Frame(ThreadRecorder* owner) : owner(owner) {}
+
+  /// LibTorch deletes the context some time after the scope has ended, on any
+  /// thread. That only lets the frame be recycled.
+  static void operator delete(Frame* frame, std::destroying_delete_t /*tag*/) {
+    frame->is_held_by_torch.store(false, std::memory_order_release);
+  }
+
+  ThreadRecorder* owner;
+  std::atomic<bool> is_held_by_torch{false};
+  uint64_t session_number = 0;
+  const void* record = nullptr;
+  Stack<Frame>* stack = nullptr;
+
+  // A frame that is not shown only steers attribution. Its children are then
+  // children of `parent`, which is the nearest frame that is shown.
+  bool is_shown = false;
+  PathId path = recording::kRootPath;
+  Frame* parent = nullptr;
+  recording::Opened scope;
+
+  // One for being open and one for each open child.
+  uint32_t references = 0;
+  // Time under at least one child, up to covered_since_ns.
+  uint64_t covered_ns = 0;
+  uint64_t covered_since_ns = 0;
+  uint32_t open_children = 0;
+
+  Attribution attribution;
+};
+
+/// Turns one thread's RecordFunctions into a recording. It is handed to another
+/// thread once its own has exited, and never freed, because frames may end
+/// anywhere and at any time.
+class ThreadRecorder {
+ public:
+  /// Binds it to the calling thread.
+  void adopt();
+  void release();
+
+  /// Null if there is no session. `session` is read under this one's lock.
+  Frame* enter(
+      const at::RecordFunction& fn,
+      const std::atomic<Session*>& session);
+
+  /// From any thread.
+  void exit(Frame* frame);
+
+  void apply(const at::RecordFunction& record, Move move);
+
+  /// Returns once this has let go of its session. From any thread.
+  void leaveSession();
+
+  /// Set in a forked child, where this is a stale copy whose lock may be held.
+  bool is_abandoned = false;
+
+ private:
+  void join(Session* session);
+  Frame* newFrame();
+  void drop(Frame* frame);
+  void attribute(Frame& frame, const at::RecordFunction& fn);
+  PathId originOf(uint64_t thread, uint64_t node);
+  void follow(const void* task, const Frame* innermost, uint64_t now_ns);
+  void finish(Frame& frame, uint64_t now_ns);
+
+  SpinLock lock_; // Guards all of this, and the frames.
+  Session* session_ = nullptr;
+  uint64_t session_number_ = 0; // Counts joins, which makes older frames stale.
+  std::optional<recording::Lane> lane_;
+  recording::Clock clock_{false};
+  Nesting<Frame> nesting_;
+  std::vector<Frame*> free_frames_;
+
+  const void* thread_pointer_ = nullptr;
+  uint32_t tid_ = 0;
+  uint64_t torch_thread_id_ = 0;
+  std::shared_ptr<Timeline> timeline_;
+  const void* last_task_ = nullptr;
+  std::optional<PathId> charged_;
+  uint64_t charged_since_ns_ = 0;
+};
+
+} // namespace recscope::observers

@@ -1,0 +1,79 @@
+// Which scope made an autograd node. A thread numbers its nodes in sequence, so
+// noting the next number whenever the thread's innermost scope changes tells
+// that for every node, with no need to observe the operators that make them.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+
+#include "observers/spin_lock.h"
+#include "recording/format.h"
+
+namespace recscope::observers {
+
+using recording::PathId;
+
+/// One thread's history. That thread writes it, and any thread may read it.
+class Timeline {
+ public:
+  static constexpr size_t kMaxSpans = 1U << 16U;
+
+  explicit Timeline(uint64_t next_node)
+      : first_node_(next_node), since_(next_node) {}
+
+  /// The nodes from `next_node` on belong to `path`.
+  void switchTo(PathId path, uint64_t next_node) {
+    if (next_node != since_) [[unlikely]] {
+      closeSpan(next_node);
+    }
+    path_.store(path, std::memory_order_relaxed);
+  }
+
+  /// There is no telling who made the nodes since the last switch.
+  void disownLatest() {
+    path_.store(recording::kRootPath, std::memory_order_relaxed);
+  }
+
+  /// Nothing if the node is older than the kMaxSpans that are remembered.
+  std::optional<PathId> find(uint64_t node) const;
+
+  size_t size() const;
+
+ private:
+  struct Span {
+    uint64_t since : 48;
+    uint64_t path : 16;
+  };
+
+  void closeSpan(uint64_t next_node);
+
+  const uint64_t first_node_;
+  std::atomic<PathId> path_{recording::kRootPath};
+  mutable SpinLock lock_; // The writer takes it to change these two.
+  uint64_t since_;
+  std::deque<Span> spans_;
+};
+
+/// The timelines of all threads, by RecordFunction::currentThreadId(). Those of
+/// threads that have exited stay a while, for a backward pass that comes later.
+class Timelines {
+ public:
+  std::shared_ptr<Timeline> add(uint64_t thread, uint64_t next_node);
+  void retire(uint64_t thread);
+  std::optional<PathId> find(uint64_t thread, uint64_t node);
+
+ private:
+  static constexpr size_t kMaxRetired = 1024;
+  static constexpr size_t kMaxRetiredSpans = 4 * Timeline::kMaxSpans;
+
+  std::mutex mutex_;
+  std::unordered_map<uint64_t, std::shared_ptr<Timeline>> by_thread_;
+  std::deque<uint64_t> retired_;
+  size_t retired_spans_ = 0;
+  uint64_t last_forgotten_thread_ = 0;
+};
+
+} // namespace recscope::observers

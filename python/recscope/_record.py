@@ -1,0 +1,74 @@
+"""Starts and stops a recording, and brings the children of multiprocessing into it."""
+
+import multiprocessing
+import os
+from pathlib import Path
+from typing import Any
+
+from recscope import _C
+from recscope._tracing import printable
+
+_CONFIG_KEY = "recscope"
+
+
+class _Invitation:
+    """multiprocessing pickles its parent's config into each child that it does not fork.
+    Unpickling this joins the recording."""
+
+    def __init__(self, *fields: Any) -> None:
+        self.fields = fields
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _join, self.fields
+
+
+def _join(*fields: Any) -> _Invitation:
+    _C.join_recording(*fields)
+    return _Invitation(*fields)
+
+
+def _config() -> dict[str, Any]:
+    config: dict[str, Any] = vars(multiprocessing.current_process())["_config"]
+    return config
+
+
+class Recording:
+    """What `record` returns. Also a context manager."""
+
+    def __init__(self, directory: Path, ops: bool, keep_slowest: str | None) -> None:
+        self.directory = directory
+        options = (os.fsencode(directory), ops, keep_slowest)
+        self._run, epoch_ns = _C.start_recording(*options)
+        self._invitation = _config()[_CONFIG_KEY] = _Invitation(*options, self._run, epoch_ns)
+
+    def stop(self) -> None:
+        """Stop recording, here and in the children. Later calls do nothing."""
+        if _config().get(_CONFIG_KEY) is self._invitation:
+            del _config()[_CONFIG_KEY]
+        _C.stop_recording(self._run)
+
+    def __enter__(self) -> "Recording":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.stop()
+
+
+def record(
+    directory: str | os.PathLike[str],
+    ops: bool = False,
+    gpu: bool = False,
+    keep_slowest: str | None = None,
+) -> Recording:
+    """Record every scope of every thread, task and child process into `directory`, from now on.
+
+    `ops` adds operators under their scopes. `keep_slowest` names a scope whose slowest
+    instances are kept, with all that ran inside them.
+    """
+    if gpu:
+        raise NotImplementedError("this release of recscope cannot measure GPU time")
+    if keep_slowest is not None and not isinstance(keep_slowest, str):
+        raise TypeError(f"keep_slowest must be a scope's name, not {type(keep_slowest).__name__}")
+    if not os.fspath(directory):
+        raise ValueError("record needs a directory, not an empty name")
+    return Recording(Path(directory).expanduser().absolute(), ops, printable(keep_slowest))

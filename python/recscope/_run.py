@@ -1,0 +1,118 @@
+"""A recording, read back."""
+
+import gzip
+import itertools
+import os
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from recscope._reader import Reader
+from recscope._table import format_table
+
+StrPath = str | os.PathLike[str]
+
+
+class PathStats(NamedTuple):
+    """One path over the whole run. A figure that was not measured is None."""
+
+    path: tuple[str, ...]
+    count: int  # type: ignore[assignment]
+    total_ns: int
+    self_ns: int
+    min_ns: int | None
+    max_ns: int | None
+    p50_ns: int | None
+    p90_ns: int | None
+    p99_ns: int | None
+    backward_ns: int | None
+    gpu_ns: int | None = None
+
+
+class RecordedEvent(NamedTuple):
+    """One scope. Times are nanoseconds since 1970, and `end_ns` is None while it is open."""
+
+    name: str
+    path: tuple[str, ...]
+    args: str | None
+    start_ns: int
+    end_ns: int | None
+    pid: int
+    tid: int
+    rank: int | None
+
+
+class Run:
+    """What `load` returns: every process of a recording, as it was at that moment."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._nodes = reader.nodes()
+        self._paths: dict[int, tuple[str, ...]] = {0: ()}
+
+    def stats(self) -> list[PathStats]:
+        """Return a row for each path, each after its parent."""
+        return [
+            PathStats(self._path(node) or ("(unattributed)",), *figures)
+            for node, *figures in self._reader.stats()
+        ]
+
+    def events(self) -> list[RecordedEvent]:
+        """Return the recent, the kept and the open scopes, in the order of their start."""
+        return self._events([*self._reader.open(), *self._reader.finished()])
+
+    def open_scopes(self) -> list[RecordedEvent]:
+        """Return the scopes that had not ended."""
+        return self._events(self._reader.open())
+
+    def slowest(self) -> list[list[RecordedEvent]]:
+        """Return what `keep_slowest` kept, slowest first: each scope, then what ran meanwhile."""
+        kept = [
+            self._events([rows[:1]]) + self._events([rows[1:]])
+            for rows in itertools.chain.from_iterable(self._reader.kept())
+        ]
+        return sorted(kept, key=lambda events: events[0].start_ns - (events[0].end_ns or 0))
+
+    def losses(self) -> dict[str, int]:
+        """Return how much was dropped, cut or overwritten, for each cause that occurred."""
+        return dict(self._reader.losses())
+
+    def table(self) -> str:
+        """Return the statistics and the losses as text."""
+        return format_table(self.stats(), self.losses())
+
+    def export_chrome_trace(self, path: StrPath) -> None:
+        """Write the events for Perfetto, gzipped if `path` ends in .gz."""
+        path = Path(path).expanduser()
+        open_file = gzip.open if path.suffix == ".gz" else open
+        with open_file(path, "wt", encoding="utf-8") as file:
+            self._reader.write_trace(file.write)
+
+    def _path(self, node: int) -> tuple[str, ...]:
+        if node not in self._paths:
+            names, above = [], node
+            while above not in self._paths:
+                above, name = self._nodes[above]
+                names.append(name)
+            self._paths[node] = self._paths[above] + tuple(reversed(names))
+        return self._paths[node]
+
+    def _events(self, lists: Iterable[Iterable[tuple[Any, ...]]]) -> list[RecordedEvent]:
+        events = (
+            RecordedEvent(name, self._path(node), *rest)
+            for name, node, *rest in itertools.chain.from_iterable(lists)
+        )
+        return sorted(events, key=lambda event: (event.start_ns, len(event.path)))
+
+
+def load(directory: StrPath) -> Run:
+    """Read a recording, be it live, finished or left by a crash.
+
+    It warns of each file that it cannot read, and of a directory that mixes separate runs.
+    It raises OSError if there is no such directory, and ValueError if nothing in it can be read.
+    """
+    reader = Reader(os.fsencode(Path(directory).expanduser()))
+    for problem in reader.problems():
+        warnings.warn(f"recscope: {problem}", stacklevel=2)
+    return Run(reader)

@@ -1,0 +1,68 @@
+// What one recording file holds, once it has been read and checked.
+#pragma once
+
+#include <limits>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "recording/format.h"
+
+namespace recscope::recording {
+
+struct Totals {
+  uint64_t count = 0;
+  uint64_t total_ns = 0;
+  uint64_t self_ns = 0;
+  uint64_t min_ns = std::numeric_limits<uint64_t>::max();
+  uint64_t max_ns = 0;
+  uint64_t backward_ns = 0;
+  std::map<uint32_t, uint64_t> buckets;
+
+  void add(const Totals& other);
+};
+
+struct Path {
+  PathId parent = kRootPath;
+  PathKind kind = PathKind::Scope;
+  std::string name;
+  Totals totals;
+};
+
+struct Event {
+  uint64_t start_ns = 0;
+  uint64_t end_ns = 0; // 0 while open.
+  uint32_t pid = 0;
+  uint32_t tid = 0;
+  uint32_t task = 0;
+  PathId path = kRootPath;
+  std::string name; // Empty if it is the path's.
+  std::optional<std::string> args;
+
+  bool operator==(const Event&) const = default;
+};
+
+struct Contents {
+  Header header{};
+  std::vector<Path> paths;
+  std::vector<Event> finished;
+  std::vector<Event> open;
+  /// Each starts with the slow scope itself.
+  std::vector<std::vector<Event>> kept;
+};
+
+inline void Totals::add(const Totals& other) {
+  count += other.count;
+  total_ns += other.total_ns;
+  self_ns += other.self_ns;
+  min_ns = std::min(min_ns, other.min_ns);
+  max_ns = std::max(max_ns, other.max_ns);
+  backward_ns += other.backward_ns;
+  for (const auto& [bucket, number] : other.buckets) {
+    buckets[bucket] += number;
+  }
+}
+
+} // namespace recscope::recording

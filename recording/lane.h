@@ -1,0 +1,105 @@
+#pragma once
+
+#include <cstring>
+#include <unordered_map>
+#include <vector>
+
+#include "recording/contents.h"
+#include "recording/histogram.h"
+#include "recording/path_table.h"
+
+namespace recscope::recording {
+
+class Writer;
+
+/// Where one lane keeps one path's statistics.
+struct Site {
+  std::string_view name;
+  PathId path;
+  PathId parent;
+  PathKind kind;
+  bool is_shared; // It is the shared lane's, and needs that lane's lock.
+  bool keeps_slowest;
+  Cell* cell;
+  std::array<uint16_t, kOctavesPerPath>
+      octaves{}; // Index in the file, plus one.
+};
+
+/// A scope between Lane::open and Lane::close.
+struct Opened {
+  Site* site = nullptr;
+  OpenSlot* slot = nullptr;
+  Record record{};
+  std::string text; // What follows `record`.
+};
+
+/// One thread's way into the file. Once it has met a path, it takes no lock and
+/// shares no cache line with other lanes. For one thread at a time.
+class Lane {
+ public:
+  explicit Lane(Writer& writer, bool is_shared = false);
+  Lane(const Lane&) = delete;
+  Lane& operator=(const Lane&) = delete;
+
+  /// Finds the scope's path and fills in `scope`, but for its times, thread and
+  /// task.
+  void prepare(
+      Opened& scope,
+      PathId parent,
+      std::string_view name,
+      PathKind kind,
+      std::optional<std::string_view> args);
+
+  /// Shows the scope as open.
+  void open(Opened& scope, uint64_t start_ns);
+
+  /// Adds it to the events and the statistics.
+  void close(Opened& scope, uint64_t end_ns, uint64_t self_ns);
+
+  void addBackward(PathId path, uint64_t ns);
+
+  /// These carry over what another process recorded.
+  void addTotals(PathId path, const Totals& totals);
+  void append(const Record& record, std::string_view text, uint32_t pid);
+
+  /// Lets go of the blocks, which this lane then writes no more.
+  void releaseBlocks();
+
+ private:
+  Site** probe(PathId parent, std::string_view name, PathKind kind);
+  Site* resolve(PathId parent, std::string_view name, PathKind kind);
+  Site* siteOf(PathId path);
+  void index(Site* site);
+  void addDuration(Site& site, uint64_t ns, uint64_t self_ns);
+  void addToBucket(Site& site, uint32_t bucket, uint64_t number);
+  std::unique_lock<std::mutex> lockIfShared(const Site& site);
+  bool nextBlock(uint32_t pid);
+
+  Writer& writer_;
+  Store& store_;
+  uint32_t pid_;
+  bool is_shared_;
+
+  // Holding the previous block too keeps a quiet thread's last events.
+  BlockHeader* block_ = nullptr;
+  BlockHeader* previous_block_ = nullptr;
+  char* block_bytes_ = nullptr;
+  std::vector<OpenSlot*> free_slots_;
+
+  std::vector<Site*> by_name_; // Open addressing. Its size is a power of two.
+  std::unordered_map<PathId, Site> by_path_;
+};
+
+/// The record of an event, and the text that follows it.
+std::pair<Record, std::string> encode(const Event& event);
+
+/// Writes a record and its text to `out`, which has room for record.size().
+inline void
+writeRecord(char* out, const Record& record, std::string_view text) {
+  std::memcpy(out, &record, sizeof(record));
+  if (!text.empty()) {
+    text.copy(out + sizeof(record), text.size());
+  }
+}
+
+} // namespace recscope::recording

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace recscope::recording {
+
+/// At most `limit` bytes of UTF-8 `text`, ending at a character.
+std::string_view cutAtCharacter(std::string_view text, size_t limit);
+
+/// `name` with "#" for each number or long hexadecimal id: "request #".
+/// Nothing if it has neither.
+std::optional<std::string> familyOf(std::string_view name);
+
+/// Whether `name` ends in "#" and a number, as PyTorch's "ProfilerStep#7" does.
+bool isCounted(std::string_view name);
+
+} // namespace recscope::recording

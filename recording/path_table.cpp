@@ -1,0 +1,120 @@
+#include "recording/path_table.h"
+
+#include "recording/checksum.h"
+#include "recording/names.h"
+
+namespace recscope::recording {
+namespace {
+// Paths that only kOther may take.
+constexpr uint32_t kReservedPaths = 1024;
+} // namespace
+
+PathTable::PathTable(Store& store) : store_(store), extras_(1) {}
+
+std::optional<PathId>
+PathTable::find(PathId parent, std::string_view name, PathKind kind) {
+  const auto found = ids_.find({parent, kind, name});
+  return found == ids_.end() ? std::nullopt : std::optional(found->second);
+}
+
+bool PathTable::hasRoom(PathId parent, std::string_view name, uint32_t reserve)
+    const {
+  const size_t text_left =
+      kTextBytes - kOther.size() - store_.file().header.text_bytes;
+  return extras_.size() + reserve < kMaxPaths &&
+      extras_[parent].children < kMaxChildren &&
+      (name.size() < text_left || name_offsets_.contains(name));
+}
+
+PathId PathTable::intern(PathId parent, std::string_view name, PathKind kind) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = find(parent, name, kind)) {
+    return *known;
+  }
+  if (!hasRoom(parent, name, kReservedPaths)) {
+    const auto family = kind == PathKind::Scope ? familyOf(name) : std::nullopt;
+    const auto folded =
+        family ? find(parent, *family, PathKind::Family) : std::nullopt;
+    return folded ? *folded : overflow(parent);
+  }
+  if (kind == PathKind::Family) {
+    families_[std::string(name)].is_folded = true;
+  }
+  const auto family_name =
+      kind == PathKind::Scope ? familyOf(name) : std::nullopt;
+  if (!family_name) {
+    return add(parent, name, kind);
+  }
+  Family& family = families_[*family_name];
+  if (!name_offsets_.contains(name)) {
+    family.is_folded = family.is_folded || isCounted(name) ||
+        ++family.members > kMaxFamilyMembers ||
+        family.paths_under > kMaxPathsUnderFamily;
+  }
+  if (family.is_folded) {
+    const auto known = find(parent, *family_name, PathKind::Family);
+    return known ? *known : add(parent, *family_name, PathKind::Family);
+  }
+  const PathId path = add(parent, name, kind);
+  extras_[path].family = &family;
+  return path;
+}
+
+PathId PathTable::overflow(PathId parent) {
+  // The root's is the last resort, so it may take the very last entry.
+  for (PathId under = parent;; under = kRootPath) {
+    if (const auto known = find(under, kOther, PathKind::Scope)) {
+      return *known;
+    }
+    if (under == kRootPath || extras_.size() + 1 < kMaxPaths) {
+      return add(under, kOther, PathKind::Scope);
+    }
+  }
+}
+
+PathId PathTable::add(PathId parent, std::string_view name, PathKind kind) {
+  File& file = store_.file();
+  auto stored = name_offsets_.find(name);
+  if (stored == name_offsets_.end()) {
+    const uint32_t offset = file.header.text_bytes;
+    name.copy(&file.text[offset], name.size());
+    publish(file.header.text_bytes, offset + name.size());
+    stored =
+        name_offsets_
+            .emplace(std::string_view(&file.text[offset], name.size()), offset)
+            .first;
+  }
+  const auto path = static_cast<PathId>(extras_.size());
+  PathEntry& added = file.paths[path];
+  added = {
+      .name_offset = stored->second,
+      .name_bytes = static_cast<uint16_t>(name.size()),
+      .parent = parent,
+      .kind = kind};
+  added.checksum = checksumOf(added, name);
+  publish(file.header.num_paths, path + 1U);
+
+  ids_.emplace(Key(parent, kind, stored->first), path);
+  extras_.emplace_back();
+  ++extras_[parent].children;
+  for (PathId above = parent; above != kRootPath; above = entry(above).parent) {
+    if (Family* family = extras_[above].family) {
+      ++family->paths_under;
+    }
+  }
+  return path;
+}
+
+std::optional<PathId> PathTable::findAtOrAbove(
+    PathId path,
+    std::string_view name) {
+  const std::scoped_lock lock(mutex_);
+  for (;; path = entry(path).parent) {
+    const auto found = find(path, name, PathKind::Scope);
+    if (found || path == kRootPath) {
+      return found;
+    }
+  }
+}
+
+} // namespace recscope::recording

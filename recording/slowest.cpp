@@ -1,0 +1,70 @@
+#include "recording/slowest.h"
+
+#include <algorithm>
+
+#include "recording/file_reader.h"
+#include "recording/lane.h"
+#include "recording/names.h"
+
+namespace recscope::recording {
+
+Slowest::Slowest(Store& store, std::optional<std::string> name)
+    : store_(store), name_(std::move(name)) {}
+
+bool Slowest::wants(std::string_view name) const {
+  return name_ &&
+      (name == cutAtCharacter(*name_, kMaxNameBytes) ||
+       familyOf(name) == name_);
+}
+
+void Slowest::offer(const Record& record, std::string_view text) {
+  if (record.end_ns - record.start_ns <=
+      threshold_ns_.load(std::memory_order_relaxed)) {
+    return;
+  }
+  auto events =
+      readEventsWithin(store_.descriptor(), record.start_ns, record.end_ns);
+  // Longest first: the scope itself leads, and what does not fit matters least.
+  std::ranges::stable_sort(events, std::greater(), [&](const Event& event) {
+    return std::pair(
+        event.end_ns - event.start_ns,
+        event.tid == record.tid && event.path == record.path);
+  });
+  if (events.empty() || encode(events.front()).second != text) {
+    return; // The scope's own event was dropped, and counted as that.
+  }
+  if (store_.overwrittenUntil() >= record.start_ns) {
+    store_.count(Loss::KeptScopesIncomplete);
+  }
+  offer(events);
+}
+
+void Slowest::offer(const std::vector<Event>& events) {
+  const std::scoped_lock lock(mutex_);
+  const uint64_t duration_ns = events.front().end_ns - events.front().start_ns;
+  auto* fastest = std::ranges::min_element(durations_ns_);
+  if (!name_ || duration_ns <= *fastest) {
+    return;
+  }
+  *fastest = duration_ns;
+  threshold_ns_.store(
+      std::ranges::min(durations_ns_), std::memory_order_relaxed);
+
+  Kept& kept = store_.kept(fastest - durations_ns_.data());
+  retract(kept.serial, 0);
+  uint32_t bytes = 0;
+  for (const Event& event : events) {
+    const auto [record, text] = encode(event);
+    if (bytes + record.size() > kKeptBytes) {
+      store_.count(Loss::KeptScopesIncomplete);
+      break;
+    }
+    writeRecord(&kept.records[bytes], record, text);
+    bytes += record.size();
+  }
+  kept.bytes = bytes;
+  kept.pid = events.front().pid;
+  publish(kept.serial, ++last_serial_);
+}
+
+} // namespace recscope::recording

@@ -1,0 +1,140 @@
+#include "recording/store.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include "recording/checksum.h"
+#include "recording/file_reader.h"
+
+namespace recscope::recording {
+namespace {
+
+// The next of `items`, unless `used` has reached `limit`.
+template <typename Items>
+auto* take(Items& items, uint32_t& used, uint32_t limit) {
+  const std::atomic_ref counter(used);
+  uint32_t index = counter.load(std::memory_order_relaxed);
+  while (index < limit && !counter.compare_exchange_weak(index, index + 1)) {
+  }
+  return index < limit ? &items[index] : nullptr;
+}
+
+} // namespace
+
+Store::Store(const std::filesystem::path& directory, const Identity& identity) {
+  const auto path = directory /
+      (".new-" + std::to_string(identity.run) + "-" +
+       std::to_string(identity.pid));
+  descriptor_ = Descriptor(
+      open(path.c_str(), O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!descriptor_) {
+    throwFileError("cannot create a recording", directory);
+  }
+  // Where there are no locks, no process can take the file over either.
+  flock(descriptor_.get(), LOCK_EX | LOCK_NB);
+  const size_t bytes = fileBytes(identity.num_kept);
+  int error = EINTR;
+  while (error == EINTR) {
+    error = posix_fallocate(descriptor_.get(), 0, static_cast<off_t>(bytes));
+  }
+  if (error == 0) {
+    file_ = mapShared<File>(descriptor_, bytes);
+    error = file_ ? 0 : errno;
+  }
+  if (error != 0) {
+    unlink(path.c_str());
+    throwFileError("cannot reserve space for a recording", directory, error);
+  }
+  hidden_path_ = path;
+  file_->header.identity = identity;
+  file_->header.identity_checksum = checksumOf(identity);
+  file_->header.num_paths = 1;
+}
+
+Store::~Store() {
+  if (!hidden_path_.empty()) {
+    unlink(hidden_path_.c_str());
+  }
+}
+
+void Store::reveal(const std::filesystem::path& path) {
+  std::filesystem::rename(hidden_path_, path);
+  hidden_path_.clear();
+}
+
+void Store::finish(uint64_t now_ns) noexcept {
+  try {
+    file_->header.contents_checksum = readChecksum(descriptor_);
+  } catch (const std::exception&) {
+    return; // Something else has damaged the file, as a reader will say.
+  }
+  publish(file_->header.stop_ns, now_ns);
+}
+
+void Store::abandon() noexcept {
+  file_.reset();
+  descriptor_ = Descriptor();
+}
+
+Cell* Store::takeCell(PathId path, bool is_last_resort) {
+  Cell* cell = take(
+      file_->cells,
+      file_->header.num_cells,
+      is_last_resort ? kMaxCells : kMaxCells - kMaxPaths);
+  if (cell != nullptr) {
+    cell->min_ns = std::numeric_limits<uint64_t>::max();
+    retract(cell->path, path);
+  }
+  return cell;
+}
+
+Octave* Store::takeOctave(PathId path, uint32_t number) {
+  Octave* octave = take(file_->octaves, file_->header.num_octaves, kMaxOctaves);
+  if (octave != nullptr) {
+    octave->number = number;
+    publish(octave->path, path);
+  }
+  return octave;
+}
+
+OpenSlot* Store::takeOpenSlot() {
+  return take(file_->open_slots, file_->header.num_open_slots, kMaxOpenScopes);
+}
+
+BlockHeader* Store::takeBlock(uint32_t pid) {
+  for (uint32_t tries = 0; tries < kNumBlocks; ++tries) {
+    const uint64_t serial =
+        next_serial_.fetch_add(1, std::memory_order_relaxed);
+    if (is_held_[serial % kNumBlocks].exchange(
+            true, std::memory_order_acquire)) {
+      continue;
+    }
+    BlockHeader& block = file_->block_headers[serial % kNumBlocks];
+    const uint64_t lost = block.state.count;
+    retract(block.state, {.bytes = 0, .count = 0, .serial = serial + 1});
+    if (lost != 0) {
+      count(Loss::EventsOverwritten, lost);
+      uint64_t known = overwrittenUntil();
+      while (known < block.last_end_ns &&
+             !overwritten_until_ns_.compare_exchange_weak(
+                 known, block.last_end_ns)) {
+      }
+    }
+    block.pid = pid;
+    block.last_end_ns = 0;
+    return &block;
+  }
+  return nullptr;
+}
+
+void Store::releaseBlock(const BlockHeader* block) {
+  if (block != nullptr) {
+    is_held_[indexOf(block)].store(false, std::memory_order_release);
+  }
+}
+
+char* Store::bytesOf(const BlockHeader* block) {
+  return file_->blocks[indexOf(block)].data();
+}
+
+} // namespace recscope::recording

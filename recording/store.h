@@ -1,0 +1,80 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+
+#include "recording/format.h"
+#include "recording/posix.h"
+
+namespace recscope::recording {
+
+/// A mapped recording file, whose parts any thread can take without waiting.
+///
+/// It starts under a hidden name, with its disk space reserved, so a reader
+/// never meets it half made and a full disk cannot raise SIGBUS later. It is
+/// locked for as long as its process lives.
+class Store {
+ public:
+  /// Throws std::filesystem::filesystem_error.
+  Store(const std::filesystem::path& directory, const Identity& identity);
+  Store(const Store&) = delete;
+  Store& operator=(const Store&) = delete;
+  ~Store();
+
+  /// Gives the file its name, in place of any file that has it.
+  void reveal(const std::filesystem::path& path);
+
+  /// Marks the file as complete. Nothing may write to it during or after this.
+  void finish(uint64_t now_ns) noexcept;
+
+  /// In a forked child: gives up the parent's file and lock, writing nothing.
+  void abandon() noexcept;
+
+  File& file() {
+    return *file_;
+  }
+
+  Kept& kept(uint32_t index) {
+    return reinterpret_cast<Kept*>(file_.get() + 1)[index];
+  }
+
+  const Descriptor& descriptor() const {
+    return descriptor_;
+  }
+
+  void count(Loss loss, uint64_t number = 1) {
+    std::atomic_ref(file_->header.losses[static_cast<size_t>(loss)])
+        .fetch_add(number, std::memory_order_relaxed);
+  }
+
+  // These return null when none is left.
+
+  /// There is always one more cell for each path if `is_last_resort`.
+  Cell* takeCell(PathId path, bool is_last_resort);
+  Octave* takeOctave(PathId path, uint32_t number);
+  OpenSlot* takeOpenSlot();
+
+  /// Empties the oldest block that no thread holds, and holds it.
+  BlockHeader* takeBlock(uint32_t pid);
+  void releaseBlock(const BlockHeader* block);
+  char* bytesOf(const BlockHeader* block);
+
+  /// No event that ended after this has been overwritten.
+  uint64_t overwrittenUntil() const {
+    return overwritten_until_ns_.load(std::memory_order_relaxed);
+  }
+
+ private:
+  size_t indexOf(const BlockHeader* block) const {
+    return block - file_->block_headers.data();
+  }
+
+  std::filesystem::path hidden_path_; // Empty once revealed.
+  Descriptor descriptor_;
+  Mapping<File> file_;
+  std::atomic<uint64_t> next_serial_{0};
+  std::atomic<uint64_t> overwritten_until_ns_{0};
+  std::array<std::atomic<bool>, kNumBlocks> is_held_{};
+};
+
+} // namespace recscope::recording

@@ -1,0 +1,135 @@
+"""recscope.load, on good directories and bad."""
+
+import gzip
+import json
+import lzma
+import os
+import shutil
+import struct
+from pathlib import Path
+
+import pytest
+
+from recordings import counts
+from recscope import load, record, record_function
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def make(directory, name="scope"):
+    before = set(directory.glob("*"))
+    with record(directory), record_function(name):
+        pass
+    (file,) = set(directory.glob("*")) - before
+    return file
+
+
+@pytest.mark.parametrize("version", [1])
+def test_each_format_version_loads_whole(version, tmp_path):
+    data = lzma.decompress((FIXTURES / f"version{version}.recscope.xz").read_bytes())
+    (tmp_path / "old.recscope").write_bytes(data)
+    run = load(tmp_path)
+    found = {
+        "stats": run.stats(),
+        "events": run.events(),
+        "slowest": run.slowest(),
+        "losses": run.losses(),
+    }
+    expected = json.loads((FIXTURES / f"version{version}.json").read_text())
+    assert json.loads(json.dumps(found)) == expected
+
+
+def test_paths_as_users_type_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    with record("~/my rüns/a/"), record_function("scope"):
+        pass
+    directory = tmp_path / "my rüns" / "a"
+    (file,) = directory.iterdir()
+    for stray in ("notes.txt", f"._{file.name}"):
+        (directory / stray).write_text("stray")
+    for path in ("~/my rüns/a/", "my rüns/a", directory, file):
+        assert counts(path) == {"scope": 1}
+
+
+def test_nothing_to_read(tmp_path):
+    with pytest.raises(FileNotFoundError, match="missing"):
+        load(tmp_path / "missing")
+    with pytest.raises(ValueError, match="holds no recording"):
+        load(tmp_path)
+
+
+def overwrite(file, offset, data):
+    with file.open("r+b") as opened:
+        opened.seek(offset)
+        opened.write(data)
+
+
+DAMAGE = {
+    "is truncated": lambda file: os.truncate(file, 1 << 20),
+    "is not a recording": lambda file: file.write_text("something else"),
+    "has format version 99": lambda file: overwrite(file, 8, struct.pack("<I", 99)),
+    "is damaged": lambda file: overwrite(file, 4096, b"\xff" * 64),
+}
+
+
+@pytest.mark.parametrize("message", DAMAGE)
+def test_a_bad_file_is_named_and_the_others_load(message, tmp_path):
+    bad = make(tmp_path, "bad")
+    DAMAGE[message](bad)
+    with pytest.raises(ValueError, match=f"{bad.name} {message}"):
+        load(tmp_path)
+    make(tmp_path, "good")
+    with pytest.warns(UserWarning, match=f"{bad.name} {message}"):
+        assert counts(tmp_path) == {"good": 1}
+
+
+def test_a_second_run_overwrites_nothing_and_is_noticed(tmp_path):
+    make(tmp_path), make(tmp_path)
+    with pytest.warns(UserWarning, match="mixes separate runs"):
+        assert counts(tmp_path) == {"scope": 2}
+
+
+def test_a_copy_of_a_file_counts_once(tmp_path):
+    shutil.copy(make(tmp_path), tmp_path / "copy.recscope")
+    with pytest.warns(UserWarning, match="is a copy"):
+        assert counts(tmp_path) == {"scope": 1}
+
+
+@pytest.mark.filterwarnings("error")
+def test_ranks_are_one_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for rank in "01":
+        monkeypatch.setenv("RANK", rank)
+        make(tmp_path)
+    assert [event.rank for event in load(tmp_path).events()] == [0, 1]
+
+
+def test_the_table_is_a_tree_of_plain_text_with_the_losses(tmp_path):
+    with record(tmp_path), record_function("outer"), record_function("\x1b[2Jé", "x" * 999):
+        pass
+    header, outer, inner, _, loss = load(tmp_path).table().splitlines()
+    assert header.split() == ["scope", "count", "total", "self", "p50", "p99", "max", "backward"]
+    assert outer.split()[:2] == ["outer", "1"] and outer.endswith(" -")
+    assert (inner.startswith("  \\x1b[2Jé "), loss) == (True, "args cut: 1")
+
+
+@pytest.mark.parametrize(("suffix", "read"), [(".json", bytes), (".json.gz", gzip.decompress)])
+def test_the_trace_has_exact_names_and_no_partial_overlap(suffix, read, tmp_path):
+    name = 'café "a\\b"\t\n'
+    with record(tmp_path):
+        first, second = (
+            record_function(name, name).__enter__(),
+            record_function("second").__enter__(),
+        )
+        first.__exit__(None, None, None)
+        with record_function("third"):
+            pass
+    second.__exit__(None, None, None)
+    run, file = load(tmp_path), tmp_path / f"trace{suffix}"
+    run.export_chrome_trace(file)
+    trace = json.loads(read(file.read_bytes()))
+    a, b, c = (event for event in trace["traceEvents"] if event["ph"] == "X")
+    assert (a["name"], a["args"], b["args"]) == (name, {"args": name}, {"open": True})
+    assert a["tid"] != b["tid"] == c["tid"]
+    assert trace["baseTimeNanoseconds"] + round(a["ts"] * 1000) == run.events()[0].start_ns

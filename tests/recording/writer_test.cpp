@@ -1,0 +1,165 @@
+#include "recording/writer.h"
+
+#include <gtest/gtest.h>
+
+#include <fstream>
+#include <random>
+#include <thread>
+
+#include "recording/file_reader.h"
+#include "recording/run.h"
+
+namespace recscope::recording {
+namespace {
+
+class Recordings : public ::testing::Test {
+ protected:
+  // A scope whose every field follows from `number`, so a torn one shows.
+  static void
+  write(Lane& lane, uint64_t number, std::string_view name = "scope") {
+    Opened scope;
+    const std::string args(number % 50, static_cast<char>('a' + (number % 26)));
+    lane.prepare(scope, kRootPath, name, PathKind::Scope, args);
+    scope.record.tid = static_cast<uint32_t>(number);
+    lane.open(scope, number);
+    lane.close(scope, number + 10, 10);
+  }
+
+  static bool isWhole(const Event& event) {
+    const uint64_t number = event.start_ns;
+    return event.tid == number &&
+        (event.end_ns == 0 || event.end_ns == number + 10) &&
+        event.args ==
+        std::string(number % 50, static_cast<char>('a' + (number % 26)));
+  }
+
+  static uint64_t totalCount(const recording::Run& run) {
+    uint64_t count = 0;
+    for (const auto& row : run.stats()) {
+      count += row.count;
+    }
+    return count;
+  }
+
+  void TearDown() override {
+    std::filesystem::remove_all(plan.directory);
+  }
+
+  Plan plan = Plan::create(::testing::TempDir() + "run", "slow");
+};
+
+TEST_F(Recordings, AReaderBesideWritersSeesOnlyWholeEvents) {
+  constexpr uint64_t kThreads = 3;
+  constexpr uint64_t kEach = 1'000'000;
+  Writer writer(plan, /*is_child=*/false);
+  std::atomic<uint64_t> running = kThreads;
+  std::vector<std::jthread> threads;
+  threads.reserve(kThreads);
+  for (uint64_t thread = 0; thread < kThreads; ++thread) {
+    threads.emplace_back([&, thread] {
+      Lane lane(writer);
+      for (uint64_t i = 1; i <= kEach; ++i) {
+        write(
+            lane,
+            (thread * kEach) + i,
+            i % 1000 == 0 ? "slow" : "name " + std::to_string(i % 700));
+      }
+      --running;
+    });
+  }
+  uint64_t last_count = 0;
+  while (running != 0) {
+    const recording::Run run(plan.directory);
+    const Contents& contents = run.processes()[0].contents;
+    ASSERT_TRUE(std::ranges::all_of(contents.finished, &isWhole));
+    ASSERT_TRUE(std::ranges::all_of(contents.open, &isWhole));
+    ASSERT_GE(totalCount(run), std::exchange(last_count, totalCount(run)));
+  }
+  threads.clear();
+
+  writer.store().finish(1);
+  const recording::Run run(plan.directory);
+  EXPECT_EQ(totalCount(run), kThreads * kEach);
+  EXPECT_EQ(
+      readContents(writer.store().descriptor()).finished.size() +
+          run.losses().at("events overwritten"),
+      kThreads * kEach);
+}
+
+TEST_F(Recordings, CountsStayExactWhenLanesRunOutOfCellsAndBlocks) {
+  constexpr uint64_t kLanes = 1100;
+  constexpr uint64_t kNames = 60;
+  Writer writer(plan, /*is_child=*/false);
+  for (uint64_t i = 1; i <= kLanes; ++i) {
+    Lane lane(writer);
+    for (uint64_t name = 0; name < kNames; ++name) {
+      write(lane, i, std::string(name + 1, 'x'));
+    }
+  }
+  const recording::Run run(plan.directory);
+  ASSERT_EQ(run.stats().size(), kNames);
+  for (const auto& row : run.stats()) {
+    EXPECT_EQ(row.count, kLanes);
+    EXPECT_EQ(row.p99_ns, 10);
+  }
+  EXPECT_GT(run.losses().at("events dropped"), 0);
+}
+
+TEST_F(Recordings, NamesPastEveryLimitAreStillCounted) {
+  Writer writer(plan, /*is_child=*/false);
+  Lane lane(writer);
+  PathId parent = kRootPath;
+  for (uint32_t depth = 0; depth < kMaxPaths + 100; ++depth) {
+    Opened scope;
+    lane.prepare(scope, parent, "deeper", PathKind::Scope, std::nullopt);
+    lane.open(scope, 1);
+    lane.close(scope, 2, 1);
+    parent = scope.record.path;
+  }
+  const recording::Run run(plan.directory);
+  EXPECT_EQ(totalCount(run), kMaxPaths + 100);
+  EXPECT_GT(run.losses().at("scopes past the path limit"), 100);
+}
+
+TEST_F(Recordings, DamageToAnyByteIsReportedOrHarmless) {
+  Writer writer(plan, /*is_child=*/false);
+  Lane lane(writer);
+  for (uint64_t i = 1; i <= 50; ++i) {
+    write(lane, i, i % 2 == 0 ? "slow" : "other");
+  }
+  writer.store().finish(1);
+  const Contents intact = readContents(writer.store().descriptor());
+
+  const auto parts = std::to_array<size_t>(
+      {0,
+       offsetof(File, paths),
+       offsetof(File, text),
+       offsetof(File, cells),
+       offsetof(File, octaves),
+       offsetof(File, open_slots),
+       offsetof(File, block_headers),
+       offsetof(File, blocks),
+       sizeof(File)});
+  auto* bytes = reinterpret_cast<unsigned char*>(&writer.store().file());
+  size_t reported = 0;
+  for (const size_t part : parts) {
+    for (size_t at = part; at < part + 256; ++at) {
+      bytes[at] ^= 0x81U;
+      try {
+        const Contents contents = readContents(writer.store().descriptor());
+        EXPECT_EQ(contents.finished, intact.finished) << at;
+        EXPECT_EQ(
+            contents.paths.at(1).totals.total_ns,
+            intact.paths[1].totals.total_ns)
+            << at;
+      } catch (const FormatError&) {
+        ++reported;
+      }
+      bytes[at] ^= 0x81U;
+    }
+  }
+  EXPECT_GT(reported, 1000);
+}
+
+} // namespace
+} // namespace recscope::recording

@@ -1,0 +1,120 @@
+"""What recording costs, with statistics and backward attribution on."""
+
+import contextlib
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from harness import Row, Sampler, google_benchmark, interleave, statement
+from labels import profile, scope
+from transformer import Transformer, train_step
+
+import recscope
+from recscope import record_function
+
+
+@contextlib.contextmanager
+def _recording(ops: bool = False) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as directory, recscope.record(directory, ops=ops):
+        yield Path(directory)
+
+
+def _inside(context: Callable[[], Any], warm_up: Sampler, sampler: Sampler) -> Sampler:
+    def sample() -> float:
+        with context():
+            warm_up()
+            return sampler()
+
+    return sample
+
+
+def _scopes() -> Iterator[Row]:
+    # The first touch of each page of the rings is paid once in a job's life.
+    ours = _inside(_recording, scope(record_function, 300_000), scope(record_function, 100_000))
+    times = interleave({"ours": ours, "peer": scope(torch.profiler.record_function, 4_000)}, 31)
+    what = "Recorded, against an idle torch.profiler.record_function"
+    yield Row(what, times["ours"], times["peer"], 25, cheaper=True)
+
+    cpp = google_benchmark("^recorded")
+    one, two = cpp["recordedScope/threads:1"], cpp["recordedScope/threads:2"]
+    yield Row("C++ recorded, against two clock reads", one, cpp["recordedPeerTwoClockReads"], 4)
+    yield Row("C++ recorded on two threads, against one", two, one, 1.15)
+
+
+def _steps(width: int) -> Iterator[Row]:
+    model = Transformer(width)
+    optimizer = torch.optim.AdamW(model.parameters())
+    step = statement("step(*args)", 1, step=train_step, args=(model, optimizer))
+
+    def labelled(observer: Callable[[], Any]) -> Sampler:
+        @contextlib.contextmanager
+        def context() -> Iterator[None]:
+            with recscope.label_modules(model), observer():
+                yield
+
+        return _inside(context, step, step)
+
+    samplers = {"plain": _inside(contextlib.nullcontext, step, step), "ours": labelled(_recording)}
+    if width == 32:
+        samplers |= {"ops": labelled(lambda: _recording(ops=True)), "peer": labelled(profile)}
+    times = interleave(samplers, rounds=151)
+    what = f"Training step, width {width}, recorded against plain"
+    yield Row(what, times["ours"], times["plain"], 1.02 if width == 128 else None)
+    if width == 32:
+        ops, peer = (
+            [time - plain for time, plain in zip(times[name], times["plain"], strict=True)]
+            for name in ("ops", "peer")
+        )
+        yield Row("Added by ops=True, against added by torch.profiler", ops, peer, 0.5)
+
+
+def _footprint() -> Iterator[Row]:
+    def resident() -> int:
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    memory, disk, before = [], [], resident()
+    with _recording() as directory:
+        for count in (1_000_000, 9_000_000):
+            scope(record_function, count)()
+            memory.append(float(resident() - before))
+            disk.append(float(sum(file.stat().st_blocks * 512 for file in directory.iterdir())))
+    yield Row(
+        "Bytes of memory at 10 million scopes, against 1 million", memory[1:], memory[:1], 1.05
+    )
+    yield Row("Bytes of disk at 10 million scopes, against 1 million", disk[1:], disk[:1], 1.05)
+    yield Row("Bytes of memory or disk, against 64 MiB", [max(memory + disk)], [64.0 * 2**20], 1)
+
+
+def _reading() -> Iterator[Row]:
+    run_scopes = scope(record_function, 100_000)
+
+    def timed(function: Callable[[], object]) -> float:
+        start = time.perf_counter_ns()
+        function()
+        return time.perf_counter_ns() - start
+
+    def ours() -> float:
+        with _recording() as directory:
+            run_scopes()
+            return timed(lambda: recscope.load(directory).stats())
+
+    def peer() -> float:
+        with profile() as profiler:
+            run_scopes()
+        return timed(profiler.key_averages)
+
+    times = interleave({"ours": ours, "peer": peer}, rounds=3)
+    what = "load().stats() of 100,000 scopes, against key_averages()"
+    yield Row(what, times["ours"], times["peer"], 100, cheaper=True)
+
+
+def rows() -> Iterator[Row]:
+    yield from _footprint()
+    yield from _scopes()
+    yield from _steps(128)
+    yield from _steps(32)
+    yield from _reading()
