@@ -2,6 +2,8 @@
 
 #include <vector>
 
+#include "classes/shortcut.h"
+
 namespace recscope {
 namespace {
 
@@ -26,7 +28,7 @@ void addMoveListener(MoveListener listener) {
 void moveScope(const Scope& scope, Move move) {
   if (scope.record_ != nullptr) {
     for (const MoveListener listener : listeners()) {
-      listener(*scope.record_, move);
+      listener(identityOf(scope.record_), move);
     }
   }
 }

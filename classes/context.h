@@ -34,7 +34,8 @@ enum class Move : uint8_t {
 
 RECSCOPE_API void moveScope(const Scope& scope, Move move);
 
-using MoveListener = void (*)(const at::RecordFunction& record, Move move);
+/// `record` is the scope's RecordFunction, or what a Shortcut returned for it.
+using MoveListener = void (*)(const void* record, Move move);
 
 /// For good. Call it while the library loads.
 void addMoveListener(MoveListener listener);

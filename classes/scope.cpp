@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "classes/shortcut.h"
 #include "classes/torch_private.h"
 
 namespace recscope {
@@ -21,19 +22,46 @@ std::string escapeNul(std::string_view text) {
   return escaped;
 }
 
-C10_NOINLINE at::RecordFunction* begin(
+bool hasNul(std::string_view text) {
+  return text.find('\0') != std::string_view::npos;
+}
+
+constinit Shortcut shortcut;
+
+// Scope::record_ is a RecordFunction, or one past what the shortcut returned.
+bool isShortcut(const void* record) {
+  return (reinterpret_cast<uintptr_t>(record) & 1U) != 0;
+}
+
+C10_NOINLINE void* beginRecord(
     at::StepCallbacks&& callbacks,
     std::string_view name,
     c10::ArrayRef<c10::IValue> inputs) {
-  std::string escaped;
-  if (C10_UNLIKELY(name.find('\0') != std::string_view::npos)) {
-    escaped = escapeNul(name);
-    name = escaped;
-  }
   auto record = torch_private::makeRecord(std::move(callbacks));
-  record->before(
-      name, c10::ArrayRef<const c10::IValue>(inputs.data(), inputs.size()));
+  const c10::ArrayRef<const c10::IValue> values(inputs.data(), inputs.size());
+  if (hasNul(name)) {
+    record->before(escapeNul(name), values);
+  } else {
+    record->before(name, values);
+  }
   return record.release();
+}
+
+void* begin(
+    at::StepCallbacks&& callbacks,
+    std::string_view name,
+    const std::string_view* args) {
+  const auto& pairs = callbacks.callbacks_;
+  if (pairs.size() == 1 && pairs[0].start_ == shortcut.callback &&
+      shortcut.callback != nullptr && !hasNul(name) &&
+      (args == nullptr || !hasNul(*args))) {
+    void* record = shortcut.begin(name, args);
+    return record != nullptr ? static_cast<char*>(record) + 1 : nullptr;
+  }
+  // As with PyTorch's own label, args travel as the only input.
+  return args != nullptr && callbacks.needs_inputs_
+      ? beginRecord(std::move(callbacks), name, c10::IValue(escapeNul(*args)))
+      : beginRecord(std::move(callbacks), name, {});
 }
 
 // Measurably cheaper than getStepCallbacksUnlessEmpty, even when empty.
@@ -43,30 +71,38 @@ at::StepCallbacks listeners() {
 
 } // namespace
 
+void setShortcut(const Shortcut& functions) {
+  shortcut = functions;
+}
+
+const void* identityOf(const void* record) {
+  return static_cast<const char*>(record) - (isShortcut(record) ? 1 : 0);
+}
+
 Scope::Scope(std::string_view name) {
   if (auto callbacks = listeners(); !callbacks.empty()) {
-    record_ = begin(std::move(callbacks), name, {});
+    record_ = begin(std::move(callbacks), name, nullptr);
   }
 }
 
 Scope::Scope(std::string_view name, std::string_view args) {
   if (auto callbacks = listeners(); !callbacks.empty()) {
-    // As with PyTorch's own label, args travel as the only input.
-    record_ = callbacks.needs_inputs_
-        ? begin(std::move(callbacks), name, c10::IValue(escapeNul(args)))
-        : begin(std::move(callbacks), name, {});
+    record_ = begin(std::move(callbacks), name, &args);
   }
 }
 
 Scope::Scope(std::string_view name, c10::ArrayRef<c10::IValue> inputs) {
   if (auto callbacks = listeners(); !callbacks.empty()) {
-    record_ = begin(std::move(callbacks), name, inputs);
+    record_ = beginRecord(std::move(callbacks), name, inputs);
   }
 }
 
-void Scope::finish(at::RecordFunction* record) noexcept {
-  record->end();
-  delete record;
+void Scope::finish(void* record) noexcept {
+  if (isShortcut(record)) {
+    shortcut.end(static_cast<char*>(record) - 1);
+  } else {
+    delete static_cast<at::RecordFunction*>(record); // Which ends it.
+  }
 }
 
 } // namespace recscope

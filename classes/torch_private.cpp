@@ -180,9 +180,6 @@ class ProfiledRecord final : public at::RecordFunction {
   at::CallbackHandle global_session_;
 };
 
-// Set while the library loads.
-at::RecordFunctionCallback::StartCallback exempt_callback = nullptr;
-
 struct IgnoreWarnings final : c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
 };
@@ -224,10 +221,6 @@ bool isBuiltForLoadedTorch() {
 }
 
 std::unique_ptr<at::RecordFunction> makeRecord(at::StepCallbacks&& callbacks) {
-  if (callbacks.callbacks_.size() == 1 &&
-      callbacks.callbacks_[0].start_ == exempt_callback) {
-    return std::make_unique<at::RecordFunction>(std::move(callbacks));
-  }
   auto* thread_session = ProfilerState::ofThisThread();
   const auto global_session = ProfilerState::callbackOfAllThreads();
   if (thread_session == nullptr &&
@@ -238,14 +231,12 @@ std::unique_ptr<at::RecordFunction> makeRecord(at::StepCallbacks&& callbacks) {
       std::move(callbacks), thread_session, global_session);
 }
 
-void exemptFromProfilerGuard(at::RecordFunctionCallback::StartCallback start) {
-  exempt_callback = start;
-}
-
-std::optional<AutogradNode> autogradNodeOf(const at::RecordFunction& fn) {
+std::optional<AutogradNode> autogradNodeOf(
+    const at::RecordFunction& fn,
+    std::string_view name) {
   constexpr std::string_view kEngine = "autograd::engine::evaluate_function: ";
   const bool is_own = fn.scope() == at::RecordScope::BACKWARD_FUNCTION;
-  if ((!is_own && !std::string_view(fn.name()).starts_with(kEngine)) ||
+  if ((!is_own && !name.starts_with(kEngine)) ||
       c10::impl::TorchDispatchModeTLS::get_mode(
           c10::impl::TorchDispatchModeKey::FAKE)) {
     return std::nullopt;

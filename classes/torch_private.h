@@ -20,9 +20,6 @@ bool isBuiltForLoadedTorch();
 /// to freed memory if it outlives the torch.profiler session that saw it begin.
 std::unique_ptr<at::RecordFunction> makeRecord(at::StepCallbacks&& callbacks);
 
-/// Spares makeRecord its checks when `start` is the only callback.
-void exemptFromProfilerGuard(at::RecordFunctionCallback::StartCallback start);
-
 /// The sequence number of a node that no forward operator made.
 constexpr uint64_t kNoSequenceNumber = std::numeric_limits<uint64_t>::max();
 
@@ -33,7 +30,9 @@ struct AutogradNode {
 
 /// The node that `fn` runs, if it is a node's own scope or the engine's around
 /// that. Not one that a compiler runs on fake tensors to trace it.
-std::optional<AutogradNode> autogradNodeOf(const at::RecordFunction& fn);
+std::optional<AutogradNode> autogradNodeOf(
+    const at::RecordFunction& fn,
+    std::string_view name);
 
 /// What torch.classes.profiler._RecordFunction holds.
 using StockHandle = torch::autograd::profiler::PythonRecordFunction;

@@ -222,12 +222,12 @@ void afterForkInChild() {
   hub.mutex.unlock();
 }
 
-void applyMove(const at::RecordFunction& record, Move move) {
+void applyMove(const void* record, Move move) {
   const void* context = currentContext();
   const std::scoped_lock lock(hub.mutex);
   for (const auto& state : hub.slots) {
     if (state) {
-      state->nesting.apply(&record, move, context);
+      state->nesting.apply(record, move, context);
     }
   }
 }

@@ -102,7 +102,8 @@ void stopRecording() {
 using Numbers = c10::Dict<std::string, int64_t>;
 
 void load(torch::jit::Stack& stack) {
-  c10::List<std::tuple<Strings, Numbers>> rows;
+  std::vector<Strings> paths;
+  c10::List<Numbers> rows;
   for (const PathStats& row :
        loadStats(expandHome(stack.back().toStringRef()))) {
     Numbers numbers;
@@ -120,9 +121,11 @@ void load(torch::jit::Stack& stack) {
     add("p90_ns", row.p90_ns);
     add("p99_ns", row.p99_ns);
     add("backward_ns", row.backward_ns);
-    rows.push_back({row.path, numbers});
+    paths.push_back(row.path);
+    rows.push_back(numbers);
   }
-  stack.back() = std::move(rows);
+  stack.back() = paths;
+  stack.emplace_back(std::move(rows));
 }
 
 thread_local std::vector<c10::IValue> offered_inputs;
@@ -146,7 +149,7 @@ const AtLoad registration([] {
       torch::CppFunction(TORCH_FN(record)));
   define("stop_recording() -> ()", torch::CppFunction(TORCH_FN(stopRecording)));
   torch_private::defineJitOperator(
-      "recscope::load(str directory) -> (str[], Dict(str, int))[]", &load);
+      "recscope::load(str directory) -> (str[][], Dict(str, int)[])", &load);
   torch_private::defineJitOperator(
       "recscope::_take_inputs() -> Any", &takeInputs);
 });

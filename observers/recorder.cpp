@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 
-#include "classes/torch_private.h"
+#include "classes/shortcut.h"
 #include "observers/thread_recorder.h"
 
 namespace recscope::observers {
@@ -100,21 +100,33 @@ C10_NOINLINE ThreadRecorder* prepareThread() {
   return this_thread;
 }
 
-std::unique_ptr<at::ObserverContext> onStart(const at::RecordFunction& fn) {
+ThreadRecorder& thisThread() {
   ThreadRecorder* thread = this_thread;
   if (thread == nullptr || recorder->must_open.load(std::memory_order_relaxed))
       [[unlikely]] {
     thread = prepareThread();
   }
+  return *thread;
+}
+
+void* beginScope(std::string_view name, const std::string_view* args) {
+  return thisThread().enter(name, args, recorder->session);
+}
+
+void endFrame(void* record) {
+  auto* frame = static_cast<Frame*>(record);
+  if (frame != nullptr && !frame->owner->is_abandoned) {
+    frame->owner->exit(frame);
+  }
+}
+
+std::unique_ptr<at::ObserverContext> onStart(const at::RecordFunction& fn) {
   return std::unique_ptr<at::ObserverContext>(
-      thread->enter(fn, recorder->session));
+      thisThread().enter(fn, recorder->session));
 }
 
 void onEnd(const at::RecordFunction& /*fn*/, at::ObserverContext* context) {
-  if (auto* frame = static_cast<Frame*>(context);
-      frame != nullptr && !frame->owner->is_abandoned) {
-    frame->owner->exit(frame);
-  }
+  endFrame(static_cast<Frame*>(context));
 }
 
 void addCallbacks(bool ops) {
@@ -167,8 +179,8 @@ void afterForkInChild() {
       [] { recorder->mutex.lock(); },
       [] { recorder->mutex.unlock(); },
       &afterForkInChild);
-  torch_private::exemptFromProfilerGuard(&onStart);
-  addMoveListener([](const at::RecordFunction& record, Move move) {
+  setShortcut({.callback = &onStart, .begin = &beginScope, .end = &endFrame});
+  addMoveListener([](const void* record, Move move) {
     if (this_thread != nullptr) {
       this_thread->apply(record, move);
     }

@@ -7,6 +7,7 @@
 
 #include "classes/torch_private.h"
 #include "observers/record_fields.h"
+#include "recording/lane_inline.h"
 
 namespace recscope::observers {
 
@@ -29,7 +30,7 @@ void ThreadRecorder::release() {
   }
   thread_pointer_ = nullptr;
   nesting_.clear();
-  charged_.reset();
+  charged_ = kNotBackward;
 }
 
 void ThreadRecorder::leaveSession() {
@@ -39,7 +40,7 @@ void ThreadRecorder::leaveSession() {
   nesting_.clear();
   lane_.reset();
   timeline_.reset();
-  charged_.reset();
+  charged_ = kNotBackward;
 }
 
 void ThreadRecorder::join(Session* session) {
@@ -83,25 +84,22 @@ PathId ThreadRecorder::originOf(uint64_t thread, uint64_t node) {
   return path.value_or(kRootPath);
 }
 
-C10_NOINLINE void ThreadRecorder::attribute(
-    Frame& frame,
-    const at::RecordFunction& fn) {
-  Attribution& attribution = frame.attribution;
-  if (fn.scope() == at::RecordScope::USER_SCOPE) {
-    if (c10::GradMode::is_enabled()) {
-      // Both the rerun and its nodes belong to the scope that first ran it.
-      attribution.making = session_->writer.paths()
-                               .findAtOrAbove(attribution.making, fn.name())
-                               .value_or(attribution.making);
-      attribution.charged = attribution.making;
-    }
-    return;
+C10_NOINLINE void ThreadRecorder::attributeRerun(
+    Attribution& attribution,
+    std::string_view name) {
+  if (c10::GradMode::is_enabled()) {
+    // Both the rerun and its nodes belong to the scope that first ran it.
+    attribution.making = session_->writer.paths()
+                             .findAtOrAbove(attribution.making, name)
+                             .value_or(attribution.making);
+    attribution.charged = attribution.making;
   }
-  const auto node = torch_private::autogradNodeOf(fn);
-  if (!node) {
-    return;
-  }
-  const PathId origin = originOf(node->forward_thread, node->sequence_number);
+}
+
+C10_NOINLINE void ThreadRecorder::attributeNode(
+    Attribution& attribution,
+    const torch_private::AutogradNode& node) {
+  const PathId origin = originOf(node.forward_thread, node.sequence_number);
   attribution.charged = origin;
   // With create_graph, backward is a forward pass of the scope around it.
   attribution.may_recompute = !c10::GradMode::is_enabled();
@@ -111,7 +109,7 @@ C10_NOINLINE void ThreadRecorder::attribute(
 }
 
 // Called on the owning thread whenever its innermost frame may have changed.
-inline void ThreadRecorder::follow(
+C10_ALWAYS_INLINE void ThreadRecorder::follow(
     const void* task,
     const Frame* innermost,
     uint64_t now_ns) {
@@ -125,16 +123,19 @@ inline void ThreadRecorder::follow(
       innermost != nullptr ? innermost->attribution : kNone;
   timeline_->switchTo(attribution.making, at::sequence_number::peek());
   if (charged_ != attribution.charged) [[unlikely]] {
-    if (charged_) {
-      lane_->addBackward(*charged_, now_ns - charged_since_ns_);
+    if (charged_ != kNotBackward) {
+      lane_->addBackward(
+          static_cast<PathId>(charged_), now_ns - charged_since_ns_);
     }
     charged_ = attribution.charged;
     charged_since_ns_ = now_ns;
   }
 }
 
-Frame* ThreadRecorder::enter(
-    const at::RecordFunction& fn,
+C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
+    const at::RecordFunction* fn,
+    std::string_view name,
+    const std::string_view* args,
     const std::atomic<Session*>& session) {
   const void* task = currentTask();
   const std::scoped_lock lock(lock_);
@@ -151,11 +152,12 @@ Frame* ThreadRecorder::enter(
 
   Stack<Frame>& stack = nesting_.at(task);
   Frame* below = stack.nodes.empty() ? nullptr : stack.nodes.back();
-  const bool is_scope = fn.scope() == at::RecordScope::USER_SCOPE;
+  const bool is_scope =
+      fn == nullptr || fn->scope() == at::RecordScope::USER_SCOPE;
   Frame& frame = *newFrame();
-  frame.is_held_by_torch.store(true, std::memory_order_relaxed);
+  frame.is_held_by_torch.store(fn != nullptr, std::memory_order_relaxed);
   frame.session_number = session_number_;
-  frame.record = &fn;
+  frame.record = fn != nullptr ? static_cast<const void*>(fn) : &frame;
   frame.is_shown = is_scope || session_->ops;
   frame.references = 1;
   frame.open_children = 0;
@@ -167,17 +169,21 @@ Frame* ThreadRecorder::enter(
     lane_->prepare(
         frame.scope,
         frame.path,
-        fn.name(),
+        name,
         is_scope ? PathKind::Scope : PathKind::Operator,
-        argsOf(fn));
+        args);
     frame.path = frame.scope.record.path;
     frame.scope.record.tid = tid_;
     frame.scope.record.task = stack.number;
   }
-  if (is_scope && !frame.attribution.may_recompute) [[likely]] {
-    frame.attribution.making = frame.path;
+  if (!is_scope) {
+    if (const auto node = torch_private::autogradNodeOf(*fn, name)) {
+      attributeNode(frame.attribution, *node);
+    }
+  } else if (frame.attribution.may_recompute) [[unlikely]] {
+    attributeRerun(frame.attribution, name);
   } else {
-    attribute(frame, fn);
+    frame.attribution.making = frame.path;
   }
   Nesting<Frame>::push(stack, &frame);
 
@@ -191,8 +197,27 @@ Frame* ThreadRecorder::enter(
   if (frame.is_shown) {
     lane_->open(frame.scope, now_ns);
   }
-  follow(task, &frame, now_ns);
+  // A plain operator changes nothing that follow() looks at.
+  frame.steers =
+      is_scope || below == nullptr || frame.attribution != below->attribution;
+  if (frame.steers) {
+    follow(task, &frame, now_ns);
+  }
   return &frame;
+}
+
+Frame* ThreadRecorder::enter(
+    const at::RecordFunction& fn,
+    const std::atomic<Session*>& session) {
+  const auto args = argsOf(fn);
+  return begin(&fn, fn.name(), args ? &*args : nullptr, session);
+}
+
+Frame* ThreadRecorder::enter(
+    std::string_view name,
+    const std::string_view* args,
+    const std::atomic<Session*>& session) {
+  return begin(nullptr, name, args, session);
 }
 
 inline void ThreadRecorder::finish(Frame& frame, uint64_t now_ns) {
@@ -213,7 +238,7 @@ void ThreadRecorder::exit(Frame* frame) {
     const void* task = stack != nullptr ? stack->key : nullptr;
     const bool was_running = stack != nullptr && !stack->is_suspended;
     nesting_.remove(frame);
-    if (was_running && timeline_ &&
+    if (frame->steers && was_running && timeline_ &&
         thread_pointer_ == __builtin_thread_pointer()) {
       follow(task, nesting_.top(task), now_ns);
     }
@@ -227,11 +252,11 @@ void ThreadRecorder::exit(Frame* frame) {
   drop(frame);
 }
 
-void ThreadRecorder::apply(const at::RecordFunction& record, Move move) {
+void ThreadRecorder::apply(const void* record, Move move) {
   const void* task = currentTask();
   const std::scoped_lock lock(lock_);
   if (timeline_) {
-    nesting_.apply(&record, move, task);
+    nesting_.apply(record, move, task);
     follow(task, nesting_.top(task), clock_.now());
   }
 }

@@ -5,6 +5,7 @@
 #include <new>
 #include <optional>
 
+#include "classes/torch_private.h"
 #include "observers/nesting.h"
 #include "observers/session.h"
 #include "observers/spin_lock.h"
@@ -14,20 +15,24 @@ namespace recscope::observers {
 
 class ThreadRecorder;
 
+constexpr int32_t kNotBackward = -1;
+
 /// Where backward time goes while a frame is innermost.
 struct Attribution {
   /// The path of the autograd nodes that are made now.
   PathId making = recording::kRootPath;
   /// The path that is charged for the time that passes, if this is backward.
-  std::optional<PathId> charged;
+  int32_t charged = kNotBackward;
   /// Inside a node that began without grad mode, a scope that has it is a
   /// checkpoint running its forward pass again.
   bool may_recompute = false;
+
+  bool operator==(const Attribution&) const = default;
 };
 
 /// A scope, an operator or an autograd node in progress. Frames are recycled,
 /// and belong to the ThreadRecorder that made them, under its lock.
-struct Frame final : at::ObserverContext {
+struct alignas(64) Frame final : at::ObserverContext {
   explicit Frame(ThreadRecorder* owner) : owner(owner) {}
 
   /// LibTorch deletes the context some time after the scope has ended, on any
@@ -57,12 +62,14 @@ struct Frame final : at::ObserverContext {
   uint32_t open_children = 0;
 
   Attribution attribution;
+  bool steers =
+      false; // Its attribution may differ from that of the frame below.
 };
 
 /// Turns one thread's RecordFunctions into a recording. It is handed to another
 /// thread once its own has exited, and never freed, because frames may end
 /// anywhere and at any time.
-class ThreadRecorder {
+class alignas(64) ThreadRecorder {
  public:
   /// Binds it to the calling thread.
   void adopt();
@@ -73,10 +80,16 @@ class ThreadRecorder {
       const at::RecordFunction& fn,
       const std::atomic<Session*>& session);
 
+  /// The same for a user scope that has no RecordFunction.
+  Frame* enter(
+      std::string_view name,
+      const std::string_view* args,
+      const std::atomic<Session*>& session);
+
   /// From any thread.
   void exit(Frame* frame);
 
-  void apply(const at::RecordFunction& record, Move move);
+  void apply(const void* record, Move move);
 
   /// Returns once this has let go of its session. From any thread.
   void leaveSession();
@@ -88,7 +101,15 @@ class ThreadRecorder {
   void join(Session* session);
   Frame* newFrame();
   void drop(Frame* frame);
-  void attribute(Frame& frame, const at::RecordFunction& fn);
+  Frame* begin(
+      const at::RecordFunction* fn,
+      std::string_view name,
+      const std::string_view* args,
+      const std::atomic<Session*>& session);
+  void attributeRerun(Attribution& attribution, std::string_view name);
+  void attributeNode(
+      Attribution& attribution,
+      const torch_private::AutogradNode& node);
   PathId originOf(uint64_t thread, uint64_t node);
   void follow(const void* task, const Frame* innermost, uint64_t now_ns);
   void finish(Frame& frame, uint64_t now_ns);
@@ -106,7 +127,7 @@ class ThreadRecorder {
   uint64_t torch_thread_id_ = 0;
   std::shared_ptr<Timeline> timeline_;
   const void* last_task_ = nullptr;
-  std::optional<PathId> charged_;
+  int32_t charged_ = kNotBackward;
   uint64_t charged_since_ns_ = 0;
 };
 

@@ -13,7 +13,7 @@ namespace recscope::recording {
 class Writer;
 
 /// Where one lane keeps one path's statistics.
-struct Site {
+struct alignas(64) Site {
   std::string_view name;
   PathId path;
   PathId parent;
@@ -34,7 +34,8 @@ struct Opened {
 };
 
 /// One thread's way into the file. Once it has met a path, it takes no lock and
-/// shares no cache line with other lanes. For one thread at a time.
+/// shares no cache line with other lanes. For one thread at a time. To call
+/// prepare, open, close or append, include lane_inline.h.
 class Lane {
  public:
   explicit Lane(Writer& writer, bool is_shared = false);
@@ -48,7 +49,7 @@ class Lane {
       PathId parent,
       std::string_view name,
       PathKind kind,
-      std::optional<std::string_view> args);
+      const std::string_view* args);
 
   /// Shows the scope as open.
   void open(Opened& scope, uint64_t start_ns);
@@ -67,6 +68,13 @@ class Lane {
 
  private:
   Site** probe(PathId parent, std::string_view name, PathKind kind);
+  void prepareSlowly(
+      Opened& scope,
+      PathId parent,
+      std::string_view name,
+      PathKind kind,
+      const std::string_view* args);
+  void addSlowly(const Opened& scope, uint64_t ns, uint64_t self_ns);
   Site* resolve(PathId parent, std::string_view name, PathKind kind);
   Site* siteOf(PathId path);
   void index(Site* site);
@@ -77,6 +85,7 @@ class Lane {
 
   Writer& writer_;
   Store& store_;
+  Octave* octaves_;
   uint32_t pid_;
   bool is_shared_;
 

@@ -110,7 +110,12 @@ std::optional<PathId> PathTable::findAtOrAbove(
     std::string_view name) {
   const std::scoped_lock lock(mutex_);
   for (;; path = entry(path).parent) {
-    const auto found = find(path, name, PathKind::Scope);
+    auto found = find(path, name, PathKind::Scope);
+    for (auto op = ids_.lower_bound({path, PathKind::Operator, ""});
+         !found && op != ids_.lower_bound({path, PathKind::Family, ""});
+         ++op) {
+      found = find(op->second, name, PathKind::Scope);
+    }
     if (found || path == kRootPath) {
       return found;
     }

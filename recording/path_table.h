@@ -31,7 +31,7 @@ class PathTable {
   PathId intern(PathId parent, std::string_view name, PathKind kind);
 
   /// The scope `name` under `path`, or else under the nearest of its ancestors
-  /// that has one.
+  /// that has one. An operator may lie between.
   std::optional<PathId> findAtOrAbove(PathId path, std::string_view name);
 
   // An entry never changes, so these take no lock.

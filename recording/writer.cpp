@@ -10,6 +10,7 @@
 
 #include "recording/clock.h"
 #include "recording/file_reader.h"
+#include "recording/lane_inline.h"
 
 namespace recscope::recording {
 namespace {

@@ -15,10 +15,6 @@
 
 #define RECSCOPE_API __attribute__((visibility("default")))
 
-namespace at {
-struct RecordFunction;
-} // namespace at
-
 namespace c10 {
 struct IValue;
 } // namespace c10
@@ -81,10 +77,10 @@ class RECSCOPE_API Scope {
 
  private:
   friend RECSCOPE_API void moveScope(const Scope& scope, Move move);
-  static void finish(at::RecordFunction* record) noexcept;
+  static void finish(void* record) noexcept;
 
   // Owned. Null unless observed, which is what makes an idle scope free.
-  at::RecordFunction* record_ = nullptr;
+  void* record_ = nullptr;
 };
 
 enum class Kind : uint8_t {

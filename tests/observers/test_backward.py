@@ -110,8 +110,7 @@ def test_activation_checkpointing(ops, reentrant, tmp_path):
             loss = checkpoint(block, leaf(), use_reentrant=reentrant).sum()
         with record_function("backward"):
             wall = timed(loss.backward)
-    if not (ops and reentrant):  # There the first run lies under CheckpointFunction.
-        slept.check(tmp_path, wall, "forward/")
+    slept.check(tmp_path, wall, "forward/CheckpointFunction/" if ops and reentrant else "forward/")
     rows = stats(tmp_path)
     assert wall >= rows["forward"].backward_ns >= sum(map(sum, slept.values()))
     assert rows["backward"].backward_ns is None

@@ -187,7 +187,7 @@ def test_torch_ops_alone_can_observe_record_and_load(tmp_path):
         queue.remove()
         ((path, args, kind, *_),) = queue.take()
         assert (path, args, kind, queue.dropped()) == (["outer", "inner"], "a", "user", 1)
-        rows = [(path, numbers["count"]) for path, numbers in ops.load(sys.argv[2])]
+        rows = [(path, numbers["count"]) for path, numbers in zip(*ops.load(sys.argv[2]))]
         assert rows == [(["outer"], 1), (["outer", "inner"], 1)] and "recscope" not in sys.modules
         """,
         recscope.library_path(),

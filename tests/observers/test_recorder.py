@@ -150,10 +150,12 @@ def test_agrees_with_torch_profiler_on_the_same_run(ops, tmp_path):
     model = Transformer(width=8, depth=1)
     optimizer = torch.optim.AdamW(model.parameters())
     recscope.label_modules(model)
-    with record(tmp_path, ops=ops), profile() as profiler:
+    with profile() as profiler, record(tmp_path, ops=ops):
         train_step(model, optimizer)
     if ops:
-        ours = collections.Counter(event.name for event in load(tmp_path).events())
+        ours = collections.Counter(
+            e.name for e in load(tmp_path).events() if e.tid == threading.get_native_id()
+        )
         assert ours == collections.Counter(event.name for event in events(profiler))
         assert counts(tmp_path)["step/forward/head/aten::linear/aten::addmm"] == 1
     else:

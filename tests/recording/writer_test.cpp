@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "recording/file_reader.h"
+#include "recording/lane_inline.h"
 #include "recording/run.h"
 
 namespace recscope::recording {
@@ -19,7 +20,8 @@ class Recordings : public ::testing::Test {
   write(Lane& lane, uint64_t number, std::string_view name = "scope") {
     Opened scope;
     const std::string args(number % 50, static_cast<char>('a' + (number % 26)));
-    lane.prepare(scope, kRootPath, name, PathKind::Scope, args);
+    const std::string_view view = args;
+    lane.prepare(scope, kRootPath, name, PathKind::Scope, &view);
     scope.record.tid = static_cast<uint32_t>(number);
     lane.open(scope, number);
     lane.close(scope, number + 10, 10);
@@ -111,7 +113,7 @@ TEST_F(Recordings, NamesPastEveryLimitAreStillCounted) {
   PathId parent = kRootPath;
   for (uint32_t depth = 0; depth < kMaxPaths + 100; ++depth) {
     Opened scope;
-    lane.prepare(scope, parent, "deeper", PathKind::Scope, std::nullopt);
+    lane.prepare(scope, parent, "deeper", PathKind::Scope, nullptr);
     lane.open(scope, 1);
     lane.close(scope, 2, 1);
     parent = scope.record.path;

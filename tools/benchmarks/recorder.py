@@ -43,6 +43,8 @@ def _scopes() -> Iterator[Row]:
     one, two = cpp["recordedScope/threads:1"], cpp["recordedScope/threads:2"]
     yield Row("C++ recorded, against two clock reads", one, cpp["recordedPeerTwoClockReads"], 4)
     yield Row("C++ recorded on two threads, against one", two, one, 1.15)
+    one, two = cpp["recordedPeerIdle/threads:1"], cpp["recordedPeerIdle/threads:2"]
+    yield Row("C++ idle on two threads, against one", two, one, None)
 
 
 def _steps(width: int) -> Iterator[Row]:

@@ -50,6 +50,9 @@ BENCHMARK(scopes)
     ->Threads(1)
     ->Threads(2);
 
+// What a second thread costs work that shares nothing, on this machine.
+BENCHMARK(scopes)->Name("recordedPeerIdle")->Threads(1)->Threads(2);
+
 // The clock that the recorder reads, with no conversion to nanoseconds.
 void recordedPeerTwoClockReads(benchmark::State& state) {
   using namespace recscope::recording;
