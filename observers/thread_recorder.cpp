@@ -14,6 +14,8 @@ namespace recscope::observers {
 using recording::kRootPath;
 using recording::PathKind;
 
+constexpr Attribution kOutside;
+
 void ThreadRecorder::adopt() {
   const std::scoped_lock lock(lock_);
   thread_pointer_ = __builtin_thread_pointer();
@@ -118,9 +120,8 @@ C10_ALWAYS_INLINE void ThreadRecorder::follow(
     timeline_->disownLatest();
     last_task_ = task;
   }
-  static constexpr Attribution kNone;
   const Attribution& attribution =
-      innermost != nullptr ? innermost->attribution : kNone;
+      innermost != nullptr ? innermost->attribution : kOutside;
   timeline_->switchTo(attribution.making, at::sequence_number::peek());
   if (charged_ != attribution.charged) [[unlikely]] {
     if (charged_ != kNotBackward) {
@@ -164,7 +165,12 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
   frame.covered_ns = 0;
   frame.parent = below == nullptr || below->is_shown ? below : below->parent;
   frame.path = below != nullptr ? below->path : kRootPath;
-  frame.attribution = below != nullptr ? below->attribution : Attribution();
+  // Field by field: they may just have been stored so, and a wider load stalls.
+  const Attribution& inherited =
+      below != nullptr ? below->attribution : kOutside;
+  frame.attribution.making = inherited.making;
+  frame.attribution.charged = inherited.charged;
+  frame.attribution.may_recompute = inherited.may_recompute;
   if (frame.is_shown) {
     lane_->prepare(
         frame.scope,
@@ -198,8 +204,7 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
     lane_->open(frame.scope, now_ns);
   }
   // A plain operator changes nothing that follow() looks at.
-  frame.steers =
-      is_scope || below == nullptr || frame.attribution != below->attribution;
+  frame.steers = is_scope || below == nullptr || frame.attribution != inherited;
   if (frame.steers) {
     follow(task, &frame, now_ns);
   }
@@ -220,7 +225,7 @@ Frame* ThreadRecorder::enter(
   return begin(nullptr, name, args, session);
 }
 
-inline void ThreadRecorder::finish(Frame& frame, uint64_t now_ns) {
+C10_ALWAYS_INLINE void ThreadRecorder::finish(Frame& frame, uint64_t now_ns) {
   if (frame.parent != nullptr && --frame.parent->open_children == 0) {
     frame.parent->covered_ns += now_ns - frame.parent->covered_since_ns;
   }

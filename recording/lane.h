@@ -21,6 +21,7 @@ struct alignas(64) Site {
   bool is_shared; // It is the shared lane's, and needs that lane's lock.
   bool keeps_slowest;
   Cell* cell;
+  uint64_t* last_bucket = nullptr; // Likely the next too, so worth prefetching.
   std::array<uint16_t, kOctavesPerPath>
       octaves{}; // Index in the file, plus one.
 };
@@ -61,7 +62,11 @@ class Lane {
 
   /// These carry over what another process recorded.
   void addTotals(PathId path, const Totals& totals);
-  void append(const Record& record, std::string_view text, uint32_t pid);
+  void append(
+      const Record& record,
+      uint64_t end_ns,
+      std::string_view text,
+      uint32_t pid);
 
   /// Lets go of the blocks, which this lane then writes no more.
   void releaseBlocks();

@@ -85,6 +85,9 @@ Lane::probe(PathId parent, std::string_view name, PathKind kind) {
   }
   scope.record.path = scope.site->path;
   __builtin_prefetch(scope.site->cell, /*for writing*/ 1);
+  if (!scope.site->is_shared) {
+    __builtin_prefetch(scope.site->last_bucket, /*for writing*/ 1);
+  }
 }
 
 [[gnu::always_inline]] inline void Lane::open(
@@ -113,8 +116,11 @@ Lane::probe(PathId parent, std::string_view name, PathKind kind) {
   publish(shown.start_ns, start_ns);
 }
 
-[[gnu::always_inline]] inline void
-Lane::append(const Record& record, std::string_view text, uint32_t pid) {
+[[gnu::always_inline]] inline void Lane::append(
+    const Record& record,
+    uint64_t end_ns,
+    std::string_view text,
+    uint32_t pid) {
   const uint32_t size = record.size();
   if (block_ == nullptr || block_->state.bytes + size > kBlockBytes ||
       block_->pid != pid) [[unlikely]] {
@@ -126,8 +132,10 @@ Lane::append(const Record& record, std::string_view text, uint32_t pid) {
   BlockState state = block_->state;
   char* out = block_bytes_ + state.bytes;
   writeRecord(out, record, text);
+  // Not through `record`: reading 16 bytes that span a fresh store stalls.
+  std::memcpy(out + offsetof(Record, end_ns), &end_ns, sizeof(end_ns));
   __builtin_prefetch(out + 256, /*for writing*/ 1);
-  block_->last_end_ns = std::max(block_->last_end_ns, record.end_ns);
+  block_->last_end_ns = std::max(block_->last_end_ns, end_ns);
   state.bytes += size;
   ++state.count;
   publish(block_->state, state);
@@ -145,7 +153,8 @@ Lane::addToBucket(Site& site, uint32_t bucket, uint64_t number) {
     }
     index = static_cast<uint16_t>(taken - octaves_ + 1);
   }
-  octaves_[index - 1].counts[bucket % kBucketsPerOctave] += number;
+  site.last_bucket = &octaves_[index - 1].counts[bucket % kBucketsPerOctave];
+  *site.last_bucket += number;
 }
 
 [[gnu::always_inline]] inline void
@@ -161,14 +170,12 @@ Lane::addDuration(Site& site, uint64_t ns, uint64_t self_ns) {
 
 [[gnu::always_inline]] inline void
 Lane::close(Opened& scope, uint64_t end_ns, uint64_t self_ns) {
-  Record record = scope.record;
-  record.end_ns = end_ns;
-  append(record, scope.text, pid_);
+  append(scope.record, end_ns, scope.text, pid_);
   if (scope.slot != nullptr) {
     retract(scope.slot->record.start_ns, 0);
     free_slots_.push_back(scope.slot);
   }
-  const uint64_t ns = end_ns - record.start_ns;
+  const uint64_t ns = end_ns - scope.record.start_ns;
   if (scope.site->is_shared || scope.site->keeps_slowest) [[unlikely]] {
     scope.record.end_ns = end_ns;
     addSlowly(scope, ns, self_ns);

@@ -149,7 +149,7 @@ void Writer::inherit(Contents contents) {
   for (Event& event : contents.finished) {
     renumber(event);
     const auto [record, text] = encode(event);
-    lane.append(record, text, event.pid);
+    lane.append(record, record.end_ns, text, event.pid);
   }
   lane.releaseBlocks();
   for (auto& events : contents.kept) {

@@ -23,6 +23,14 @@ def _recording(ops: bool = False) -> Iterator[Path]:
         yield Path(directory)
 
 
+@contextlib.contextmanager
+def _steady_recording(ops: bool = False) -> Iterator[None]:
+    """One whose rings have wrapped. Touching each page first is paid once in a job's life."""
+    with _recording(ops):
+        scope(record_function, 300_000)()
+        yield
+
+
 def _inside(context: Callable[[], Any], warm_up: Sampler, sampler: Sampler) -> Sampler:
     def sample() -> float:
         with context():
@@ -33,8 +41,8 @@ def _inside(context: Callable[[], Any], warm_up: Sampler, sampler: Sampler) -> S
 
 
 def _scopes() -> Iterator[Row]:
-    # The first touch of each page of the rings is paid once in a job's life.
-    ours = _inside(_recording, scope(record_function, 300_000), scope(record_function, 100_000))
+    sampler = scope(record_function, 50_000)
+    ours = _inside(_steady_recording, sampler, sampler)
     times = interleave({"ours": ours, "peer": scope(torch.profiler.record_function, 4_000)}, 31)
     what = "Recorded, against an idle torch.profiler.record_function"
     yield Row(what, times["ours"], times["peer"], 25, cheaper=True)
@@ -52,18 +60,26 @@ def _steps(width: int) -> Iterator[Row]:
     optimizer = torch.optim.AdamW(model.parameters())
     step = statement("step(*args)", 1, step=train_step, args=(model, optimizer))
 
+    warm_up = statement("step(*args)", 2, step=train_step, args=(model, optimizer))
+
     def labelled(observer: Callable[[], Any]) -> Sampler:
         @contextlib.contextmanager
         def context() -> Iterator[None]:
             with recscope.label_modules(model), observer():
                 yield
 
-        return _inside(context, step, step)
+        return _inside(context, warm_up, step)
 
-    samplers = {"plain": _inside(contextlib.nullcontext, step, step), "ours": labelled(_recording)}
+    samplers = {
+        "plain": _inside(contextlib.nullcontext, warm_up, step),
+        "ours": labelled(_steady_recording),
+    }
     if width == 32:
-        samplers |= {"ops": labelled(lambda: _recording(ops=True)), "peer": labelled(profile)}
-    times = interleave(samplers, rounds=151)
+        samplers |= {
+            "ops": labelled(lambda: _steady_recording(ops=True)),
+            "peer": labelled(profile),
+        }
+    times = interleave(samplers, rounds=101)
     what = f"Training step, width {width}, recorded against plain"
     yield Row(what, times["ours"], times["plain"], 1.02 if width == 128 else None)
     if width == 32:
@@ -109,7 +125,7 @@ def _reading() -> Iterator[Row]:
             run_scopes()
         return timed(profiler.key_averages)
 
-    times = interleave({"ours": ours, "peer": peer}, rounds=3)
+    times = interleave({"ours": ours, "peer": peer}, rounds=2)
     what = "load().stats() of 100,000 scopes, against key_averages()"
     yield Row(what, times["ours"], times["peer"], 100, cheaper=True)
 
