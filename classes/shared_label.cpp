@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <ranges>
 #include <thread>
 
 #include "classes/scope_handle.h"
@@ -46,10 +47,10 @@ class SharedLabel final : public torch::CustomClassHolder {
   // The latest of this thread, else of any: a script that waits for a future
   // may resume on another.
   std::vector<Entry>::iterator ofCaller() {
-    const auto found = std::find_if(
-        entries_.rbegin(), entries_.rend(), [](const Entry& entry) {
-          return entry.thread == std::this_thread::get_id();
-        });
+    const auto found = std::ranges::find(
+        std::views::reverse(entries_),
+        std::this_thread::get_id(),
+        &Entry::thread);
     return std::prev(found == entries_.rend() ? entries_.end() : found.base());
   }
 

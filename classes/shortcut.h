@@ -16,7 +16,7 @@ struct Shortcut {
 };
 
 /// Call it while the library loads.
-void setShortcut(const Shortcut& shortcut);
+void setShortcut(const Shortcut& functions);
 
 /// What a MoveListener knows a Scope's `record_` as.
 const void* identityOf(const void* record);

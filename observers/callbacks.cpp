@@ -5,6 +5,7 @@
 #include <recscope/recscope.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <condition_variable>
 #include <mutex>
 #include <random>
@@ -72,12 +73,12 @@ thread_local const Call* current_call = nullptr;
 // A thread's address may go to a later thread, but not its number. Odd, so that
 // it is no task's or record's address.
 const void* currentContext() {
-  const void* task = currentTask();
+  if (const void* task = currentTask()) {
+    return task;
+  }
+  const uint64_t thread = (at::RecordFunction::currentThreadId() << 1U) | 1U;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): only ever compared
-  return task != nullptr
-      ? task
-      : reinterpret_cast<const void*>(
-            (at::RecordFunction::currentThreadId() << 1U) | 1U);
+  return reinterpret_cast<const void*>(thread);
 }
 
 struct Node final : at::ObserverContext {
@@ -253,13 +254,11 @@ std::vector<std::string> Event::path() const {
 
 Observer::Observer(Callback on_enter, Callback on_exit, ObserverOptions options)
     : state_(std::make_shared<State>()) {
-  if (options.kinds.empty() ||
-      !(options.sample >= 0 &&
-        options.sample <=
-            1)) { // NOLINT(readability-simplify-boolean-expr): NaN
-    throw std::invalid_argument(
-        options.kinds.empty() ? "an observer needs at least one kind"
-                              : "an observer's sample must be between 0 and 1");
+  if (options.kinds.empty()) {
+    throw std::invalid_argument("an observer needs at least one kind");
+  }
+  if (std::isnan(options.sample) || options.sample < 0 || options.sample > 1) {
+    throw std::invalid_argument("an observer's sample must be between 0 and 1");
   }
   state_->on_enter = std::move(on_enter);
   state_->on_exit = std::move(on_exit);

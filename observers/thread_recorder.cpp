@@ -48,7 +48,7 @@ void ThreadRecorder::leaveSession() {
 void ThreadRecorder::join(Session* session) {
   if (session_ == nullptr) {
     session_ = session;
-    lane_.emplace(session->writer);
+    lane_ = std::make_unique<recording::Lane>(session->writer);
     clock_ = recording::Clock(session->uses_counter);
   }
   timeline_ =

@@ -2,8 +2,8 @@
 
 #include <ATen/record_function.h>
 
+#include <memory>
 #include <new>
-#include <optional>
 
 #include "classes/torch_private.h"
 #include "observers/nesting.h"
@@ -117,7 +117,7 @@ class alignas(64) ThreadRecorder {
   SpinLock lock_; // Guards all of this, and the frames.
   Session* session_ = nullptr;
   uint64_t session_number_ = 0; // Counts joins, which makes older frames stale.
-  std::optional<recording::Lane> lane_;
+  std::unique_ptr<recording::Lane> lane_;
   recording::Clock clock_{false};
   Nesting<Frame> nesting_;
   std::vector<Frame*> free_frames_;

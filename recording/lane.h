@@ -37,7 +37,7 @@ struct Opened {
 /// One thread's way into the file. Once it has met a path, it takes no lock and
 /// shares no cache line with other lanes. For one thread at a time. To call
 /// prepare, open, close or append, include lane_inline.h.
-class Lane {
+class alignas(64) Lane {
  public:
   explicit Lane(Writer& writer, bool is_shared = false);
   Lane(const Lane&) = delete;

@@ -61,7 +61,8 @@ std::optional<uint64_t> percentile(const Totals& totals, uint64_t percent) {
   const uint64_t rank = ((counted * percent) + 99) / 100;
   uint64_t below = 0;
   for (const auto& [bucket, number] : totals.buckets) {
-    if ((below += number) >= rank) {
+    below += number;
+    if (below >= rank) {
       return std::clamp(middleOf(bucket), totals.min_ns, totals.max_ns);
     }
   }
@@ -147,7 +148,7 @@ void Run::mergePaths() {
     process.nodes = {0};
     nodes_[0].totals.backward_ns +=
         process.contents.paths[0].totals.backward_ns;
-    for (Path& path : std::span(process.contents.paths).subspan(1)) {
+    for (const Path& path : std::span(process.contents.paths).subspan(1)) {
       const auto family =
           path.kind == PathKind::Scope ? familyOf(path.name) : std::nullopt;
       const std::string& name =

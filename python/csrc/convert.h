@@ -11,9 +11,11 @@
 namespace recscope::python {
 
 /// C++ may name a scope with bytes that are not UTF-8.
-inline PyObject* toPython(std::string_view text) {
-  return PyUnicode_DecodeUTF8(
-      text.data(), std::ssize(text), "backslashreplace");
+inline PyObject* toPython(
+    std::string_view text,
+    const char* errors = "backslashreplace") {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it has the size
+  return PyUnicode_DecodeUTF8(text.data(), std::ssize(text), errors);
 }
 
 template <std::integral Integer>

@@ -121,8 +121,7 @@ PyObject* writeTrace(PyObject* self, PyObject* write) {
   return guarded([&] {
     recording::writeChromeTrace(runOf(self), [&](std::string_view piece) {
       // A backslash escape for a stray byte would not be valid in JSON.
-      const Ref text(
-          PyUnicode_DecodeUTF8(piece.data(), std::ssize(piece), "replace"));
+      const Ref text(toPython(piece, "replace"));
       if (!text || !Ref(PyObject_CallOneArg(write, text.get()))) {
         throw PythonError();
       }

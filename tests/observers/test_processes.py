@@ -15,6 +15,7 @@ from support import run_python
 WORKERS = """
     import multiprocessing, sys, torch
     from torch.profiler import record_function
+    from torch.utils.data import DataLoader
 
     class Data(torch.utils.data.Dataset):
         def __len__(self):
@@ -32,7 +33,7 @@ WORKERS = """
         import recscope
         context = multiprocessing.get_context(sys.argv[2])
         with recscope.record(sys.argv[1]), record_function("main"):
-            list(torch.utils.data.DataLoader(Data(), num_workers=2, multiprocessing_context=context))
+            list(DataLoader(Data(), num_workers=2, multiprocessing_context=context))
         process = context.Process(target=child)  # Not recorded: it comes after the stop.
         process.start()
         process.join()

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._dynamo.variables import ConstantVariable, LazyVariableTracker, SymNodeVariable
+from torch._dynamo.variables import ConstantVariable, LazyVariableTracker
 from torch._dynamo.variables.base import VariableTracker
 from torch._dynamo.variables.misc import NullVariable, StringFormatVariable
+from torch._dynamo.variables.tensor import SymNodeVariable
 
 from recscope._C import record_function
 

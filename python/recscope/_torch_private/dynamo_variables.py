@@ -144,13 +144,11 @@ class LabelVariable(_Enterable):
         if self.source is None and not name.is_known_before_the_graph:
             _report(
                 tx,
-                "dropped a label whose name depends on a tensor or is computed from a dynamic number",
+                "dropped a label whose name depends on a tensor or a computed number",
             )
             return OpenScope()
         if self.source is None and not args.is_known_before_the_graph:
-            _report(
-                tx, "dropped args that depend on a tensor or are computed from a dynamic number"
-            )
+            _report(tx, "dropped args that depend on a tensor or a computed number")
             args = NO_ARGS
         if is_exporting(tx):
             texts = (printable(text.variable.as_python_constant()) for text in (name, args))
@@ -178,7 +176,8 @@ class LabelVariable(_Enterable):
         self._load(self.texts["args"])(codegen)
 
     def call_function(self, tx: Any, args: Any, kwargs: Any) -> Any:
-        decorate = torch._dynamo.variables.UserFunctionVariable(_decorator.decorate_while_tracing)
+        function: Any = _decorator.decorate_while_tracing
+        decorate = torch._dynamo.variables.UserFunctionVariable(function)
         return decorate.call_function(tx, [self, *args], kwargs)
 
     def _attribute(self, inherited: str, tx: Any, name: str) -> Any:

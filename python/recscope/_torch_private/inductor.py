@@ -92,7 +92,7 @@ def _fences(lowering: Any) -> list[int]:
 
 
 def _fenced_segment(node: Any) -> int:
-    lowering = V.graph
+    lowering: Any = V.graph
     if "recscope_segments" not in vars(lowering):
         lowering.recscope_segments = {
             operation.get_operation_name(): bisect.bisect_right(_fences(lowering), index)
@@ -115,7 +115,8 @@ def _finish_schedule(original: Callable[..., None], scheduler: Any) -> None:
         scheduler.nodes.sort(key=lambda node: (_fenced_segment(node), not _is_label(node.node)))
     elif labels:
         labels.sort(key=lambda label: label.min_order)
-        _note_segments(V.graph.module.graph)
+        lowering: Any = V.graph
+        _note_segments(lowering.module.graph)
         work = [node for node in scheduler.nodes if not _is_label(node.node)]
         scheduler.nodes = _interleave(labels, _kernels(work))
     original(scheduler)
