@@ -9,9 +9,17 @@
 
 namespace recscope {
 
-/// Identifies the task that the calling thread is running, by an address that
-/// is unique while the task lives, or returns null if it is running none.
-using TaskHook = const void* (*)();
+struct Task {
+  /// Null outside any task. Otherwise unique, and 2 more than a multiple of 4.
+  const void* id = nullptr;
+  /// Changes whenever other tasks may have run.
+  uint64_t step = 0;
+
+  bool operator==(const Task&) const = default;
+};
+
+/// Returns the task that the calling thread is running.
+using TaskHook = Task (*)();
 
 RECSCOPE_API void setTaskHook(TaskHook hook);
 
@@ -20,9 +28,9 @@ extern std::atomic<TaskHook> task_hook;
 } // namespace detail
 
 /// May take the GIL, so call it with no lock held.
-inline const void* currentTask() {
+inline Task currentTask() {
   const TaskHook hook = detail::task_hook.load(std::memory_order_relaxed);
-  return hook != nullptr ? hook() : nullptr;
+  return hook != nullptr ? hook() : Task();
 }
 
 /// How an open scope stops or starts being the parent of new ones.

@@ -73,7 +73,7 @@ thread_local const Call* current_call = nullptr;
 // A thread's address may go to a later thread, but not its number. Odd, so that
 // it is no task's or record's address.
 const void* currentContext() {
-  if (const void* task = currentTask()) {
+  if (const void* task = currentTask().id) {
     return task;
   }
   const uint64_t thread = (at::RecordFunction::currentThreadId() << 1U) | 1U;
@@ -84,6 +84,8 @@ const void* currentContext() {
 struct Node final : at::ObserverContext {
   std::shared_ptr<State> state;
   std::shared_ptr<const Event> event;
+  // The same, less the parents that have ended. Under the hub's mutex.
+  std::shared_ptr<const Event> as_parent;
   const void* record = nullptr;
   Stack<Node>* stack = nullptr;
   bool is_sampled = false;
@@ -137,6 +139,20 @@ describe(const at::RecordFunction& fn, Kind kind, bool with_inputs) {
   return event;
 }
 
+using Events = std::vector<std::shared_ptr<const Event>>;
+
+// Returns the events that it replaces, to be freed outside the mutex.
+Events closeGaps(const Stack<Node>& stack) {
+  Events replaced;
+  std::shared_ptr<const Event> parent;
+  for (Node* node : stack.nodes) {
+    auto event = std::make_shared<Event>(*node->event);
+    event->parent = std::exchange(parent, event);
+    replaced.push_back(std::exchange(node->as_parent, parent));
+  }
+  return replaced;
+}
+
 std::unique_ptr<at::ObserverContext> start(
     size_t slot,
     const at::RecordFunction& fn) {
@@ -158,17 +174,21 @@ std::unique_ptr<at::ObserverContext> start(
   State& state = *node->state;
   const auto event = describe(fn, kind, state.options.inputs);
   const void* context = currentContext();
+  Events replaced;
   {
     const std::scoped_lock lock(hub.mutex);
     if (state.is_removed) {
       return nullptr;
     }
-    if (const Node* parent = state.nesting.top(context)) {
-      event->parent = parent->event;
+    Stack<Node>& stack = state.nesting.at(context);
+    if (std::exchange(stack.has_gap, false)) {
+      replaced = closeGaps(stack);
     }
-    node->event = event;
+    event->parent =
+        stack.nodes.empty() ? nullptr : stack.nodes.back()->as_parent;
+    node->event = node->as_parent = event;
     node->record = &fn;
-    Nesting<Node>::push(state.nesting.at(context), node.get());
+    Nesting<Node>::push(stack, node.get());
     node->is_sampled =
         std::bernoulli_distribution(state.options.sample)(state.sampler);
     state.calls += node->is_sampled ? 1 : 0;

@@ -13,6 +13,9 @@ struct Stack {
   const void* key = nullptr;
   uint32_t number = 0; // Tells stacks apart over time, which keys do not.
   bool is_suspended = false;
+  /// A scope has left from the middle. The paths of new ones must not include
+  /// it, or scopes that overlap in turn would nest ever deeper.
+  bool has_gap = false;
   std::vector<Node*> nodes;
 };
 
@@ -48,6 +51,7 @@ class Nesting {
       nodes.pop_back();
     } else {
       nodes.erase(std::ranges::find(nodes, node));
+      stack->has_gap = true;
     }
     forgetIfEmpty(*stack);
   }

@@ -28,6 +28,10 @@ struct Recorder {
 Recorder* recorder = new Recorder;
 thread_local ThreadRecorder* this_thread = nullptr;
 
+// So many idle ThreadRecorders keep their place in the file. Were it none, each
+// short thread would take a whole block.
+constexpr size_t kMaxReadyThreads = 8;
+
 // A key's destructor runs after those of thread_local objects, which may
 // themselves open scopes.
 const pthread_key_t thread_exit_key = [] {
@@ -36,7 +40,11 @@ const pthread_key_t thread_exit_key = [] {
     if (ThreadRecorder* thread = std::exchange(this_thread, nullptr)) {
       thread->release();
       const std::scoped_lock lock(recorder->mutex);
-      recorder->idle_threads.push_back(thread);
+      auto& idle = recorder->idle_threads;
+      idle.push_back(thread);
+      if (idle.size() > kMaxReadyThreads) {
+        idle[idle.size() - kMaxReadyThreads - 1]->trim();
+      }
     }
   });
   return key;

@@ -35,6 +35,22 @@ void ThreadRecorder::release() {
   charged_ = kNotBackward;
 }
 
+void ThreadRecorder::trim() {
+  const std::scoped_lock lock(lock_);
+  if (lane_) {
+    lane_->trim();
+  }
+}
+
+C10_NOINLINE void ThreadRecorder::closeGaps(Stack<Frame>& stack) {
+  stack.has_gap = false;
+  PathId path = kRootPath;
+  for (Frame* frame : stack.nodes) {
+    path = frame->is_shown ? lane_->pathUnder(path, *frame->scope.site) : path;
+    frame->path = path;
+  }
+}
+
 void ThreadRecorder::leaveSession() {
   const std::scoped_lock lock(lock_);
   session_ = nullptr;
@@ -111,10 +127,8 @@ C10_NOINLINE void ThreadRecorder::attributeNode(
 }
 
 // Called on the owning thread whenever its innermost frame may have changed.
-C10_ALWAYS_INLINE void ThreadRecorder::follow(
-    const void* task,
-    const Frame* innermost,
-    uint64_t now_ns) {
+C10_ALWAYS_INLINE void
+ThreadRecorder::follow(Task task, const Frame* innermost, uint64_t now_ns) {
   if (task != last_task_) [[unlikely]] {
     // Tasks switch unseen, so the nodes since the last event could be either's.
     timeline_->disownLatest();
@@ -138,7 +152,7 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
     std::string_view name,
     const std::string_view* args,
     const std::atomic<Session*>& session) {
-  const void* task = currentTask();
+  const Task task = currentTask();
   const std::scoped_lock lock(lock_);
   if (!timeline_) [[unlikely]] {
     Session* current = session.load(std::memory_order_acquire);
@@ -151,7 +165,10 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
     return nullptr;
   }
 
-  Stack<Frame>& stack = nesting_.at(task);
+  Stack<Frame>& stack = nesting_.at(task.id);
+  if (stack.has_gap) [[unlikely]] {
+    closeGaps(stack);
+  }
   Frame* below = stack.nodes.empty() ? nullptr : stack.nodes.back();
   const bool is_scope =
       fn == nullptr || fn->scope() == at::RecordScope::USER_SCOPE;
@@ -160,6 +177,7 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
   frame.session_number = session_number_;
   frame.record = fn != nullptr ? static_cast<const void*>(fn) : &frame;
   frame.is_shown = is_scope || session_->ops;
+  frame.is_in_task = task.id != nullptr;
   frame.references = 1;
   frame.open_children = 0;
   frame.covered_ns = 0;
@@ -204,7 +222,8 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
     lane_->open(frame.scope, now_ns);
   }
   // A plain operator changes nothing that follow() looks at.
-  frame.steers = is_scope || below == nullptr || frame.attribution != inherited;
+  frame.steers = is_scope || frame.is_in_task || below == nullptr ||
+      frame.attribution != inherited;
   if (frame.steers) {
     follow(task, &frame, now_ns);
   }
@@ -236,16 +255,23 @@ C10_ALWAYS_INLINE void ThreadRecorder::finish(Frame& frame, uint64_t now_ns) {
 }
 
 void ThreadRecorder::exit(Frame* frame) {
+  const Task task = frame->is_in_task ? currentTask() : Task();
   const std::scoped_lock lock(lock_);
   if (frame->session_number == session_number_) [[likely]] {
     const uint64_t now_ns = clock_.now();
     const Stack<Frame>* stack = frame->stack;
-    const void* task = stack != nullptr ? stack->key : nullptr;
-    const bool was_running = stack != nullptr && !stack->is_suspended;
+    const bool was_running =
+        stack != nullptr && !stack->is_suspended && timeline_;
+    const bool is_at_home = was_running && stack->key == task.id &&
+        thread_pointer_ == __builtin_thread_pointer();
+    if (was_running && !is_at_home && stack->nodes.back() == frame) {
+      // There is no telling which of its thread's nodes came before this
+      // moment.
+      timeline_->disownLatest();
+    }
     nesting_.remove(frame);
-    if (frame->steers && was_running && timeline_ &&
-        thread_pointer_ == __builtin_thread_pointer()) {
-      follow(task, nesting_.top(task), now_ns);
+    if (is_at_home && frame->steers) {
+      follow(task, nesting_.top(task.id), now_ns);
     }
     if (frame->is_shown) {
       finish(*frame, now_ns);
@@ -258,11 +284,11 @@ void ThreadRecorder::exit(Frame* frame) {
 }
 
 void ThreadRecorder::apply(const void* record, Move move) {
-  const void* task = currentTask();
+  const Task task = currentTask();
   const std::scoped_lock lock(lock_);
   if (timeline_) {
-    nesting_.apply(record, move, task);
-    follow(task, nesting_.top(task), clock_.now());
+    nesting_.apply(record, move, task.id);
+    follow(task, nesting_.top(task.id), clock_.now());
   }
 }
 

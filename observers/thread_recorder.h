@@ -50,6 +50,7 @@ struct alignas(64) Frame final : at::ObserverContext {
   // A frame that is not shown only steers attribution. Its children are then
   // children of `parent`, which is the nearest frame that is shown.
   bool is_shown = false;
+  bool is_in_task = false;
   PathId path = recording::kRootPath;
   Frame* parent = nullptr;
   recording::Opened scope;
@@ -74,6 +75,9 @@ class alignas(64) ThreadRecorder {
   /// Binds it to the calling thread.
   void adopt();
   void release();
+
+  /// Gives back what it holds in the file for the thread that adopts it next.
+  void trim();
 
   /// Null if there is no session. `session` is read under this one's lock.
   Frame* enter(
@@ -100,6 +104,7 @@ class alignas(64) ThreadRecorder {
  private:
   void join(Session* session);
   Frame* newFrame();
+  void closeGaps(Stack<Frame>& stack);
   void drop(Frame* frame);
   Frame* begin(
       const at::RecordFunction* fn,
@@ -111,7 +116,7 @@ class alignas(64) ThreadRecorder {
       Attribution& attribution,
       const torch_private::AutogradNode& node);
   PathId originOf(uint64_t thread, uint64_t node);
-  void follow(const void* task, const Frame* innermost, uint64_t now_ns);
+  void follow(Task task, const Frame* innermost, uint64_t now_ns);
   void finish(Frame& frame, uint64_t now_ns);
 
   SpinLock lock_; // Guards all of this, and the frames.
@@ -126,7 +131,7 @@ class alignas(64) ThreadRecorder {
   uint32_t tid_ = 0;
   uint64_t torch_thread_id_ = 0;
   std::shared_ptr<Timeline> timeline_;
-  const void* last_task_ = nullptr;
+  Task last_task_;
   int32_t charged_ = kNotBackward;
   uint64_t charged_since_ns_ = 0;
 };

@@ -292,11 +292,11 @@ Contents readContents(const Descriptor& file) {
 }
 
 std::vector<Event>
-readEventsWithin(const Descriptor& file, uint64_t start_ns, uint64_t end_ns) {
+readEventsDuring(const Descriptor& file, uint64_t start_ns, uint64_t end_ns) {
   Source source(file);
   auto events = readBlocks(source, start_ns);
   std::erase_if(events, [&](const Event& event) {
-    return event.start_ns < start_ns || event.end_ns > end_ns;
+    return event.end_ns < start_ns || event.start_ns > end_ns;
   });
   return events;
 }

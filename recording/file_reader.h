@@ -17,9 +17,9 @@ struct FormatError : std::invalid_argument {
 /// Throws FormatError.
 Contents readContents(const Descriptor& file);
 
-/// The finished events that lie within [start_ns, end_ns].
+/// The finished events that overlap [start_ns, end_ns].
 std::vector<Event>
-readEventsWithin(const Descriptor& file, uint64_t start_ns, uint64_t end_ns);
+readEventsDuring(const Descriptor& file, uint64_t start_ns, uint64_t end_ns);
 
 /// What belongs in contents_checksum. Nothing may be writing.
 uint64_t readChecksum(const Descriptor& file);

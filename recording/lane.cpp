@@ -102,7 +102,7 @@ void Lane::addSlowly(const Opened& scope, uint64_t ns, uint64_t self_ns) {
     addDuration(*scope.site, ns, self_ns);
   }
   if (scope.site->keeps_slowest) {
-    writer_.slowest().offer(scope.record, scope.text);
+    writer_.slowest().offer(scope.record);
   }
 }
 
@@ -139,7 +139,31 @@ bool Lane::nextBlock(uint32_t pid) {
   return block_ != nullptr;
 }
 
-void Lane::releaseBlocks() {
+PathId Lane::pathUnder(PathId parent, const Site& site) {
+  const Site* known = *probe(parent, site.name, site.kind);
+  return (known != nullptr
+              ? known
+              : siteOf(writer_.paths().intern(parent, site.name, site.kind)))
+      ->path;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): one level deep
+void Lane::addToSharedBucket(
+    const Site& site,
+    uint32_t bucket,
+    uint64_t number) {
+  if (site.is_shared) {
+    store_.count(Loss::PercentilesDropped, number);
+    return;
+  }
+  const std::scoped_lock lock(writer_.sharedLaneMutex());
+  addToBucket(*writer_.sharedLane().siteOf(site.path), bucket, number);
+}
+
+void Lane::trim() {
+  for (OpenSlot* slot : std::exchange(free_slots_, {})) {
+    store_.releaseOpenSlot(slot);
+  }
   store_.releaseBlock(std::exchange(previous_block_, nullptr));
   store_.releaseBlock(std::exchange(block_, nullptr));
 }

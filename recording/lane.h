@@ -68,8 +68,11 @@ class alignas(64) Lane {
       std::string_view text,
       uint32_t pid);
 
-  /// Lets go of the blocks, which this lane then writes no more.
-  void releaseBlocks();
+  /// The path of `site`'s name under another parent.
+  PathId pathUnder(PathId parent, const Site& site);
+
+  /// Gives back its blocks and spare slots. It takes others if it writes again.
+  void trim();
 
  private:
   Site** probe(PathId parent, std::string_view name, PathKind kind);
@@ -84,9 +87,12 @@ class alignas(64) Lane {
   Site* siteOf(PathId path);
   void index(Site* site);
   void addDuration(Site& site, uint64_t ns, uint64_t self_ns);
+  void addToSharedBucket(const Site& site, uint32_t bucket, uint64_t number);
   void addToBucket(Site& site, uint32_t bucket, uint64_t number);
   std::unique_lock<std::mutex> lockIfShared(const Site& site);
   bool nextBlock(uint32_t pid);
+
+  static constexpr size_t kMaxSpareSlots = 32;
 
   Writer& writer_;
   Store& store_;

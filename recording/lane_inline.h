@@ -141,14 +141,14 @@ Lane::probe(PathId parent, std::string_view name, PathKind kind) {
   publish(block_->state, state);
 }
 
-[[gnu::always_inline]] inline void
-Lane::addToBucket(Site& site, uint32_t bucket, uint64_t number) {
+// NOLINTNEXTLINE(misc-no-recursion): one level deep
+inline void Lane::addToBucket(Site& site, uint32_t bucket, uint64_t number) {
   uint16_t& index = site.octaves[bucket / kBucketsPerOctave];
   if (index == 0) [[unlikely]] {
-    const Octave* taken =
-        store_.takeOctave(site.path, bucket / kBucketsPerOctave);
+    const Octave* taken = store_.takeOctave(
+        site.path, bucket / kBucketsPerOctave, site.is_shared);
     if (taken == nullptr) {
-      store_.count(Loss::PercentilesDropped, number);
+      addToSharedBucket(site, bucket, number);
       return;
     }
     index = static_cast<uint16_t>(taken - octaves_ + 1);
@@ -173,7 +173,11 @@ Lane::close(Opened& scope, uint64_t end_ns, uint64_t self_ns) {
   append(scope.record, end_ns, scope.text, pid_);
   if (scope.slot != nullptr) {
     retract(scope.slot->record.start_ns, 0);
-    free_slots_.push_back(scope.slot);
+    if (free_slots_.size() < kMaxSpareSlots) {
+      free_slots_.push_back(scope.slot);
+    } else {
+      store_.releaseOpenSlot(scope.slot);
+    }
   }
   const uint64_t ns = end_ns - scope.record.start_ns;
   if (scope.site->is_shared || scope.site->keeps_slowest) [[unlikely]] {

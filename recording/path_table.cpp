@@ -46,17 +46,20 @@ PathId PathTable::intern(PathId parent, std::string_view name, PathKind kind) {
     return add(parent, name, kind);
   }
   Family& family = families_[*family_name];
-  if (!name_offsets_.contains(name)) {
-    family.is_folded = family.is_folded || isCounted(name) ||
-        ++family.members > kMaxFamilyMembers ||
-        family.paths_under > kMaxPathsUnderFamily;
-  }
+  family.members += name_offsets_.contains(name) ? 0 : 1;
+  family.is_folded = family.is_folded || isCounted(name) ||
+      family.members > kMaxFamilyMembers ||
+      family.paths_under > kMaxPathsUnderFamily;
   if (family.is_folded) {
     const auto known = find(parent, *family_name, PathKind::Family);
     return known ? *known : add(parent, *family_name, PathKind::Family);
   }
   const PathId path = add(parent, name, kind);
-  extras_[path].family = &family;
+  Family*& blamed = extras_[path].blamed;
+  if (blamed == nullptr || blamed->is_folded ||
+      family.members > blamed->members) {
+    blamed = &family;
+  }
   return path;
 }
 
@@ -95,12 +98,10 @@ PathId PathTable::add(PathId parent, std::string_view name, PathKind kind) {
   publish(file.header.num_paths, path + 1U);
 
   ids_.emplace(Key(parent, kind, stored->first), path);
-  extras_.emplace_back();
+  extras_.push_back({.blamed = extras_[parent].blamed});
   ++extras_[parent].children;
-  for (PathId above = parent; above != kRootPath; above = entry(above).parent) {
-    if (Family* family = extras_[above].family) {
-      ++family->paths_under;
-    }
+  if (Family* family = extras_[parent].blamed) {
+    ++family->paths_under;
   }
   return path;
 }

@@ -54,7 +54,8 @@ class PathTable {
 
   struct Extra {
     uint32_t children = 0;
-    Family* family = nullptr; // Of this path's own name.
+    // The largest family along the path, which multiplies what lies under it.
+    Family* blamed = nullptr;
   };
 
   using Key = std::tuple<PathId, PathKind, std::string_view>;

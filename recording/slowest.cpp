@@ -17,29 +17,29 @@ bool Slowest::wants(std::string_view name) const {
        familyOf(name) == name_);
 }
 
-void Slowest::offer(const Record& record, std::string_view text) {
+void Slowest::offer(const Record& record) {
   if (record.end_ns - record.start_ns <=
       threshold_ns_.load(std::memory_order_relaxed)) {
     return;
   }
   auto events =
-      readEventsWithin(store_.descriptor(), record.start_ns, record.end_ns);
-  // Longest first: the scope itself leads, and what does not fit matters least.
-  std::ranges::stable_sort(events, std::greater(), [&](const Event& event) {
-    return std::pair(
-        event.end_ns - event.start_ns,
-        event.tid == record.tid && event.path == record.path);
+      readEventsDuring(store_.descriptor(), record.start_ns, record.end_ns);
+  // The scope itself leads. Then longest first, so what does not fit matters
+  // least.
+  const auto is_itself = [&](const Event& event) {
+    return event.start_ns == record.start_ns && event.tid == record.tid &&
+        event.path == record.path;
+  };
+  std::ranges::sort(events, std::greater(), [&](const Event& event) {
+    return std::pair(is_itself(event), event.end_ns - event.start_ns);
   });
-  if (events.empty() || encode(events.front()).second != text) {
-    return; // The scope's own event was dropped, and counted as that.
+  // If it is missing, it was dropped and counted as that.
+  if (!events.empty() && is_itself(events.front())) {
+    offer(events, /*is_complete=*/store_.overwrittenUntil() < record.start_ns);
   }
-  if (store_.overwrittenUntil() >= record.start_ns) {
-    store_.count(Loss::KeptScopesIncomplete);
-  }
-  offer(events);
 }
 
-void Slowest::offer(const std::vector<Event>& events) {
+void Slowest::offer(const std::vector<Event>& events, bool is_complete) {
   const std::scoped_lock lock(mutex_);
   const uint64_t duration_ns = events.front().end_ns - events.front().start_ns;
   auto* fastest = std::ranges::min_element(durations_ns_);
@@ -56,12 +56,13 @@ void Slowest::offer(const std::vector<Event>& events) {
   for (const Event& event : events) {
     const auto [record, text] = encode(event);
     if (bytes + record.size() > kKeptBytes) {
-      store_.count(Loss::KeptScopesIncomplete);
+      is_complete = false;
       break;
     }
     writeRecord(&kept.records[bytes], record, text);
     bytes += record.size();
   }
+  store_.count(Loss::KeptScopesIncomplete, is_complete ? 0 : 1);
   kept.bytes = bytes;
   kept.pid = events.front().pid;
   publish(kept.serial, ++last_serial_);

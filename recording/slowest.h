@@ -18,10 +18,10 @@ class Slowest {
   bool wants(std::string_view name) const;
 
   /// Keeps a scope that has just been appended, if it is among the slowest.
-  void offer(const Record& record, std::string_view text);
+  void offer(const Record& record);
 
   /// The same for the first of `events`, with the rest as what ran meanwhile.
-  void offer(const std::vector<Event>& events);
+  void offer(const std::vector<Event>& events, bool is_complete = true);
 
  private:
   Store& store_;

@@ -88,8 +88,11 @@ Cell* Store::takeCell(PathId path, bool is_last_resort) {
   return cell;
 }
 
-Octave* Store::takeOctave(PathId path, uint32_t number) {
-  Octave* octave = take(file_->octaves, file_->header.num_octaves, kMaxOctaves);
+Octave* Store::takeOctave(PathId path, uint32_t number, bool is_last_resort) {
+  Octave* octave = take(
+      file_->octaves,
+      file_->header.num_octaves,
+      is_last_resort ? kMaxOctaves : kMaxOctaves / 2);
   if (octave != nullptr) {
     octave->number = number;
     publish(octave->path, path);
@@ -97,7 +100,18 @@ Octave* Store::takeOctave(PathId path, uint32_t number) {
   return octave;
 }
 
+void Store::releaseOpenSlot(OpenSlot* slot) {
+  const std::scoped_lock lock(released_slots_mutex_);
+  released_slots_.push_back(slot);
+}
+
 OpenSlot* Store::takeOpenSlot() {
+  const std::scoped_lock lock(released_slots_mutex_);
+  if (!released_slots_.empty()) {
+    OpenSlot* slot = released_slots_.back();
+    released_slots_.pop_back();
+    return slot;
+  }
   return take(file_->open_slots, file_->header.num_open_slots, kMaxOpenScopes);
 }
 

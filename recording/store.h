@@ -2,13 +2,15 @@
 
 #include <array>
 #include <atomic>
+#include <mutex>
+#include <vector>
 
 #include "recording/format.h"
 #include "recording/posix.h"
 
 namespace recscope::recording {
 
-/// A mapped recording file, whose parts any thread can take without waiting.
+/// A mapped recording file, whose parts any thread can take.
 ///
 /// It starts under a hidden name, with its disk space reserved, so a reader
 /// never meets it half made and a full disk cannot raise SIGBUS later. It is
@@ -49,10 +51,11 @@ class Store {
 
   // These return null when none is left.
 
-  /// There is always one more cell for each path if `is_last_resort`.
+  /// A reserve is kept for `is_last_resort`, with a cell for every path.
   Cell* takeCell(PathId path, bool is_last_resort);
-  Octave* takeOctave(PathId path, uint32_t number);
+  Octave* takeOctave(PathId path, uint32_t number, bool is_last_resort);
   OpenSlot* takeOpenSlot();
+  void releaseOpenSlot(OpenSlot* slot);
 
   /// Empties the oldest block that no thread holds, and holds it.
   BlockHeader* takeBlock(uint32_t pid);
@@ -75,6 +78,8 @@ class Store {
   std::atomic<uint64_t> next_serial_{0};
   std::atomic<uint64_t> overwritten_until_ns_{0};
   std::array<std::atomic<bool>, kNumBlocks> is_held_{};
+  std::mutex released_slots_mutex_;
+  std::vector<OpenSlot*> released_slots_;
 };
 
 } // namespace recscope::recording

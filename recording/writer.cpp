@@ -151,7 +151,7 @@ void Writer::inherit(Contents contents) {
     const auto [record, text] = encode(event);
     lane.append(record, record.end_ns, text, event.pid);
   }
-  lane.releaseBlocks();
+  lane.trim();
   for (auto& events : contents.kept) {
     std::ranges::for_each(events, renumber);
     slowest_.offer(events);

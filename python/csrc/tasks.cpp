@@ -7,7 +7,7 @@
 namespace recscope::python {
 namespace {
 
-PyObject* find_task = nullptr; // Returns the running task or None.
+PyObject* find_task = nullptr; // Returns the running task's id, or 0.
 
 // Every step of a task enters its contextvars.Context, so the task can only
 // have changed if the thread's context has.
@@ -26,20 +26,22 @@ C10_NOINLINE void askPython(const PyThreadState& thread) {
   known = {
       .thread_state_id = thread.id,
       .context_version = thread.context_ver,
-      .task = task.get() == Py_None ? nullptr : task.get()};
+      .task = task ? PyLong_AsVoidPtr(task.get()) : nullptr};
 }
 
 // The caller may or may not hold the GIL. Only it changes the fields read here.
-const void* runningTask() {
+Task runningTask() {
   const PyThreadState* thread = PyGILState_GetThisThreadState();
   if (thread == nullptr || thread->context == nullptr) {
-    return nullptr;
+    return {};
   }
   if (known.context_version != thread->context_ver ||
       known.thread_state_id != thread->id) {
     askPython(*thread);
   }
-  return known.task;
+  return {
+      .id = known.task,
+      .step = known.task != nullptr ? known.context_version : 0};
 }
 
 PyObject* setTaskFinder(PyObject* /*module*/, PyObject* finder) {

@@ -1,15 +1,22 @@
 """Tells the plugin which asyncio task is running, so that each has its own nesting."""
 
 import atexit
+import itertools
 import sys
+import weakref
 
 from recscope import _C, _torch_private
 
+# Not a task's address, which a later task may get while a scope of its is still open.
+_ids: "weakref.WeakKeyDictionary[object, int]" = weakref.WeakKeyDictionary()
+_new_ids = itertools.count(2, 4)  # See classes/context.h.
 
-def _running_task() -> object:
+
+def _running_task() -> int:
     asyncio = sys.modules.get("asyncio")
     loop = None if asyncio is None else asyncio._get_running_loop()
-    return None if asyncio is None or loop is None else asyncio.current_task(loop)
+    task = None if asyncio is None or loop is None else asyncio.current_task(loop)
+    return 0 if task is None else _ids.setdefault(task, next(_new_ids))
 
 
 def install() -> None:

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <recscope/recscope.h>
+#include <torch/csrc/autograd/custom_function.h>
 
 #include <atomic>
 #include <latch>
@@ -104,6 +105,32 @@ TEST(Observer, TwoCallbacksCanRemoveItAtOnce) {
   }
   Scope("c").end();
   EXPECT_EQ(calls, 2);
+}
+
+struct SlowBackward : torch::autograd::Function<SlowBackward> {
+  using Context = torch::autograd::AutogradContext;
+  using Tensors = torch::autograd::variable_list;
+
+  static at::Tensor forward(Context* /*context*/, const at::Tensor& x) {
+    return x.clone();
+  }
+
+  static Tensors backward(Context* /*context*/, Tensors gradients) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    return gradients;
+  }
+};
+
+TEST(Recording, ChargesACustomFunctionsBackwardToItsScope) {
+  const std::string directory = ::testing::TempDir() + "backward";
+  const Recording recording(directory);
+  Scope forward("forward");
+  const at::Tensor y = SlowBackward::apply(at::ones({}).requires_grad_());
+  forward.end();
+  y.backward();
+  const PathStats row = loadStats(directory).at(0);
+  EXPECT_THAT(row.path, ElementsAre("forward"));
+  EXPECT_GE(row.backward_ns, 20'000'000U);
 }
 
 TEST(Recording, StartsAndStopsWhileThreadsRun) {

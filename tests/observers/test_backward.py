@@ -1,5 +1,6 @@
 """Backward time goes to the forward scope that caused it."""
 
+import asyncio
 import collections
 import threading
 import time
@@ -183,3 +184,31 @@ def test_agrees_with_torch_profiler_on_the_same_run(ops, tmp_path):
     ours = {row.path[-1]: row.backward_ns for row in load(tmp_path).stats()}
     for name in ["embed", "layers.0", "layers.0.self_attn", "layers.0.linear1", "head"]:
         assert ours[name] == pytest.approx(expected[name], rel=0.1, abs=200_000)
+
+
+def test_a_scope_is_not_charged_for_another_task_or_after_its_end(ops, tmp_path):
+    slept, outputs = Slept(), []
+
+    async def waiting():
+        with record_function("waiting"):
+            await asyncio.sleep(0.01)
+
+    async def working():
+        outputs.append(SlowBackward.apply(leaf(), []))
+        await asyncio.sleep(0.02)
+        outputs.append(slept.layer("working", leaf()))
+
+    async def main():
+        await asyncio.gather(waiting(), working())
+
+    with record(tmp_path, ops=ops):
+        asyncio.run(main())
+        label = record_function("ended elsewhere").__enter__()
+        thread = threading.Thread(target=label.__exit__, args=[None] * 3)
+        thread.start()
+        thread.join()
+        outputs.append(SlowBackward.apply(leaf(), []))
+        wall = timed(sum(outputs).sum().backward)
+    slept.check(tmp_path, wall)
+    rows = stats(tmp_path)
+    assert (rows["waiting"].backward_ns, rows["ended elsewhere"].backward_ns) == (None, None)

@@ -99,7 +99,7 @@ def test_scopes_that_end_elsewhere_or_out_of_order(opener, tmp_path):
         opener.exit(opener.enter("after"))
         assert [event.name for event in load(tmp_path).open_scopes()] == ["future"]
         future.set_result(None)
-    expected = ["handed over", "first", "first/second", "first/second/third", "future", "after"]
+    expected = ["handed over", "first", "first/second", "second/third", "future", "after"]
     assert counts(tmp_path) == dict.fromkeys(expected, 1)
 
 
@@ -227,3 +227,73 @@ def test_a_wrong_call_raises_at_once(tmp_path):
     with record(tmp_path), pytest.raises(RuntimeError, match="already recording"):
         record(tmp_path / "other")
     assert not (tmp_path / "other").exists()
+
+
+def test_scopes_that_overlap_in_turn_do_not_nest_ever_deeper(tmp_path):
+    seen = set()
+    with record(tmp_path), recscope.observe(lambda event: seen.add(event.path)):
+        label = record_function("batch").__enter__()
+        for _ in range(1000):
+            label, previous = record_function("batch").__enter__(), label
+            previous.__exit__(None, None, None)
+        label.__exit__(None, None, None)
+    assert counts(tmp_path) == {"batch": 1, "batch/batch": 1000}
+    assert seen == {("batch",), ("batch", "batch")}
+
+
+def test_a_burst_of_threads_or_scopes_leaves_room_for_later_ones(tmp_path):
+    barrier = threading.Barrier(600)
+
+    def work():
+        for _ in range(300):
+            with record_function("work"):
+                pass
+        barrier.wait()
+
+    with record(tmp_path):
+        burst = [record_function("held").__enter__() for _ in range(4096)]
+        while burst:
+            burst.pop()
+        threads = [threading.Thread(target=work) for _ in range(600)]
+        for step in (threading.Thread.start, threading.Thread.join):
+            for thread in threads:
+                step(thread)
+        time.sleep(0.2)  # A thread's last destructors run after join returns.
+        for _ in range(100_000):
+            with record_function("later"):
+                pass
+    run = load(tmp_path)
+    assert sum(event.name == "later" for event in run.events()) == 100_000
+    assert "open scopes not shown" not in run.losses()
+
+
+def test_nested_families_do_not_crowd_out_the_rest(tmp_path):
+    generator = random.Random(0)
+    with record(tmp_path):
+        for _ in range(100_000):
+            with record_function(f"user {generator.randrange(200)}"):
+                with record_function(f"item {generator.randrange(200)}"):
+                    pass
+        with record_function("last"):
+            pass
+    found = counts(tmp_path)
+    assert (found["last"], len(found) <= 402) == (1, True)
+
+
+def test_a_new_task_does_not_inherit_a_dead_ones_scope(tmp_path):
+    leaked = record_function("leaked")
+
+    async def leak():
+        leaked.__enter__()
+
+    @record_function("fresh")
+    async def fresh():
+        pass
+
+    async def main():
+        for function in [leak] + [fresh] * 20:
+            await asyncio.create_task(function())
+
+    with record(tmp_path):
+        asyncio.run(main())
+    assert counts(tmp_path) == {"fresh": 20}

@@ -107,6 +107,27 @@ TEST_F(Recordings, CountsStayExactWhenLanesRunOutOfCellsAndBlocks) {
   EXPECT_GT(run.losses().at("events dropped"), 0);
 }
 
+TEST_F(Recordings, PercentilesSurviveManyThreadsWithManyPaths) {
+  Writer writer(plan, /*is_child=*/false);
+  for (int thread = 0; thread < 64; ++thread) {
+    Lane lane(writer);
+    for (uint64_t i = 0; i < uint64_t{400} * 8; ++i) {
+      Opened scope;
+      lane.prepare(
+          scope,
+          kRootPath,
+          std::string(1 + (i / 8), 'x'),
+          PathKind::Scope,
+          nullptr);
+      lane.open(scope, 1);
+      lane.close(scope, 1 + (uint64_t{64} << (i % 8)), 1);
+    }
+  }
+  for (const auto& row : recording::Run(plan.directory).stats()) {
+    EXPECT_NEAR(static_cast<double>(row.p50_ns.value_or(0)), 512, 10);
+  }
+}
+
 TEST_F(Recordings, NamesPastEveryLimitAreStillCounted) {
   Writer writer(plan, /*is_child=*/false);
   Lane lane(writer);
