@@ -38,7 +38,9 @@ std::string microseconds(uint64_t ns) {
 class Tracks {
  public:
   /// Events come in order of their start. Returns the number of the track.
-  size_t place(const Event& event, uint64_t end_ns, PathId parent) {
+  size_t
+  place(const Event& event, uint64_t end_ns, const std::vector<Path>& paths) {
+    const PathId parent = paths[event.path].parent;
     std::optional<size_t> chosen;
     for (size_t i = 0; i < tracks_.size(); ++i) {
       auto& around = tracks_[i];
@@ -48,7 +50,8 @@ class Tracks {
       if (around.empty()) {
         chosen = chosen.value_or(i);
       } else if (
-          const Around& top = around.back(); top.path == parent &&
+          const Around& top = around.back(); parent != kRootPath &&
+          paths[top.path].name == paths[parent].name &&
           top.task == event.task && top.end_ns >= end_ns) {
         chosen = i;
         break;
@@ -110,7 +113,7 @@ class TraceWriter {
 
   void add(const Run::Process& process, const Event& event, uint64_t end_ns) {
     const Path& path = process.contents.paths[event.path];
-    const uint32_t track = trackOf(process, event, end_ns, path.parent);
+    const uint32_t track = trackOf(process, event, end_ns);
     std::string args = event.args ? R"("args":)" + jsonString(*event.args) : "";
     if (event.end_ns == 0) {
       args += (args.empty() ? "" : ",") + std::string(R"("open":true)");
@@ -130,13 +133,11 @@ class TraceWriter {
         args);
   }
 
-  uint32_t trackOf(
-      const Run::Process& process,
-      const Event& event,
-      uint64_t end_ns,
-      PathId parent) {
+  uint32_t
+  trackOf(const Run::Process& process, const Event& event, uint64_t end_ns) {
     Thread& thread = threads_[{event.pid, event.tid}];
-    const size_t number = thread.tracks.place(event, end_ns, parent);
+    const size_t number =
+        thread.tracks.place(event, end_ns, process.contents.paths);
     if (number == thread.track_ids.size()) {
       const uint32_t id = number == 0 ? event.tid : next_extra_track_++;
       thread.track_ids.push_back(id);

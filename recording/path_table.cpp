@@ -47,7 +47,11 @@ PathId PathTable::intern(PathId parent, std::string_view name, PathKind kind) {
   }
   Family& family = families_[*family_name];
   family.members += name_offsets_.contains(name) ? 0 : 1;
-  family.is_folded = family.is_folded || isCounted(name) ||
+  // An outer family that has stopped growing is still multiplied by this one.
+  const Family* outer = extras_[parent].blamed;
+  const bool is_multiplying =
+      outer != nullptr && outer->paths_under > 2 * kMaxPathsUnderFamily;
+  family.is_folded = family.is_folded || is_multiplying || isCounted(name) ||
       family.members > kMaxFamilyMembers ||
       family.paths_under > kMaxPathsUnderFamily;
   if (family.is_folded) {

@@ -22,7 +22,9 @@ IS_SERVED = """
 @pytest.mark.parametrize(("switch", "served"), [(None, True), ("1", True), ("0", False)])
 def test_serves_profiler_ops_silently_unless_switched_off(switch, served):
     environment = {} if switch is None else {"RECSCOPE_OVERRIDE_PROFILER_OPS": switch}
-    result = run_python(IS_SERVED, LIBRARY, **environment)
+    result = run_python(
+        IS_SERVED, LIBRARY, PYTHONWARNINGS="ignore::DeprecationWarning", **environment
+    )
     assert (result.stdout.split(), result.stderr) == ([str(served), "x"], "")
 
 

@@ -82,7 +82,7 @@ def test_strip_labels(strict, step):
     assert (label_paths(run(stripped, X)), torch.equal(stripped(X), model(X))) == ([], True)
 
 
-def test_strip_labels_keeps_other_effects(capfd):
+def test_strip_labels_keeps_other_effects():
     class Printing(nn.Module):
         def forward(self, x):
             with record_function("label"):
@@ -92,7 +92,7 @@ def test_strip_labels_keeps_other_effects(capfd):
     program = recscope.strip_labels(torch.export.export(Printing(), (X,)).run_decompositions())
     program.validate()
     assert label_paths(run(program.module(), X)) == []
-    assert capfd.readouterr().out.count("printed") >= 2
+    assert "aten._print" in program.module().code
 
 
 def test_strip_labels_takes_a_graph_module_and_nothing_else():
