@@ -13,7 +13,7 @@ from torch.jit._serialization import load, save
 
 from recscope._legacy.migration import find_uses, migrate
 from recscope._legacy.report import MigrationWarning
-from support import names, paths, profile, run_python
+from support import let_forks_finish, names, paths, profile, run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -45,6 +45,7 @@ def check_behaviour(module, name):
     for _ in range(3):
         with profile() as profiler:
             output = module(torch.tensor(expected["input"]))
+            let_forks_finish(expected["labels"])
         assert output.tolist() == expected["output"]
         labels = [label for label in names(profiler) if label != "in_fork"]
         assert labels == [label for label in expected["labels"] if label != "in_fork"]
@@ -110,6 +111,7 @@ def test_a_migrated_module_can_be_saved_again(migrated, tmp_path, name):
 def test_migrated_archives_run_without_the_plugin(migrated):
     code = """
         import json, sys, torch
+        from support import let_forks_finish
         from torch.jit._serialization import load
         x = torch.tensor([[1.0, 2.0, 3.0], [-1.0, 0.5, 2.0]])
         results = []
@@ -117,6 +119,7 @@ def test_migrated_archives_run_without_the_plugin(migrated):
             module = load(path)
             with torch.autograd.profiler.profile() as profiler:
                 output = module(x)
+                let_forks_finish(["in_fork"] * path.endswith("d_future.pt"))
             results.append([output.tolist(), [event.name for event in profiler.function_events]])
         assert "librecscope" not in open("/proc/self/maps").read()
         print(json.dumps(results))

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import recscope
-from support import jit, mark, names, open_at, profile, run_python
+from support import jit, let_forks_finish, mark, names, open_at, profile, run_python
 
 ARCHIVES = Path(__file__).parent / "archives"
 EXPECTED = json.loads((ARCHIVES / "expected.json").read_text())
@@ -90,5 +90,6 @@ def test_an_old_archive_gives_its_output_and_labels(name):
         with profile() as profiler:
             output = model(torch.tensor(expected["input"]))
             mark("after")
+            let_forks_finish(expected["labels"])
         assert output.tolist() == expected["output"]
         assert (names(profiler), open_at(profiler, "after")) == (expected["labels"], [])

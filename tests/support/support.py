@@ -83,6 +83,12 @@ def mark(name):
         time.sleep(0.0005)
 
 
+def let_forks_finish(labels):
+    """PyTorch's own event for a forked function ends after its future completes, and
+    writes to freed memory if the profiler has stopped by then."""
+    time.sleep(0.5 if "in_fork" in labels else 0)
+
+
 def open_at(profiler, name):
     """The scopes that were open at `mark(name)`. The profiler counts one that
     never ended as open until it stopped."""
