@@ -1,0 +1,41 @@
+"""A run's report as one HTML page that needs no network."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Mapping
+from importlib import resources
+from string import Template
+
+# They become one script, each after those that it uses.
+_SCRIPTS = (
+    "format.js",
+    "dom.js",
+    "tree.js",
+    "icicle.js",
+    "flame.js",
+    "table.js",
+    "distribution.js",
+    "details.js",
+    "slowest.js",
+    "main.js",
+)
+
+
+def render(data: Mapping[str, object]) -> str:
+    """Return the page for `data`, which is the `Report` that tree.js describes."""
+    style = _read("page.css")
+    script = "\n".join(['"use strict";', *map(_read, _SCRIPTS)])
+    # With no "<", nothing in a name can end the element that holds it or open a comment there.
+    report = json.dumps(dict(data), separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    return Template(_read("page.html")).substitute(
+        style=style, style_hash=_hash(style), script=script, script_hash=_hash(script), data=report
+    )
+
+
+def _read(name: str) -> str:
+    return resources.files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _hash(source: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()

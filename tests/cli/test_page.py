@@ -1,0 +1,339 @@
+"""The HTML report, as a reader sees it in Chromium."""
+
+import pytest
+
+from browser import chromium_page
+from recscope._page import render
+
+MS = 10**6
+STEP, FORWARD, ATTENTION, MLP, BACKWARD = range(5)
+
+
+def scope(name, parent=None, total=0, **fields):
+    unmeasured = ["min", "max", "p50", "p90", "p99", "backward", "gpu", "gpu_backward"]
+    return {
+        "parent": parent,
+        "name": name,
+        "count": 100,
+        "total_ns": total,
+        "self_ns": total,
+        "kernels": [],
+        "histogram": [],
+        **{f"{field}_ns": None for field in unmeasured},
+        **fields,
+    }
+
+
+def training_scopes():
+    return [
+        scope("step", None, 1000 * MS, self_ns=100 * MS, backward_ns=480 * MS),
+        scope("forward", STEP, 400 * MS, self_ns=830_000, backward_ns=480 * MS),
+        scope("attention", FORWARD, 100 * MS, backward_ns=300 * MS),
+        scope("mlp", FORWARD, 250 * MS, backward_ns=180 * MS),
+        scope("backward", STEP, 500 * MS),
+        scope("(unattributed)", count=0, backward_ns=20 * MS),
+    ]
+
+
+def slow_step(*times, name="step", args=None, where="rank 1"):
+    """`times` are (this step, typical) in ms, for the scopes in order."""
+    parts = [
+        {"scope": index, "count": 1, "total_ns": ms * MS, "self_ns": 0, "typical_ns": typical * MS}
+        for index, (ms, typical) in enumerate(times)
+    ]
+    return {
+        "scope": STEP,
+        "name": name,
+        "args": args,
+        "where": where,
+        "at_ns": 2100 * MS,
+        "duration_ns": parts[0]["total_ns"],
+        "typical_ns": parts[0]["typical_ns"],
+        "parts": parts,
+    }
+
+
+@pytest.fixture(scope="module")
+def page():
+    with chromium_page() as page:
+        page.set_default_timeout(15_000)
+        yield page
+
+
+@pytest.fixture
+def show(page, tmp_path):
+    """Open a report. The test fails if that logs anything, throws, or loads anything else."""
+    file = tmp_path / "report.html"
+    problems = []
+    listeners = {
+        "pageerror": lambda error: problems.append(str(error)),
+        "console": lambda message: problems.append(message.text),
+        "request": lambda request: request.url == file.as_uri() or problems.append(request.url),
+    }
+
+    def show(scopes, **fields):
+        data = {"title": "runs/a", "facts": [], "notes": [], "slowest": None, **fields}
+        file.write_text(render({**data, "scopes": scopes}), encoding="utf-8")
+        page.goto(file.as_uri())
+
+    for event, listener in listeners.items():
+        page.on(event, listener)
+    yield show
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
+    assert problems == []
+
+
+def texts(page, selector):
+    return page.locator(selector).all_text_contents()
+
+
+def cells(page, rows):
+    return page.locator(rows).evaluate_all(
+        "rows => rows.map(row => [...row.children].map(cell => cell.textContent))"
+    )
+
+
+def names(page):
+    return texts(page, "#rows .name")
+
+
+def frame(page, graph, name):
+    return page.locator(f"#{graph} .frame", has=page.get_by_text(name, exact=True))
+
+
+def extent(page, graph, name):
+    """A frame's left edge and width, as fractions of its graph's width."""
+    whole = page.locator(f"#{graph}").bounding_box()
+    box = frame(page, graph, name).bounding_box()
+    fractions = ((box["x"] - whole["x"]) / whole["width"], box["width"] / whole["width"])
+    return pytest.approx(fractions, abs=0.003)
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def test_heading_and_table_show_the_data(page, show):
+    show(training_scopes(), facts=["2 ranks", "12.3 s"], notes=["events overwritten: 1,234"])
+    assert page.title() == "runs/a - recscope"
+    assert texts(page, "#facts li, #notes li") == ["2 ranks", "12.3 s", "events overwritten: 1,234"]
+    assert cells(page, "#columns") == [
+        ["Scope", "Calls", "Total", "Self", "Backward", "p50", "p99", "Max"]
+    ]
+    assert [row[:6] for row in cells(page, "#rows > div")] == [
+        ["step", "100", "1.00 s", "100.0 ms", "480.0 ms", "-"],
+        ["forward", "100", "400.0 ms", "830.0 us", "480.0 ms", "-"],
+        ["attention", "100", "100.0 ms", "100.0 ms", "300.0 ms", "-"],
+        ["mlp", "100", "250.0 ms", "250.0 ms", "180.0 ms", "-"],
+        ["backward", "100", "500.0 ms", "500.0 ms", "-", "-"],
+        ["(unattributed)", "0", "-", "-", "20.0 ms", "-"],
+    ]
+    assert page.is_hidden("#clock")
+    assert page.is_hidden("#slowest")
+
+
+def test_forward_and_backward_share_a_scale_and_zoom_together(page, show):
+    show(training_scopes())
+    assert extent(page, "forward", "mlp") == (0.1, 0.25)
+    assert extent(page, "backward", "mlp") == (0.3, 0.18)
+
+    frame(page, "forward", "attention").click()
+    assert extent(page, "forward", "attention") == (0, 1 / 3)
+    assert extent(page, "backward", "attention") == (0, 1)
+    assert frame(page, "forward", "mlp").count() == 0
+    assert texts(page, "#selected-row .name") == ["attention"]
+    assert page.text_content("#selected") == "attention"
+
+    press(page, "Reset zoom")
+    assert extent(page, "forward", "mlp") == (0.1, 0.25)
+
+
+def test_children_may_exceed_their_parent(page, show):
+    show([scope("open", count=0), scope("a", 0, 3 * MS), scope("b", 0, MS), scope("c", 2, 5 * MS)])
+    assert extent(page, "forward", "open") == (0, 1)
+    assert extent(page, "forward", "b") == (3 / 8, 5 / 8)
+    assert frame(page, "forward", "open").locator("span").all_text_contents() == ["open", "-"]
+    frame(page, "forward", "b").hover()
+    assert "forward 1.00 ms, 13% of all (drawn as wide as its children)" in texts(
+        page, "#tooltip div"
+    )
+    assert page.text_content("#backward-hint") == "none was recorded"
+
+
+def test_gpu_time_and_kernels(page, show):
+    kernels = [{"name": "gemm<float>", "count": 1200, "total_ns": 2 * MS, "is_backward": True}]
+    show(
+        [
+            scope("a", None, 3 * MS, gpu_ns=MS, gpu_backward_ns=2 * MS, kernels=kernels),
+            scope("b", None, MS, gpu_ns=3 * MS),
+        ]
+    )
+    assert cells(page, "#columns")[0][5:7] == ["GPU", "GPU bwd"]
+    assert cells(page, "#rows > div")[1][5:7] == ["3.00 ms", "-"]
+    assert cells(page, "#kernels tbody tr") == [["gemm<float>", "backward", "1,200", "2.00 ms"]]
+    assert extent(page, "forward", "b") == (0.75, 0.25)
+    page.click("#clock >> text=GPU")
+    assert extent(page, "forward", "b") == (0.25, 0.75)
+    assert extent(page, "backward", "a") == (0, 0.5)
+
+
+def test_table_sorts_siblings_with_the_unmeasured_last(page, show):
+    show(training_scopes())
+    press(page, "Total")
+    assert names(page) == ["step", "backward", "forward", "mlp", "attention", "(unattributed)"]
+    press(page, "Total")
+    assert names(page) == ["step", "forward", "attention", "mlp", "backward", "(unattributed)"]
+    press(page, "Flat")
+    press(page, "Self")
+    assert names(page) == ["backward", "mlp", "step", "attention", "forward", "(unattributed)"]
+
+
+def test_table_collapses_and_filters(page, show):
+    show(training_scopes())
+    page.locator("#rows .twisty").nth(FORWARD).click()
+    assert names(page) == ["step", "forward", "backward", "(unattributed)"]
+    page.fill("#filter", "MLP")
+    assert names(page) == ["step", "forward", "mlp"]
+    assert page.text_content("#row-count") == "1 of 6 scopes"
+    page.fill("#filter", "(")
+    assert names(page) == ["(unattributed)"]
+
+
+def test_keyboard(page, show):
+    show(training_scopes())
+    for key in ["ArrowDown", "ArrowDown", "ArrowRight", "Enter"]:
+        page.press("#graphs", key)
+    assert extent(page, "forward", "mlp") == (0, 1)
+    page.press("#graphs", "Escape")
+    assert extent(page, "forward", "mlp") == (0.1, 0.25)
+    for key in ["ArrowLeft", "ArrowLeft", "ArrowDown"]:
+        page.press("#table", key)
+    assert "mlp" not in names(page)
+    assert page.text_content("#selected") == "backward"
+
+
+def test_distribution_is_logarithmic_and_shows_a_lone_outlier(page, show):
+    histogram = [[MS, 1_030_000, 10**6], [10 * MS, 10_300_000, 500_000], [100 * MS, 103 * MS, 1]]
+    figures = {"p50_ns": MS, "p90_ns": 10 * MS, "p99_ns": 10 * MS, "max_ns": 100 * MS}
+    show([scope("first", None, 2), scope("second", None, 1, histogram=histogram, **figures)])
+    assert page.locator("#distribution svg").count() == 0
+    page.click("#rows >> text=second")
+    assert sorted(texts(page, "text.marker")) == [
+        "max 100.0 ms",
+        "p50 1.00 ms",
+        "p90 10.0 ms",
+        "p99 10.0 ms",
+    ]
+    fast, middle, slow = (bar.bounding_box() for bar in page.locator(".bar").all())
+    assert middle["x"] - fast["x"] == pytest.approx(slow["x"] - middle["x"], abs=0.1)
+    assert middle["height"] == pytest.approx(fast["height"] / 2)
+    assert min(slow["width"], slow["height"]) > 2.9
+    page.locator(".bar").last.hover()
+    assert texts(page, "#tooltip div") == ["1 call (<0.1%)", "100.0 ms to 103.0 ms"]
+
+
+def test_slowest_steps_name_the_part_to_blame(page, show):
+    steps = [
+        slow_step((100, 10), (85, 4), (1, 1), (83, 2), (14, 5)),
+        slow_step((50, 10), (44, 4), (1, 1), (2, 2), (5, 5)),
+        slow_step((20, 10), (10, 4), (4, 1), (5, 2), (9, 5)),
+        slow_step((10, 10), (4, 4)),
+    ]
+    show(training_scopes(), slowest={"is_kept": True, "steps": steps})
+    assert page.is_hidden("#recent-only")
+    assert cells(page, "#steps button")[0][1:4] == ["rank 1, at 2.10 s", "", "100.0 ms"]
+    assert page.text_content("#verdict") == (
+        "This step took 100.0 ms, 90.0 ms more than the typical 10.0 ms. "
+        "90% of that is in forward \u203a mlp."
+    )
+    assert cells(page, "#slow-step .culprit") == [["mlp", "83.0 ms"]]
+    assert extent(page, "slow-step", "step") == (0, 1)
+    assert extent(page, "typical-step", "step") == (0, 0.1)
+    assert [row[3:] for row in cells(page, "#parts tbody tr")] == [
+        ["83.0 ms", "2.00 ms", "+81.0 ms"],
+        ["14.0 ms", "5.00 ms", "+9.00 ms"],
+    ]
+    page.click("#parts button")
+    assert page.text_content("#selected") == "mlp"
+
+    endings = [
+        "All of that is in forward, outside its children.",
+        "several parts. The largest share, 40%, is in backward.",
+        "no longer than the typical 10.0 ms.",
+    ]
+    for index, ending in enumerate(endings, 1):
+        page.locator("#steps button").nth(index).click()
+        assert page.text_content("#verdict").endswith(ending)
+
+
+def test_steps_from_recent_events_say_so(page, show):
+    show(training_scopes(), slowest={"is_kept": False, "steps": [slow_step((20, 10))]})
+    assert "--keep-slowest NAME" in page.inner_text("#slowest")
+    assert page.is_hidden("#whole-run")
+
+
+def test_names_are_only_ever_text(page, show):
+    markup = "</script><!--<script><b id='injected'>&amp;</b>$data"
+    spelled = {
+        markup: markup,
+        "__proto__": "__proto__",
+        "a\u2028\u202eb\0\n\x1b\ud800\U000e0041": r"a\u2028\u202eb\x00\n\x1b\ud800\U000e0041",
+        "\u6ce8\u610f \U0001f525": "\u6ce8\u610f \U0001f525",
+        "": '""',
+    }
+    kernels = [{"name": markup, "count": 1, "total_ns": 1, "is_backward": False}]
+    step = slow_step((20, 10), name=markup, args=markup, where=markup)
+    show(
+        [scope(name, None, MS, kernels=kernels) for name in spelled],
+        title=markup,
+        facts=[markup],
+        notes=[markup],
+        slowest={"is_kept": True, "steps": [step]},
+    )
+    assert names(page) == list(spelled.values())
+    assert [row[0] for row in cells(page, "#forward .frame")[1:]] == list(spelled.values())
+    page.hover("#forward .selected")
+    places = "#title, li, #selected, #kernels bdi, #verdict strong, #tooltip :first-child"
+    assert texts(page, places) == [markup] * 7
+    assert page.locator("#injected").count() == 0
+
+
+def test_policy_allows_no_other_source(page, show):
+    show(training_scopes())
+    policy = page.get_attribute("meta[http-equiv=Content-Security-Policy]", "content")
+    assert policy.startswith("default-src 'none'; script-src 'sha256-")
+    assert "unsafe" not in policy
+
+
+def test_a_huge_tree_draws_only_what_is_in_view(page, show):
+    chain = [scope(f"deep {i}", i - 1 if i else None, 20_000 * MS) for i in range(10_000)]
+    show(chain + [scope(f"wide {i}", None, MS) for i in range(20_000)])
+    assert texts(page, "#forward .rest") == ["20,000 narrow scopes", "deeper scopes"]
+    page.press("#table", "End")
+    assert texts(page, "#selected, #forward .selected :first-child") == ["wide 19999"] * 2
+    assert page.evaluate("document.querySelectorAll('*').length") < 2000
+
+    page.fill("#filter", "deep 9999")
+    page.press("#table", "End")
+    assert texts(page, "#selected-row .name, #selected-row .hint") == ["deep 9999", "level 10,000"]
+    assert cells(page, "#forward .selected") == [["deep 9999", "20.0 s"]]
+
+
+def test_a_narrow_window_needs_no_sideways_scrolling(page, show):
+    scopes = [scope("x" * 512, None, MS, gpu_ns=MS)]
+    show(scopes, slowest={"is_kept": True, "steps": [slow_step((20, 10), name="x" * 512)]})
+    wide = page.viewport_size
+    page.set_viewport_size({"width": 900, "height": 700})
+    try:
+        page.reload()
+        for element in ["html", "#table", "#steps"]:
+            assert page.locator(element).evaluate("e => e.scrollWidth - e.clientWidth") == 0
+    finally:
+        page.set_viewport_size(wide)
+
+
+def test_an_empty_recording_says_so(page, show):
+    show([])
+    assert "This recording holds no scopes" in page.inner_text("body")
+    assert page.is_hidden("main")
