@@ -26,6 +26,8 @@ constexpr uint64_t kNoSequenceNumber = std::numeric_limits<uint64_t>::max();
 struct AutogradNode {
   uint64_t forward_thread;
   uint64_t sequence_number;
+
+  bool operator==(const AutogradNode&) const = default;
 };
 
 /// The node that `fn` runs, if it is a node's own scope or the engine's around

@@ -15,7 +15,8 @@ struct Recorder {
   std::mutex
       mutex; // Guards the rest, and is never taken under a thread's lock.
   std::optional<Invitation> invitation; // Set from start or join until stop.
-  bool is_child = false;
+  bool gives_way = false; // The recording was not begun by this program.
+  recording::Membership membership{};
   std::atomic<bool> must_open{false}; // A child that has no file yet.
   std::unique_ptr<Session> owned_session;
   std::atomic<Session*> session{nullptr};
@@ -55,7 +56,8 @@ recording::Plan planOf(const Invitation& invitation) {
       .directory = invitation.directory,
       .keep_slowest = invitation.options.keep_slowest,
       .run = invitation.run,
-      .epoch_ns = invitation.epoch_ns};
+      .epoch_ns = invitation.epoch_ns,
+      .membership = recorder->membership};
 }
 
 void publish(std::unique_ptr<Session> session) {
@@ -178,7 +180,8 @@ void afterForkInChild() {
   }
   recorder->invitation = std::move(parent->invitation);
   recorder->callbacks = std::move(parent->callbacks);
-  recorder->is_child = true;
+  recorder->membership = parent->membership;
+  recorder->gives_way = true;
   recorder->must_open = recorder->invitation.has_value();
 }
 
@@ -202,17 +205,18 @@ Invitation startRecorder(
     const std::filesystem::path& directory,
     const RecordingOptions& options) {
   const std::scoped_lock lock(recorder->mutex);
-  if (recorder->invitation && !recorder->is_child) {
+  if (recorder->invitation && !recorder->gives_way) {
     throw std::runtime_error(
         "this process is already recording, into " +
         recorder->invitation->directory);
   }
-  const auto plan = recording::Plan::create(directory, options.keep_slowest);
+  auto plan = recording::Plan::create(directory, options.keep_slowest);
+  plan.membership = recorder->membership;
   auto session =
       std::make_unique<Session>(plan, options.ops, /*is_child=*/false);
-  stopWithLock(); // A child leaves its parent's recording for its own.
+  stopWithLock(); // The recording that gives way, if any.
   publish(std::move(session));
-  recorder->is_child = false;
+  recorder->gives_way = false;
   addCallbacks(options.ops);
   return recorder->invitation.emplace(
       Invitation{
@@ -226,9 +230,28 @@ void joinRecording(const Invitation& invitation) {
   const std::scoped_lock lock(recorder->mutex);
   if (!recorder->invitation) {
     recorder->invitation = invitation;
-    recorder->is_child = true;
+    recorder->gives_way = true;
     recorder->must_open = true;
     addCallbacks(invitation.options.ops);
+  }
+}
+
+void hostRecording(const Invitation& invitation) {
+  const std::scoped_lock lock(recorder->mutex);
+  auto session = std::make_unique<Session>(
+      planOf(invitation), invitation.options.ops, /*is_child=*/false);
+  stopWithLock();
+  publish(std::move(session));
+  recorder->invitation = invitation;
+  recorder->gives_way = true;
+  addCallbacks(invitation.options.ops);
+}
+
+void setRank(int32_t rank, uint32_t world_size) {
+  const std::scoped_lock lock(recorder->mutex);
+  recorder->membership = {.rank = rank, .world_size = world_size};
+  if (recorder->owned_session) {
+    recorder->owned_session->writer.store().setMembership(recorder->membership);
   }
 }
 

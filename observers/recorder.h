@@ -25,6 +25,13 @@ RECSCOPE_API Invitation startRecorder(
 /// recording already. A forked child does this by itself.
 RECSCOPE_API void joinRecording(const Invitation& invitation);
 
+/// Starts the recording that `invitation` describes, as its main process.
+/// Like a child's part, it gives way to a later startRecorder.
+RECSCOPE_API void hostRecording(const Invitation& invitation);
+
+/// The rank of this process and of those it forks, where RANK does not say.
+RECSCOPE_API void setRank(int32_t rank, uint32_t world_size);
+
 /// Stops this process's part in `run`, or in whichever run if that is 0.
 RECSCOPE_API void stopRecorder(uint64_t run);
 

@@ -19,13 +19,13 @@ void Recording::stop() noexcept {
 }
 
 std::vector<PathStats> loadStats(const std::filesystem::path& directory) {
-  const recording::Run run(directory);
+  const recording::Run run(directory, {.detail = recording::Detail::Summary});
   for (const std::string& problem : run.problems()) {
     TORCH_WARN("recscope: ", problem);
   }
   std::vector<PathStats> stats;
-  for (const auto& row : run.stats()) {
-    const auto path = run.pathOf(row.node);
+  for (const auto& row : run.tree().stats()) {
+    const auto path = run.tree().pathOf(row.node);
     stats.push_back(
         {.path = {path.begin(), path.end()},
          .count = row.count,

@@ -26,7 +26,7 @@ void ThreadRecorder::adopt() {
 void ThreadRecorder::release() {
   const std::scoped_lock lock(lock_);
   if (timeline_) {
-    timeline_->switchTo(kRootPath, at::sequence_number::peek());
+    timeline_->switchTo(kRootPath, at::sequence_number::peek(), clock_.now());
     timeline_.reset();
     session_->timelines.retire(torch_thread_id_);
   }
@@ -67,8 +67,9 @@ void ThreadRecorder::join(Session* session) {
     lane_ = std::make_unique<recording::Lane>(session->writer);
     clock_ = recording::Clock(session->uses_counter);
   }
-  timeline_ =
-      session->timelines.add(torch_thread_id_, at::sequence_number::peek());
+  timeline_ = session->timelines.add(
+      torch_thread_id_, tid_, at::sequence_number::peek());
+  node_.reset();
 }
 
 inline Frame* ThreadRecorder::newFrame() {
@@ -89,17 +90,17 @@ inline void ThreadRecorder::drop(Frame* frame) {
   }
 }
 
-PathId ThreadRecorder::originOf(uint64_t thread, uint64_t node) {
-  if (node == torch_private::kNoSequenceNumber) {
-    return kRootPath;
+Origin ThreadRecorder::originOf(const torch_private::AutogradNode& node) {
+  if (node.sequence_number == torch_private::kNoSequenceNumber) {
+    return {};
   }
-  const auto path = thread == torch_thread_id_
-      ? timeline_->find(node)
-      : session_->timelines.find(thread, node);
-  if (!path) {
+  const auto origin = node.forward_thread == torch_thread_id_
+      ? timeline_->find(node.sequence_number)
+      : session_->timelines.find(node.forward_thread, node.sequence_number);
+  if (!origin) {
     session_->writer.store().count(recording::Loss::ForwardScopesForgotten);
   }
-  return path.value_or(kRootPath);
+  return origin.value_or(Origin());
 }
 
 C10_NOINLINE void ThreadRecorder::attributeRerun(
@@ -117,13 +118,39 @@ C10_NOINLINE void ThreadRecorder::attributeRerun(
 C10_NOINLINE void ThreadRecorder::attributeNode(
     Attribution& attribution,
     const torch_private::AutogradNode& node) {
-  const PathId origin = originOf(node.forward_thread, node.sequence_number);
+  if (node_ != node) {
+    node_ = node;
+    node_origin_ = originOf(node);
+  }
+  const PathId origin = node_origin_.path;
   attribution.charged = origin;
   // With create_graph, backward is a forward pass of the scope around it.
   attribution.may_recompute = !c10::GradMode::is_enabled();
   if (attribution.may_recompute || attribution.making == kRootPath) {
     attribution.making = origin;
   }
+}
+
+// Ends the stretch of backward time that is running, if any, and begins the
+// next.
+C10_NOINLINE void ThreadRecorder::charge(int32_t path, uint64_t now_ns) {
+  if (charged_ != kNotBackward) {
+    lane_->addBackward(
+        {.start_ns = charged_since_ns_,
+         .end_ns = now_ns,
+         .tid = tid_,
+         .path = static_cast<PathId>(charged_),
+         .args_bytes = sizeof(recording::Link),
+         .type = recording::RecordType::Backward},
+        charged_moment_);
+  }
+  charged_ = path;
+  charged_since_ns_ = now_ns;
+  if (node_origin_.moment.ns == Origin::kNow) {
+    node_origin_.moment.ns = now_ns;
+  }
+  charged_moment_ =
+      path == node_origin_.path ? node_origin_.moment : recording::Link{};
 }
 
 // Called on the owning thread whenever its innermost frame may have changed.
@@ -136,14 +163,9 @@ ThreadRecorder::follow(Task task, const Frame* innermost, uint64_t now_ns) {
   }
   const Attribution& attribution =
       innermost != nullptr ? innermost->attribution : kOutside;
-  timeline_->switchTo(attribution.making, at::sequence_number::peek());
+  timeline_->switchTo(attribution.making, at::sequence_number::peek(), now_ns);
   if (charged_ != attribution.charged) [[unlikely]] {
-    if (charged_ != kNotBackward) {
-      lane_->addBackward(
-          static_cast<PathId>(charged_), now_ns - charged_since_ns_);
-    }
-    charged_ = attribution.charged;
-    charged_since_ns_ = now_ns;
+    charge(attribution.charged, now_ns);
   }
 }
 

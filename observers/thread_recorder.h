@@ -115,7 +115,8 @@ class alignas(64) ThreadRecorder {
   void attributeNode(
       Attribution& attribution,
       const torch_private::AutogradNode& node);
-  PathId originOf(uint64_t thread, uint64_t node);
+  Origin originOf(const torch_private::AutogradNode& node);
+  void charge(int32_t path, uint64_t now_ns);
   void follow(Task task, const Frame* innermost, uint64_t now_ns);
   void finish(Frame& frame, uint64_t now_ns);
 
@@ -134,6 +135,10 @@ class alignas(64) ThreadRecorder {
   Task last_task_;
   int32_t charged_ = kNotBackward;
   uint64_t charged_since_ns_ = 0;
+  recording::Link charged_moment_{};
+  // The last node to begin. With operators, each is met twice in a row.
+  std::optional<torch_private::AutogradNode> node_;
+  Origin node_origin_;
 };
 
 } // namespace recscope::observers

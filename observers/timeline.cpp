@@ -6,7 +6,7 @@ namespace recscope::observers {
 
 using recording::kRootPath;
 
-void Timeline::closeSpan(uint64_t next_node) {
+void Timeline::closeSpan(uint64_t next_node, uint64_t now_ns) {
   const std::scoped_lock lock(lock_);
   const PathId path = path_.load(std::memory_order_relaxed);
   if (spans_.empty() ? path != kRootPath : path != spans_.back().path) {
@@ -15,33 +15,46 @@ void Timeline::closeSpan(uint64_t next_node) {
     }
     spans_.push_back({.since = since_, .path = path});
   }
+  if (path != kRootPath) {
+    if (moments_.size() == kMaxMoments) {
+      moments_.pop_front();
+    }
+    moments_.push_back({.since = since_, .ns = now_ns});
+  }
   since_ = next_node;
 }
 
-std::optional<PathId> Timeline::find(uint64_t node) const {
+std::optional<Origin> Timeline::find(uint64_t node) const {
   const std::scoped_lock lock(lock_);
   if (node >= since_) {
-    return path_.load(std::memory_order_relaxed);
+    return Origin{path_.load(std::memory_order_relaxed), {Origin::kNow, tid_}};
   }
-  const auto after = std::ranges::upper_bound(
-      spans_, node, {}, [](const Span& span) -> uint64_t {
-        return span.since;
-      });
-  if (after != spans_.begin()) {
-    return std::prev(after)->path;
+  const auto covering = [node](const auto& entries) {
+    const auto after = std::ranges::upper_bound(
+        entries, node, {}, [](const auto& entry) -> uint64_t {
+          return entry.since;
+        });
+    return after == entries.begin() ? nullptr : &*std::prev(after);
+  };
+  if (const Span* span = covering(spans_)) {
+    const Moment* moment = covering(moments_);
+    return Origin{
+        static_cast<PathId>(span->path),
+        {moment != nullptr ? moment->ns : 0, tid_}};
   }
   const bool is_forgotten = spans_.size() == kMaxSpans && node >= first_node_;
-  return is_forgotten ? std::nullopt : std::optional(kRootPath);
+  return is_forgotten ? std::nullopt : std::optional(Origin());
 }
 
 size_t Timeline::size() const {
   const std::scoped_lock lock(lock_);
-  return spans_.size();
+  return std::max(spans_.size(), moments_.size());
 }
 
-std::shared_ptr<Timeline> Timelines::add(uint64_t thread, uint64_t next_node) {
+std::shared_ptr<Timeline>
+Timelines::add(uint64_t thread, uint32_t tid, uint64_t next_node) {
   const std::scoped_lock lock(mutex_);
-  return by_thread_[thread] = std::make_shared<Timeline>(next_node);
+  return by_thread_[thread] = std::make_shared<Timeline>(tid, next_node);
 }
 
 void Timelines::retire(uint64_t thread) {
@@ -61,13 +74,13 @@ void Timelines::retire(uint64_t thread) {
   }
 }
 
-std::optional<PathId> Timelines::find(uint64_t thread, uint64_t node) {
+std::optional<Origin> Timelines::find(uint64_t thread, uint64_t node) {
   const std::scoped_lock lock(mutex_);
   if (const auto found = by_thread_.find(thread); found != by_thread_.end()) {
     return found->second->find(node);
   }
   return thread <= last_forgotten_thread_ ? std::nullopt
-                                          : std::optional(kRootPath);
+                                          : std::optional(Origin());
 }
 
 } // namespace recscope::observers

@@ -16,18 +16,29 @@ namespace recscope::observers {
 
 using recording::PathId;
 
+/// Where a node was made: in which path, and at a moment of which instance.
+struct Origin {
+  /// For `moment.ns`: the thread is still in that scope.
+  static constexpr uint64_t kNow = UINT64_MAX;
+
+  PathId path = recording::kRootPath;
+  recording::Link moment{};
+};
+
 /// One thread's history. That thread writes it, and any thread may read it.
 class Timeline {
  public:
   static constexpr size_t kMaxSpans = 1U << 16U;
 
-  explicit Timeline(uint64_t next_node)
-      : first_node_(next_node), since_(next_node) {}
+  static constexpr size_t kMaxMoments = 1U << 14U;
+
+  Timeline(uint32_t tid, uint64_t next_node)
+      : tid_(tid), first_node_(next_node), since_(next_node) {}
 
   /// The nodes from `next_node` on belong to `path`.
-  void switchTo(PathId path, uint64_t next_node) {
+  void switchTo(PathId path, uint64_t next_node, uint64_t now_ns) {
     if (next_node != since_) [[unlikely]] {
-      closeSpan(next_node);
+      closeSpan(next_node, now_ns);
     }
     path_.store(path, std::memory_order_relaxed);
   }
@@ -38,7 +49,7 @@ class Timeline {
   }
 
   /// Nothing if the node is older than the kMaxSpans that are remembered.
-  std::optional<PathId> find(uint64_t node) const;
+  std::optional<Origin> find(uint64_t node) const;
 
   size_t size() const;
 
@@ -48,22 +59,31 @@ class Timeline {
     uint64_t path : 16;
   };
 
-  void closeSpan(uint64_t next_node);
+  // Apart from the spans, since one span can cover many instances of a scope.
+  struct Moment {
+    uint64_t since;
+    uint64_t ns;
+  };
 
+  void closeSpan(uint64_t next_node, uint64_t now_ns);
+
+  const uint32_t tid_;
   const uint64_t first_node_;
   std::atomic<PathId> path_{recording::kRootPath};
-  mutable SpinLock lock_; // The writer takes it to change these two.
+  mutable SpinLock lock_; // The writer takes it to change these.
   uint64_t since_;
   std::deque<Span> spans_;
+  std::deque<Moment> moments_;
 };
 
 /// The timelines of all threads, by RecordFunction::currentThreadId(). Those of
 /// threads that have exited stay a while, for a backward pass that comes later.
 class Timelines {
  public:
-  std::shared_ptr<Timeline> add(uint64_t thread, uint64_t next_node);
+  std::shared_ptr<Timeline>
+  add(uint64_t thread, uint32_t tid, uint64_t next_node);
   void retire(uint64_t thread);
-  std::optional<PathId> find(uint64_t thread, uint64_t node);
+  std::optional<Origin> find(uint64_t thread, uint64_t node);
 
  private:
   static constexpr size_t kMaxRetired = 1024;

@@ -1,221 +1,277 @@
 #include "recording/chrome_trace.h"
 
 #include <algorithm>
-#include <limits>
-#include <utility>
+#include <ranges>
+
+#include "recording/file_reader.h"
+#include "recording/tracks.h"
 
 namespace recscope::recording {
 namespace {
 
-constexpr size_t kPieceBytes = 1U << 16U;
-// Above any thread id of Linux.
-constexpr uint32_t kFirstExtraTrack = 1U << 23U;
+using Quoted = JsonStream::Quoted;
+using Microseconds = JsonStream::Microseconds;
 
-std::string jsonString(std::string_view text) {
-  constexpr std::string_view kHex = "0123456789abcdef";
-  std::string json = "\"";
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (byte < 0x20) {
-      json += {'\\', 'u', '0', '0', kHex[byte >> 4U], kHex[byte & 0xfU]};
-    } else if (c == '"' || c == '\\') {
-      json += {'\\', c};
-    } else {
-      json += c;
-    }
-  }
-  return json + '"';
-}
+// Above any process or thread id of Linux.
+constexpr uint32_t kFirstMadeUpId = 1U << 23U;
 
-std::string microseconds(uint64_t ns) {
-  return std::to_string(ns / 1000) + "." +
-      std::to_string(1000 + (ns % 1000)).substr(1);
-}
-
-// Viewers nest the events of a track by time, and reject those that overlap
-// otherwise. So a thread gets as many tracks as it needs for each event to lie
-// directly under its own parent or under nothing.
-class Tracks {
- public:
-  /// Events come in order of their start. Returns the number of the track.
-  size_t
-  place(const Event& event, uint64_t end_ns, const std::vector<Path>& paths) {
-    const PathId parent = paths[event.path].parent;
-    std::optional<size_t> chosen;
-    for (size_t i = 0; i < tracks_.size(); ++i) {
-      auto& around = tracks_[i];
-      while (!around.empty() && around.back().end_ns <= event.start_ns) {
-        around.pop_back();
-      }
-      if (around.empty()) {
-        chosen = chosen.value_or(i);
-      } else if (
-          const Around& top = around.back(); parent != kRootPath &&
-          paths[top.path].name == paths[parent].name &&
-          top.task == event.task && top.end_ns >= end_ns) {
-        chosen = i;
-        break;
-      }
-    }
-    const size_t track = chosen.value_or(tracks_.size());
-    tracks_.resize(std::max(tracks_.size(), track + 1));
-    tracks_[track].push_back({end_ns, event.task, event.path});
-    return track;
-  }
-
- private:
-  struct Around {
-    uint64_t end_ns;
-    uint32_t task;
-    PathId path;
-  };
-
-  std::vector<std::vector<Around>> tracks_;
+// Where an event was drawn.
+struct Slice {
+  uint64_t start_ns;
+  uint64_t end_ns;
+  uint32_t pid;
+  uint32_t tid;
 };
+
+// The categories are Kineto's, which is what other tools look for.
+std::string_view categoryOf(const Event& event, const Path& path) {
+  switch (event.type) {
+    case RecordType::Scope:
+      return path.kind == PathKind::Operator ? "cpu_op" : "user_annotation";
+    case RecordType::Backward:
+      return "backward";
+    case RecordType::Kernel:
+      return "kernel";
+    case RecordType::Copy:
+      return "gpu_memcpy";
+    case RecordType::Memset:
+      return "gpu_memset";
+  }
+  return {};
+}
+
+std::string titleOf(const Event& event) {
+  const std::string number = std::to_string(event.tid);
+  if (event.type >= RecordType::Kernel) {
+    return "GPU " + std::to_string(event.task) + " stream " + number;
+  }
+  return (event.tid == event.pid ? "main thread" : "thread " + number) +
+      (event.type == RecordType::Backward ? ", backward" : "");
+}
+
+// Open ones first, so that they come before what began in the same instant.
+std::vector<const Event*> eventsOf(const Contents& contents, bool kept_only) {
+  const auto is_wanted = [&](const Event& event) {
+    return !kept_only ||
+        std::ranges::any_of(contents.kept, [&](const auto& kept) {
+          return event.pid == kept[0].pid && event.end_ns != 0 &&
+              event.end_ns >= kept[0].start_ns &&
+              event.end_ns <= kept[0].end_ns;
+        });
+  };
+  std::vector<const Event*> events;
+  for (const auto* list : {&contents.open, &contents.finished}) {
+    const auto before = std::ssize(events);
+    for (const Event& event : *list | std::views::filter(is_wanted)) {
+      events.push_back(&event);
+    }
+    std::ranges::inplace_merge(
+        events, events.begin() + before, {}, &Event::start_ns);
+  }
+  return events;
+}
 
 class TraceWriter {
  public:
-  TraceWriter(
-      const std::function<void(std::string_view)>& write,
-      int64_t base_ns)
-      : write_(write), base_ns_(base_ns) {
-    // Times count from a base, since microseconds since 1970 overtax a double.
-    piece_ = R"({"displayTimeUnit":"ms","baseTimeNanoseconds":)" +
-        std::to_string(base_ns) + R"(,"traceEvents":[)";
-  }
+  TraceWriter(JsonStream& out, int64_t base_ns)
+      : out_(out), base_ns_(base_ns) {}
 
-  void add(const Run::Process& process) {
-    const Contents& contents = process.contents;
-    std::vector<const Event*> events;
-    uint64_t last_ns = contents.header.stop_ns;
-    for (const auto* list : {&contents.open, &contents.finished}) {
-      for (const Event& event : *list) {
-        events.push_back(&event);
-        last_ns = std::max({last_ns, event.start_ns, event.end_ns});
-      }
-    }
-    std::ranges::stable_sort(events, {}, &Event::start_ns);
+  /// `process` says who it is, and `contents` has its events.
+  void add(const Process& process, const Contents& contents, bool kept_only) {
+    process_ = &process;
+    contents_ = &contents;
+    pids_.clear();
     threads_.clear();
+    scopes_.clear();
+    const auto events = eventsOf(contents, kept_only);
+    has_links_ = std::ranges::any_of(
+        events, [](const Event* event) { return event->link.ns != 0; });
     for (const Event* event : events) {
-      add(process, *event, event->end_ns != 0 ? event->end_ns : last_ns);
+      add(*event);
     }
-  }
-
-  void finish() {
-    write_(piece_ + "\n]}\n");
   }
 
  private:
   struct Thread {
     Tracks tracks;
-    std::vector<uint32_t> track_ids;
+    std::vector<uint32_t> ids;
   };
 
-  void add(const Run::Process& process, const Event& event, uint64_t end_ns) {
-    const Path& path = process.contents.paths[event.path];
-    const uint32_t track = trackOf(process, event, end_ns);
-    std::string args = event.args ? R"("args":)" + jsonString(*event.args) : "";
-    if (event.end_ns == 0) {
-      args += (args.empty() ? "" : ",") + std::string(R"("open":true)");
+  void add(const Event& event) {
+    const Path& path = contents_->paths[event.path];
+    const Slice slice = place(event);
+    begin("X", slice.pid, slice.tid)
+        << R"(,"cat":")" << categoryOf(event, path) << R"(","name":)"
+        << Quoted{contents_->nameOf(event)} << R"(,"ts":)"
+        << timeOf(slice.start_ns) << R"(,"dur":)"
+        << Microseconds{slice.end_ns - slice.start_ns} << R"(,"args":{)";
+    if (event.args) {
+      out_ << R"("args":)" << Quoted{*event.args};
     }
-    emit(
-        R"("ph":"X","cat":)" +
-            jsonString(
-                path.kind == PathKind::Operator ? "cpu_op"
-                                                : "user_annotation") +
-            R"(,"name":)" + jsonString(process.nameOf(event)) + R"(,"ts":)" +
-            microseconds(
-                static_cast<uint64_t>(process.unixNs(event.start_ns)) -
-                base_ns_) +
-            R"(,"dur":)" + microseconds(end_ns - event.start_ns),
-        event.pid,
-        track,
-        args);
+    if (event.end_ns == 0) {
+      out_ << (event.args ? "," : "") << R"("open":true)";
+    }
+    if (event.type >= RecordType::Kernel) {
+      out_ << R"("device":)" << event.task << R"(,"stream":)" << event.tid
+           << R"(,"correlation":)" << event.link.correlation << R"(,"scope":)"
+           << Quoted{contents_->paths[path.parent].name};
+    }
+    out_ << "}}";
+
+    if (event.type != RecordType::Scope) {
+      drawArrowTo(event, slice);
+    } else if (has_links_) {
+      scopes_[{event.pid, event.tid, event.path}].push_back(slice);
+    }
   }
 
-  uint32_t
-  trackOf(const Run::Process& process, const Event& event, uint64_t end_ns) {
-    Thread& thread = threads_[{event.pid, event.tid}];
-    const size_t number =
-        thread.tracks.place(event, end_ns, process.contents.paths);
-    if (number == thread.track_ids.size()) {
-      const uint32_t id = number == 0 ? event.tid : next_extra_track_++;
-      thread.track_ids.push_back(id);
-      const std::string extra =
-          number == 0 ? "" : " (" + std::to_string(number + 1) + ")";
+  // From the scope that was open at the moment of the link, if it is still in
+  // the rings.
+  void drawArrowTo(const Event& event, const Slice& slice) {
+    const auto found = scopes_.find({event.pid, event.link.tid, event.path});
+    if (found == scopes_.end()) {
+      return;
+    }
+    const auto& slices = found->second;
+    const auto after =
+        std::ranges::upper_bound(slices, event.link.ns, {}, &Slice::start_ns);
+    if (after == slices.begin() || std::prev(after)->end_ns < event.link.ns) {
+      return;
+    }
+    ++arrows_;
+    for (const Slice* end : {&*std::prev(after), &slice}) {
+      begin(end == &slice ? "f" : "s", end->pid, end->tid)
+          << R"(,"cat":"fwdbwd","name":"fwdbwd","bp":"e","id":)" << arrows_
+          << R"(,"ts":)" << timeOf(end->start_ns) << "}";
+    }
+  }
+
+  Slice place(const Event& event) {
+    Slice slice{
+        .start_ns = event.start_ns,
+        .end_ns = event.end_ns != 0 ? event.end_ns : contents_->last_ns,
+        .pid = pidOf(event.pid)};
+    const bool is_gpu = event.type >= RecordType::Kernel;
+    Thread& thread = threads_[{
+        event.pid,
+        std::min(event.type, RecordType::Kernel),
+        is_gpu ? event.task : 0,
+        event.tid}];
+    const size_t track =
+        thread.tracks.place(event, slice.end_ns, contents_->paths);
+    if (track == thread.ids.size()) {
+      const bool is_own = track == 0 && event.type == RecordType::Scope;
+      // Viewers take the thread whose id is its process's for the main one.
+      const uint32_t own = event.tid == event.pid ? slice.pid : event.tid;
+      thread.ids.push_back(
+          is_own && (own == slice.pid || taken_.insert(own).second)
+              ? own
+              : next_id_++);
+      const std::string suffix =
+          track == 0 ? "" : " (" + std::to_string(track + 1) + ")";
       name(
-          "thread_name",
-          event.pid,
-          id,
-          "thread " + std::to_string(event.tid) + extra);
-      const Identity& identity = process.contents.header.identity;
-      const std::string rank = identity.rank < 0
-          ? ""
-          : "rank " + std::to_string(identity.rank) + " ";
+          "thread_name", slice.pid, thread.ids.back(), titleOf(event) + suffix);
+    }
+    slice.tid = thread.ids[track];
+    return slice;
+  }
+
+  // Its own, unless a process of another host or time has had that.
+  uint32_t pidOf(uint32_t pid) {
+    const auto [entry, is_new] = pids_.try_emplace(pid);
+    if (is_new) {
+      entry->second = taken_.insert(pid).second ? pid : next_id_++;
+      const int32_t rank = process_->identity().rank;
+      std::string title = rank < 0 ? "" : "rank " + std::to_string(rank);
+      if (process_->is_worker || rank < 0) {
+        title += rank < 0 ? "" : " ";
+        title += process_->is_worker ? "worker" : "main";
+      }
       name(
           "process_name",
-          event.pid,
-          id,
-          rank + (identity.is_child != 0 ? "child" : "main"));
+          entry->second,
+          entry->second,
+          title + " (" + std::string(process_->host()) + ", pid " +
+              std::to_string(pid) + ")");
     }
-    return thread.track_ids[number];
+    return entry->second;
   }
 
   void name(
-      const char* what,
+      std::string_view what,
       uint32_t pid,
-      uint32_t track,
-      const std::string& text) {
-    emit(
-        R"("ph":"M","name":)" + jsonString(what),
-        pid,
-        track,
-        R"("name":)" + jsonString(text));
+      uint32_t tid,
+      std::string_view text) {
+    begin("M", pid, tid) << R"(,"ts":0,"name":)" << Quoted{what}
+                         << R"(,"args":{"name":)" << Quoted{text} << "}}";
   }
 
-  void emit(
-      const std::string& fields,
-      uint32_t pid,
-      uint32_t track,
-      const std::string& args) {
-    piece_ += std::exchange(separator_, ",\n{") + fields + R"(,"pid":)" +
-        std::to_string(pid) + R"(,"tid":)" + std::to_string(track) +
-        R"(,"args":{)" + args + "}}";
-    if (piece_.size() >= kPieceBytes) {
-      write_(piece_);
-      piece_.clear();
-    }
+  JsonStream& begin(std::string_view phase, uint32_t pid, uint32_t tid) {
+    out_.flushIfFull();
+    return out_ << std::exchange(separator_, ",\n") << R"({"ph":")" << phase
+                << R"(","pid":)" << pid << R"(,"tid":)" << tid;
   }
 
-  const std::function<void(std::string_view)>& write_;
+  Microseconds timeOf(uint64_t ns) const {
+    return {static_cast<uint64_t>(contents_->unixNs(ns)) - base_ns_};
+  }
+
+  JsonStream& out_;
   int64_t base_ns_;
-  std::string piece_;
-  const char* separator_ = "\n{";
-  std::map<std::pair<uint32_t, uint32_t>, Thread> threads_;
-  uint32_t next_extra_track_ = kFirstExtraTrack;
+  std::string_view separator_ = "\n";
+  std::set<uint32_t> taken_;
+  uint32_t next_id_ = kFirstMadeUpId;
+  uint64_t arrows_ = 0;
+
+  // Of the file at hand, which may hold the events of several workers in turn.
+  const Process* process_ = nullptr;
+  const Contents* contents_ = nullptr;
+  bool has_links_ = false;
+  std::map<uint32_t, uint32_t> pids_;
+  std::map<std::tuple<uint32_t, RecordType, uint32_t, uint32_t>, Thread>
+      threads_;
+  std::map<std::tuple<uint32_t, uint32_t, PathId>, std::vector<Slice>> scopes_;
 };
 
 } // namespace
 
 void writeChromeTrace(
     const Run& run,
-    const std::function<void(std::string_view)>& write) {
+    const TraceOptions& options,
+    const JsonStream::Write& write) {
+  // Times count from a base, since microseconds since 1970 overtax a double.
+  // It is that of the whole run, so that the traces of its ranks line up.
   int64_t base_ns = std::numeric_limits<int64_t>::max();
-  for (const Run::Process& process : run.processes()) {
-    const Contents& contents = process.contents;
+  std::vector<const Process*> chosen;
+  for (const Process& process : run.processes()) {
     base_ns =
-        std::min(base_ns, process.unixNs(contents.header.identity.start_ns));
-    if (!contents.finished
-             .empty()) { // A child may hold an earlier child's events.
-      base_ns =
-          std::min(base_ns, process.unixNs(contents.finished.front().start_ns));
+        std::min(base_ns, process.contents.unixNs(process.contents.first_ns));
+    const int32_t rank = process.identity().rank;
+    if (options.rank.value_or(rank) == rank) {
+      chosen.push_back(&process);
     }
   }
-  TraceWriter writer(write, base_ns);
-  for (const Run::Process& process : run.processes()) {
-    writer.add(process);
+  JsonStream out(write);
+  out << R"({"displayTimeUnit":"ms","baseTimeNanoseconds":)" << base_ns;
+  if (!chosen.empty() &&
+      chosen.front()->identity().rank == chosen.back()->identity().rank) {
+    // Holistic Trace Analysis looks for the rank with a space before it.
+    const Identity& identity = chosen.front()->identity();
+    out << R"(,"distributedInfo": {"rank": )" << std::max(identity.rank, 0)
+        << R"(, "world_size": )" << std::max(identity.world_size, 1U) << "}";
   }
-  writer.finish();
+  out << ",\n" << R"("traceEvents":[)";
+  TraceWriter writer(out, base_ns);
+  for (const Process* process : chosen) {
+    if (run.detail() == Detail::Events) {
+      writer.add(*process, process->contents, options.is_slowest_only);
+    } else if (!options.is_slowest_only || !process->contents.kept.empty()) {
+      const Process whole = readProcess(process->file, Detail::Events);
+      writer.add(*process, whole.contents, options.is_slowest_only);
+    }
+  }
+  out << "\n]}\n";
+  out.flush();
 }
 
 } // namespace recscope::recording

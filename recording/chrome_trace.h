@@ -1,16 +1,22 @@
 #pragma once
 
-#include <functional>
-#include <string_view>
-
+#include "recording/json_stream.h"
 #include "recording/run.h"
 
 namespace recscope::recording {
 
-/// Writes a run's events as Chrome's trace JSON, in pieces that end between
-/// events.
+struct TraceOptions {
+  /// Only this rank's processes. -1 chooses those that have none.
+  std::optional<int32_t> rank;
+  /// Only the kept scopes, and what ran meanwhile.
+  bool is_slowest_only = false;
+};
+
+/// Writes a run's events as Chrome's trace JSON. If the run was read without
+/// them, this reads one file at a time, so it takes the memory of one.
 void writeChromeTrace(
     const Run& run,
-    const std::function<void(std::string_view)>& write);
+    const TraceOptions& options,
+    const JsonStream::Write& write);
 
 } // namespace recscope::recording

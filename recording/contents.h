@@ -38,19 +38,40 @@ struct Event {
   uint32_t tid = 0;
   uint32_t task = 0;
   PathId path = kRootPath;
+  RecordType type = RecordType::Scope;
+  Link link{};
   std::string name; // Empty if it is the path's.
   std::optional<std::string> args;
 
   bool operator==(const Event&) const = default;
 };
 
+/// How much of a file to read.
+enum class Detail : uint8_t {
+  Summary, // Leaves out the finished events, and what ran during a kept scope.
+  Events,
+};
+
 struct Contents {
-  Header header{};
+  Header header{}; // Its identity has the rank of its membership, if any.
   std::vector<Path> paths;
   std::vector<Event> finished;
   std::vector<Event> open;
   /// Each starts with the slow scope itself.
   std::vector<std::vector<Event>> kept;
+  /// The scope that ended last on the process's main thread.
+  std::optional<Event> latest;
+  /// No time in the file is outside these.
+  uint64_t first_ns = 0;
+  uint64_t last_ns = 0;
+
+  const std::string& nameOf(const Event& event) const {
+    return event.name.empty() ? paths[event.path].name : event.name;
+  }
+
+  int64_t unixNs(uint64_t ns) const {
+    return static_cast<int64_t>(ns + header.identity.epoch_ns);
+  }
 };
 
 inline void Totals::add(const Totals& other) {

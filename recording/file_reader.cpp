@@ -1,8 +1,9 @@
 #include "recording/file_reader.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
-#include <set>
+#include <ranges>
 
 #include "recording/checksum.h"
 
@@ -52,89 +53,77 @@ class Source {
   Checksum checksum_;
 };
 
-Header readHeader(const Descriptor& file) {
-  struct stat status{};
-  fstat(file.get(), &status);
-  const auto size = static_cast<size_t>(status.st_size);
-  const Source source(file);
-  const auto start = source.peek<char>(0, std::min(size, kMagic.size()));
-  if (!std::equal(start.begin(), start.end(), kMagic.begin())) {
-    throw FormatError("is not a recording");
-  }
-  const auto version = source.peek<uint32_t>(kMagic.size(), 1)[0];
-  if (version > kVersion) {
-    throw FormatError(
-        "has format version " + std::to_string(version) +
-        ", and this recscope reads up to " + std::to_string(kVersion) +
-        ": upgrade recscope");
-  }
-  const auto header = source.peek<Header>(0, 1)[0];
-  require(
-      header.identity_checksum == checksumOf(header.identity) &&
-          header.identity.num_kept <= kNumKept && header.num_paths >= 1 &&
-          header.num_paths <= kMaxPaths && header.text_bytes <= kTextBytes &&
-          header.num_cells <= kMaxCells && header.num_octaves <= kMaxOctaves &&
-          header.num_open_slots <= kMaxOpenScopes,
-      "header");
-  if (size < fileBytes(header.identity.num_kept)) {
-    throw FormatError("is truncated");
-  }
-  return header;
-}
+// A record that has been checked, in bytes that outlive it.
+struct View {
+  Record record;
+  const char* text;
+  uint32_t pid;
 
-Event toEvent(const Record& record, const char* text, uint32_t pid) {
-  Event event{
-      .start_ns = record.start_ns,
-      .end_ns = record.end_ns,
-      .pid = pid,
-      .tid = record.tid,
-      .task = record.task,
-      .path = record.path,
-      .name = std::string(text, record.name_bytes)};
-  if (record.args_bytes != Record::kNoArgs) {
-    event.args.emplace(text + record.name_bytes, record.args_bytes);
-  }
-  return event;
-}
-
-void parse(
-    std::span<const char> bytes,
-    uint32_t pid,
-    std::vector<Event>& events) {
-  while (!bytes.empty()) {
-    Record record{};
-    require(bytes.size() >= sizeof(record), "events");
-    std::memcpy(&record, bytes.data(), sizeof(record));
-    require(
-        record.size() <= bytes.size() && record.start_ns != 0 &&
-            record.start_ns <= record.end_ns,
-        "events");
-    if (record.type == 0) {
-      events.push_back(toEvent(record, bytes.data() + sizeof(record), pid));
+  Event toEvent() const {
+    Event event{
+        .start_ns = record.start_ns,
+        .end_ns = record.end_ns,
+        .pid = pid,
+        .tid = record.tid,
+        .task = record.task,
+        .path = record.path,
+        .type = record.type,
+        .name = std::string(text, record.name_bytes)};
+    if (record.type != RecordType::Scope) {
+      std::memcpy(&event.link, text + record.name_bytes, sizeof(Link));
+    } else if (record.args_bytes != Record::kNoArgs) {
+      event.args.emplace(text + record.name_bytes, record.args_bytes);
     }
-    bytes = bytes.subspan(record.size());
+    return event;
   }
-}
+};
 
-std::vector<Event> readBlocks(Source& source, uint64_t since_ns) {
+// Records back to back, as a block or a kept scope holds them.
+struct Chunk {
+  std::vector<char> bytes;
+  uint32_t pid = 0;
+
+  template <typename Visit>
+  void forEach(Visit visit) const {
+    for (std::span<const char> rest = bytes; !rest.empty();) {
+      Record record{};
+      require(rest.size() >= sizeof(record), "events");
+      std::memcpy(&record, rest.data(), sizeof(record));
+      require(
+          record.size() <= rest.size() && record.start_ns != 0 &&
+              record.start_ns <= record.end_ns,
+          "events");
+      if (record.type <= RecordType::Memset) {
+        require(
+            record.type == RecordType::Scope ||
+                record.args_bytes == sizeof(Link),
+            "events");
+        visit(View{record, rest.data() + sizeof(record), pid});
+      }
+      rest = rest.subspan(record.size());
+    }
+  }
+};
+
+std::vector<Chunk> readBlocks(Source& source, uint64_t since_ns) {
   constexpr size_t kHeaders = offsetof(File, block_headers);
   const auto before = source.read<BlockHeader>(kHeaders, kNumBlocks);
-  std::vector<std::vector<char>> blocks(kNumBlocks);
+  std::vector<Chunk> blocks(kNumBlocks);
   for (size_t i = 0; i < kNumBlocks; ++i) {
     require(before[i].state.bytes <= kBlockBytes, "events");
     if (before[i].state.bytes != 0 && before[i].last_end_ns >= since_ns) {
-      blocks[i] = source.read<char>(
+      blocks[i].bytes = source.read<char>(
           offsetof(File, blocks) + (i * kBlockBytes), before[i].state.bytes);
     }
   }
   const auto after = source.peek<BlockHeader>(kHeaders, kNumBlocks);
-  std::vector<Event> events;
   for (size_t i = 0; i < kNumBlocks; ++i) {
-    if (before[i].state.serial == after[i].state.serial) {
-      parse(blocks[i], after[i].pid, events);
+    blocks[i].pid = after[i].pid;
+    if (before[i].state.serial != after[i].state.serial) {
+      blocks[i].bytes.clear();
     }
   }
-  return events;
+  return blocks;
 }
 
 std::vector<Event> readOpen(Source& source, const Header& header) {
@@ -149,27 +138,27 @@ std::vector<Event> readOpen(Source& source, const Header& header) {
     if (record.start_ns != 0 && record.start_ns == before[i].record.start_ns &&
         record.start_ns == after[i].record.start_ns) {
       require(
-          record.end_ns == 0 && record.textBytes() <= slots[i].text.size(),
+          record.end_ns == 0 && record.type == RecordType::Scope &&
+              record.textBytes() <= slots[i].text.size(),
           "open scopes");
       events.push_back(
-          toEvent(record, slots[i].text.data(), header.identity.pid));
+          View{record, slots[i].text.data(), header.identity.pid}.toEvent());
     }
   }
   return events;
 }
 
-std::vector<std::vector<Event>> readKept(Source& source, uint32_t num_kept) {
-  std::vector<std::vector<Event>> kept;
+std::vector<Chunk> readKept(Source& source, uint32_t num_kept) {
+  std::vector<Chunk> kept;
   for (uint32_t i = 0; i < num_kept; ++i) {
     const size_t offset = fileBytes(i);
     const auto serial = source.read<uint64_t>(offset, 1)[0];
     const auto sizes = source.read<uint32_t>(offset + offsetof(Kept, bytes), 2);
     require(sizes[0] <= kKeptBytes, "slowest scopes");
-    const auto records =
+    auto records =
         source.read<char>(offset + offsetof(Kept, records), sizes[0]);
     if (serial != 0 && serial == source.peek<uint64_t>(offset, 1)[0]) {
-      parse(records, sizes[1], kept.emplace_back());
-      require(!kept.back().empty(), "slowest scopes");
+      kept.push_back({std::move(records), sizes[1]});
     }
   }
   return kept;
@@ -186,7 +175,9 @@ std::vector<Path> readPaths(Source& source, const Header& header) {
   std::vector<Path> paths(1);
   for (const PathEntry& entry : std::span(entries).subspan(1)) {
     require(
-        entry.parent < paths.size() && entry.name_bytes <= kMaxNameBytes &&
+        entry.parent < paths.size() && !isKernel(paths[entry.parent].kind) &&
+            entry.kind <= PathKind::BackwardKernel &&
+            entry.name_bytes <= kMaxNameBytes &&
             size_t{entry.name_offset} + entry.name_bytes <= text.size(),
         "names");
     std::string name(text.data() + entry.name_offset, entry.name_bytes);
@@ -229,64 +220,164 @@ void addStatistics(
   }
 }
 
-// A scope that ended while we read, or as its process died, is in both lists.
-void dropOpenThatFinished(Contents& contents) {
-  const auto key = [](const Event& event) {
-    return std::tuple(event.start_ns, event.tid, event.path);
-  };
-  std::set<decltype(key(Event()))> open;
-  for (const Event& event : contents.open) {
-    open.insert(key(event));
+// A copy of all that is in use, in the order that makes it consistent.
+struct Copy {
+  explicit Copy(const Descriptor& file) : header(readHeader(file)) {
+    Source source(file);
+    source.read<uint64_t>(offsetof(Header, losses), header.losses.size());
+    if (header.identity.version >= 2) {
+      source.read<Membership>(offsetof(Header, membership), 1);
+    }
+    open = readOpen(source, header);
+    // Counts before buckets, so that the buckets of a live file are not short.
+    cells = source.read<Cell>(offsetof(File, cells), header.num_cells);
+    octaves = source.read<Octave>(
+        offsetof(File, octaves), readHeader(file).num_octaves);
+    blocks = readBlocks(source, 0);
+    kept = readKept(source, header.identity.num_kept);
+    // Last, so that they include every path that the rest refers to.
+    paths = readPaths(source, readHeader(file));
+    checksum = source.checksum();
   }
-  for (const Event& event : contents.finished) {
-    open.erase(key(event));
+
+  Header header;
+  std::vector<Event> open;
+  std::vector<Cell> cells;
+  std::vector<Octave> octaves;
+  std::vector<Chunk> blocks;
+  std::vector<Chunk> kept;
+  std::vector<Path> paths;
+  uint64_t checksum;
+};
+
+// Checks the path of an event or a record, and notes its times.
+template <typename Any>
+void admit(const Any& event, Contents& contents) {
+  require(
+      event.path != kRootPath && event.path < contents.paths.size() &&
+          isKernel(contents.paths[event.path].kind) ==
+              (event.type >= RecordType::Kernel),
+      "events");
+  contents.first_ns = std::min(contents.first_ns, event.start_ns);
+  contents.last_ns = std::max({contents.last_ns, event.start_ns, event.end_ns});
+}
+
+void addEvents(Copy& copy, Detail detail, Contents& contents) {
+  std::multimap<uint64_t, Event> open; // By start.
+  for (Event& event : copy.open) {
+    admit(event, contents);
+    open.emplace(event.start_ns, std::move(event));
   }
-  std::erase_if(contents.open, [&](const Event& event) {
-    return !open.contains(key(event));
+  std::optional<View> latest;
+  for (const Chunk& block : copy.blocks) {
+    block.forEach([&](const View& view) {
+      const Record& record = view.record;
+      admit(record, contents);
+      if (detail == Detail::Events) {
+        contents.finished.push_back(view.toEvent());
+      }
+      if (record.type != RecordType::Scope ||
+          view.pid != copy.header.identity.pid) {
+        return;
+      }
+      if (record.tid == view.pid &&
+          (!latest || latest->record.end_ns <= record.end_ns)) {
+        latest = view;
+      }
+      // A scope that ended while we read, or as its process died, is in both.
+      for (auto [same, end] = open.equal_range(record.start_ns); same != end;
+           ++same) {
+        if (same->second.tid == record.tid &&
+            same->second.path == record.path) {
+          open.erase(same);
+          break;
+        }
+      }
+    });
+  }
+  for (Event& event : open | std::views::values) {
+    contents.open.push_back(std::move(event));
+  }
+  if (latest) {
+    contents.latest = latest->toEvent();
+  }
+}
+
+void addKept(const Chunk& kept, Detail detail, Contents& contents) {
+  auto& events = contents.kept.emplace_back();
+  kept.forEach([&](const View& view) {
+    admit(view.record, contents);
+    if (detail == Detail::Events || events.empty()) {
+      events.push_back(view.toEvent());
+    }
   });
-}
-
-void checkPaths(const std::vector<Event>& events, const Contents& contents) {
-  for (const Event& event : events) {
-    require(
-        event.path != kRootPath && event.path < contents.paths.size(),
-        "events");
-  }
-}
-
-Contents readUnverified(const Descriptor& file, Source& source) {
-  Contents contents{.header = readHeader(file)};
-  const Header& header = contents.header;
-  source.read<uint64_t>(offsetof(Header, losses), header.losses.size());
-  contents.open = readOpen(source, header);
-  // Counts before buckets, so that the buckets of a live file are not short.
-  const auto cells = source.read<Cell>(offsetof(File, cells), header.num_cells);
-  const auto octaves = source.read<Octave>(
-      offsetof(File, octaves), readHeader(file).num_octaves);
-  contents.finished = readBlocks(source, 0);
-  contents.kept = readKept(source, header.identity.num_kept);
-  // Last, so that they include every path that the rest refers to.
-  contents.paths = readPaths(source, readHeader(file));
-
-  addStatistics(cells, octaves, contents.paths);
-  dropOpenThatFinished(contents);
-  checkPaths(contents.open, contents);
-  checkPaths(contents.finished, contents);
-  for (const auto& events : contents.kept) {
-    checkPaths(events, contents);
-  }
-  return contents;
+  require(
+      !events.empty() && events.front().type == RecordType::Scope,
+      "slowest scopes");
 }
 
 } // namespace
 
-Contents readContents(const Descriptor& file) {
-  Source source(file);
-  Contents contents = readUnverified(file, source);
-  if (contents.header.stop_ns != 0) {
-    // Read anew: the first copy may have caught stop_ns but not this.
-    require(
-        readHeader(file).contents_checksum == source.checksum(), "checksum");
+Descriptor openToRead(const std::filesystem::path& path) {
+  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) {
+    throw FormatError(
+        "cannot be read: " + std::generic_category().message(errno));
+  }
+  return file;
+}
+
+Header readHeader(const Descriptor& file) {
+  struct stat status{};
+  fstat(file.get(), &status);
+  const auto size = static_cast<size_t>(status.st_size);
+  const Source source(file);
+  const auto start = source.peek<char>(0, std::min(size, kMagic.size()));
+  if (!std::equal(start.begin(), start.end(), kMagic.begin())) {
+    throw FormatError("is not a recording");
+  }
+  const auto version = source.peek<uint32_t>(kMagic.size(), 1)[0];
+  if (version > kVersion) {
+    throw FormatError(
+        "has format version " + std::to_string(version) +
+        ", and this recscope reads up to " + std::to_string(kVersion) +
+        ": upgrade recscope");
+  }
+  auto header = source.peek<Header>(0, 1)[0];
+  require(
+      header.identity_checksum == checksumOf(header.identity) &&
+          header.identity.num_kept <= kNumKept && header.num_paths >= 1 &&
+          header.num_paths <= kMaxPaths && header.text_bytes <= kTextBytes &&
+          header.num_cells <= kMaxCells && header.num_octaves <= kMaxOctaves &&
+          header.num_open_slots <= kMaxOpenScopes,
+      "header");
+  if (size < fileBytes(header.identity.num_kept)) {
+    throw FormatError("is truncated");
+  }
+  if (header.membership.world_size != 0) {
+    header.identity.rank = header.membership.rank;
+    header.identity.world_size = header.membership.world_size;
+  }
+  return header;
+}
+
+Contents readContents(const Descriptor& file, Detail detail) {
+  Copy copy(file);
+  const Header& header = copy.header;
+  // Read anew: the first copy may have caught stop_ns but not the checksum.
+  require(
+      header.stop_ns == 0 ||
+          readHeader(file).contents_checksum == copy.checksum,
+      "checksum");
+  Contents contents{
+      .header = header,
+      .paths = std::move(copy.paths),
+      .first_ns = header.identity.start_ns,
+      .last_ns = std::max(header.identity.start_ns, header.stop_ns)};
+  addStatistics(copy.cells, copy.octaves, contents.paths);
+  addEvents(copy, detail, contents);
+  for (const Chunk& kept : copy.kept) {
+    addKept(kept, detail, contents);
   }
   return contents;
 }
@@ -294,17 +385,19 @@ Contents readContents(const Descriptor& file) {
 std::vector<Event>
 readEventsDuring(const Descriptor& file, uint64_t start_ns, uint64_t end_ns) {
   Source source(file);
-  auto events = readBlocks(source, start_ns);
-  std::erase_if(events, [&](const Event& event) {
-    return event.end_ns < start_ns || event.start_ns > end_ns;
-  });
+  std::vector<Event> events;
+  for (const Chunk& block : readBlocks(source, start_ns)) {
+    block.forEach([&](const View& view) {
+      if (view.record.end_ns >= start_ns && view.record.start_ns <= end_ns) {
+        events.push_back(view.toEvent());
+      }
+    });
+  }
   return events;
 }
 
 uint64_t readChecksum(const Descriptor& file) {
-  Source source(file);
-  readUnverified(file, source);
-  return source.checksum();
+  return Copy(file).checksum;
 }
 
 } // namespace recscope::recording

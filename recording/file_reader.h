@@ -14,8 +14,11 @@ struct FormatError : std::invalid_argument {
   using std::invalid_argument::invalid_argument;
 };
 
-/// Throws FormatError.
-Contents readContents(const Descriptor& file);
+// These throw FormatError.
+
+Descriptor openToRead(const std::filesystem::path& path);
+Header readHeader(const Descriptor& file);
+Contents readContents(const Descriptor& file, Detail detail = Detail::Events);
 
 /// The finished events that overlap [start_ns, end_ns].
 std::vector<Event>

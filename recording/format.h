@@ -13,7 +13,7 @@ namespace recscope::recording {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::array<char, 8> kMagic = {'r', 'e', 'c', 's', 'c', 'o', 'p', 'e'};
-constexpr uint32_t kVersion = 1;
+constexpr uint32_t kVersion = 2;
 constexpr std::string_view kSuffix = ".recscope";
 
 constexpr size_t kMaxNameBytes = 512;
@@ -39,7 +39,14 @@ enum class PathKind : uint8_t {
   Scope,
   Operator,
   Family, // Stands for all scopes whose names differ from it only in numbers.
+  // GPU work that its parent launched, or that its parent's backward pass did.
+  Kernel,
+  BackwardKernel,
 };
+
+constexpr bool isKernel(PathKind kind) {
+  return kind == PathKind::Kernel || kind == PathKind::BackwardKernel;
+}
 
 enum class Loss : uint8_t {
   EventsOverwritten,
@@ -85,6 +92,12 @@ struct Identity {
   std::array<char, 72> host;
 };
 
+/// What torch.distributed said of a process whose environment gave no rank.
+struct alignas(8) Membership {
+  int32_t rank;
+  uint32_t world_size; // 0 if it said nothing.
+};
+
 struct Header {
   Identity identity;
   uint64_t identity_checksum;
@@ -98,6 +111,7 @@ struct Header {
   uint32_t num_open_slots;
   uint32_t reserved;
   std::array<uint64_t, 32> losses;
+  Membership membership; // Since version 2.
 };
 
 struct PathEntry {
@@ -128,7 +142,25 @@ struct Octave {
   std::array<uint64_t, kBucketsPerOctave> counts;
 };
 
-/// A scope. The name's bytes follow it if they differ from its path's, then
+enum class RecordType : uint16_t {
+  Scope,
+  // Since version 2. These have a Link in place of args.
+  Backward, // Autograd nodes that were made in the scope `path`.
+  Kernel, // `tid` is its stream and `task` its device.
+  Copy,
+  Memset,
+};
+
+/// Where on the CPU some work was caused.
+struct Link {
+  uint64_t ns; // 0 if unknown.
+  uint32_t tid;
+  uint32_t correlation; // CUPTI's, for GPU work.
+
+  bool operator==(const Link&) const = default;
+};
+
+/// An event. The name's bytes follow it if they differ from its path's, then
 /// those of the args, then padding to a multiple of eight.
 struct Record {
   static constexpr uint16_t kNoArgs = 0xffff;
@@ -140,7 +172,7 @@ struct Record {
   PathId path;
   uint16_t name_bytes;
   uint16_t args_bytes;
-  uint16_t type; // 0. Readers skip other types.
+  RecordType type; // Readers skip those they do not know.
 
   uint32_t textBytes() const {
     return name_bytes + (args_bytes == kNoArgs ? 0U : args_bytes);
@@ -196,7 +228,8 @@ constexpr size_t fileBytes(uint32_t num_kept) {
 }
 
 // A change to any of these is a new version of the format.
-static_assert(sizeof(Identity) == 128 && sizeof(Header) == 432);
+static_assert(sizeof(Identity) == 128 && sizeof(Header) == 440);
+static_assert(sizeof(Link) == 16);
 static_assert(sizeof(PathEntry) == 16 && sizeof(Cell) == 64);
 static_assert(sizeof(Octave) == 264 && sizeof(Record) == 32);
 static_assert(sizeof(OpenSlot) == 832 && sizeof(BlockHeader) == 64);

@@ -19,10 +19,13 @@ constexpr uint32_t bucketOf(uint64_t ns) {
   return std::min(bucket, kNumBuckets - 1);
 }
 
-constexpr uint64_t middleOf(uint32_t bucket) {
+constexpr uint64_t lowestOf(uint32_t bucket) {
   const uint32_t shift = std::max(bucket / kBucketsPerOctave, 1U) - 1;
-  const uint64_t low = uint64_t{bucket - (shift * kBucketsPerOctave)} << shift;
-  return low + ((uint64_t{1} << shift) / 2);
+  return uint64_t{bucket - (shift * kBucketsPerOctave)} << shift;
+}
+
+constexpr uint64_t middleOf(uint32_t bucket) {
+  return (lowestOf(bucket) + lowestOf(bucket + 1)) / 2;
 }
 
 } // namespace recscope::recording

@@ -111,10 +111,35 @@ std::unique_lock<std::mutex> Lane::lockIfShared(const Site& site) {
                         : std::unique_lock<std::mutex>();
 }
 
-void Lane::addBackward(PathId path, uint64_t ns) {
-  const Site& site = *siteOf(path);
+// A scope's nodes run one after another. With one record for them all, the
+// backward pass takes about as much of the ring as the forward pass.
+bool Lane::extendBackward(const Record& nodes, const Link& forward) {
+  constexpr uint64_t kMaxGapNs = 100'000;
+  if (block_ == nullptr || block_->state.serial != after_backward_.serial ||
+      block_->state.bytes != after_backward_.bytes) {
+    return false;
+  }
+  char* bytes = block_bytes_ + block_->state.bytes - nodes.size();
+  auto& last = *reinterpret_cast<Record*>(bytes);
+  if (last.path != nodes.path || last.tid != nodes.tid ||
+      nodes.start_ns - last.end_ns > kMaxGapNs ||
+      std::string_view(bytes + sizeof(Record), sizeof(Link)) !=
+          bytesOf(forward)) {
+    return false;
+  }
+  publish(last.end_ns, nodes.end_ns);
+  block_->last_end_ns = std::max(block_->last_end_ns, nodes.end_ns);
+  return true;
+}
+
+void Lane::addBackward(const Record& nodes, const Link& forward) {
+  if (nodes.path != kRootPath && !extendBackward(nodes, forward)) {
+    append(nodes, nodes.end_ns, bytesOf(forward), pid_);
+    after_backward_ = block_ != nullptr ? block_->state : BlockState{};
+  }
+  const Site& site = *siteOf(nodes.path);
   const auto lock = lockIfShared(site);
-  site.cell->backward_ns += ns;
+  site.cell->backward_ns += nodes.end_ns - nodes.start_ns;
 }
 
 void Lane::addTotals(PathId path, const Totals& totals) {
@@ -169,6 +194,9 @@ void Lane::trim() {
 }
 
 std::pair<Record, std::string> encode(const Event& event) {
+  const auto args = event.type == RecordType::Scope
+      ? std::optional<std::string_view>(event.args)
+      : bytesOf(event.link);
   const Record record{
       .start_ns = event.start_ns,
       .end_ns = event.end_ns,
@@ -176,9 +204,10 @@ std::pair<Record, std::string> encode(const Event& event) {
       .task = event.task,
       .path = event.path,
       .name_bytes = static_cast<uint16_t>(event.name.size()),
-      .args_bytes = event.args ? static_cast<uint16_t>(event.args->size())
-                               : Record::kNoArgs};
-  return {record, event.name + event.args.value_or("")};
+      .args_bytes =
+          args ? static_cast<uint16_t>(args->size()) : Record::kNoArgs,
+      .type = event.type};
+  return {record, event.name + std::string(args.value_or(""))};
 }
 
 } // namespace recscope::recording

@@ -58,7 +58,9 @@ class alignas(64) Lane {
   /// Adds it to the events and the statistics.
   void close(Opened& scope, uint64_t end_ns, uint64_t self_ns);
 
-  void addBackward(PathId path, uint64_t ns);
+  /// Charges `nodes`, a record of backward time, to its path. `forward` is a
+  /// moment of the scope that made them.
+  void addBackward(const Record& nodes, const Link& forward);
 
   /// These carry over what another process recorded.
   void addTotals(PathId path, const Totals& totals);
@@ -90,6 +92,7 @@ class alignas(64) Lane {
   void addToSharedBucket(const Site& site, uint32_t bucket, uint64_t number);
   void addToBucket(Site& site, uint32_t bucket, uint64_t number);
   std::unique_lock<std::mutex> lockIfShared(const Site& site);
+  bool extendBackward(const Record& nodes, const Link& forward);
   bool nextBlock(uint32_t pid);
 
   static constexpr size_t kMaxSpareSlots = 32;
@@ -105,6 +108,7 @@ class alignas(64) Lane {
   BlockHeader* previous_block_ = nullptr;
   char* block_bytes_ = nullptr;
   std::vector<OpenSlot*> free_slots_;
+  BlockState after_backward_{}; // Of block_, if a backward record is its last.
 
   std::vector<Site*> by_name_; // Open addressing. Its size is a power of two.
   std::unordered_map<PathId, Site> by_path_;
@@ -112,6 +116,10 @@ class alignas(64) Lane {
 
 /// The record of an event, and the text that follows it.
 std::pair<Record, std::string> encode(const Event& event);
+
+inline std::string_view bytesOf(const Link& link) {
+  return {reinterpret_cast<const char*>(&link), sizeof(link)};
+}
 
 /// Writes a record and its text to `out`, which has room for record.size().
 inline void

@@ -1,14 +1,12 @@
 #include "recording/run.h"
 
-#include <fcntl.h>
+#include <sys/file.h>
 
 #include <algorithm>
 #include <ranges>
-#include <set>
 
+#include "recording/clock.h"
 #include "recording/file_reader.h"
-#include "recording/histogram.h"
-#include "recording/names.h"
 
 namespace recscope::recording {
 namespace {
@@ -41,136 +39,137 @@ void mergeKept(Contents& contents) {
   for (const auto& kept : contents.kept) {
     events.insert(events.end(), kept.begin(), kept.end());
   }
-  std::ranges::sort(events, {}, [](const Event& event) {
-    return std::tuple(event.start_ns, ~event.end_ns, event.tid, event.path);
+  const auto key = [](const Event& event) {
+    return std::tie(
+        event.start_ns, event.tid, event.path, event.type, event.task);
+  };
+  // Longest first. A backward record may have grown since it was kept.
+  std::ranges::sort(events, [&](const Event& a, const Event& b) {
+    return std::tuple(a.start_ns, b.end_ns, key(a)) <
+        std::tuple(b.start_ns, a.end_ns, key(b));
   });
   if (!contents.kept.empty()) {
-    events.erase(std::ranges::unique(events).begin(), events.end());
+    const auto is_same = [&](const Event& a, const Event& b) {
+      return a.type == RecordType::Backward ? key(a) == key(b) : a == b;
+    };
+    events.erase(std::ranges::unique(events, is_same).begin(), events.end());
   }
 }
 
-// The smallest duration that `percent` of them do not exceed.
-std::optional<uint64_t> percentile(const Totals& totals, uint64_t percent) {
-  uint64_t counted = 0;
-  for (const uint64_t number : totals.buckets | std::views::values) {
-    counted += number;
+bool isLocked(const Descriptor& file) {
+  const bool is_free = flock(file.get(), LOCK_SH | LOCK_NB) == 0;
+  if (is_free) {
+    flock(file.get(), LOCK_UN);
   }
-  if (counted < totals.count) {
-    return std::nullopt;
-  }
-  const uint64_t rank = ((counted * percent) + 99) / 100;
-  uint64_t below = 0;
-  for (const auto& [bucket, number] : totals.buckets) {
-    below += number;
-    if (below >= rank) {
-      return std::clamp(middleOf(bucket), totals.min_ns, totals.max_ns);
-    }
-  }
-  return std::nullopt;
+  return !is_free && errno == EWOULDBLOCK;
 }
 
-Run::Row rowOf(uint32_t node, const Totals& totals) {
-  Run::Row row{
-      .node = node,
-      .count = totals.count,
-      .total_ns = totals.total_ns,
-      .self_ns = totals.self_ns};
-  if (totals.count != 0) {
-    row.min_ns = totals.min_ns;
-    row.max_ns = totals.max_ns;
-    row.p50_ns = percentile(totals, 50);
-    row.p90_ns = percentile(totals, 90);
-    row.p99_ns = percentile(totals, 99);
-  }
-  if (totals.backward_ns != 0) {
-    row.backward_ns = totals.backward_ns;
-  }
-  return row;
+// The present, by the clock of a process that may be on another host.
+uint64_t nowFor(const Identity& identity) {
+  decltype(Identity::host) host{};
+  gethostname(host.data(), host.size() - 1);
+  const uint64_t offset = host == identity.host
+      ? 0
+      : epochNs() - static_cast<uint64_t>(identity.epoch_ns);
+  return monotonicNs() + offset;
 }
 
 } // namespace
 
-Run::Run(const fs::path& path) : nodes_(1) {
-  const auto files = filesOf(path);
+Process readProcess(const fs::path& file, Detail detail) {
+  const Descriptor descriptor = openToRead(file);
+  const bool is_locked = isLocked(descriptor);
+  Process process{.file = file, .contents = readContents(descriptor, detail)};
+  Contents& contents = process.contents;
+  if (contents.header.stop_ns != 0) {
+    process.state = Process::State::Stopped;
+  } else if (is_locked) {
+    process.state = Process::State::Running;
+    contents.last_ns =
+        std::max(contents.last_ns, nowFor(contents.header.identity));
+  }
+  if (detail == Detail::Events) {
+    mergeKept(contents);
+  }
+  return process;
+}
+
+Run::Run(const fs::path& path, const Options& options)
+    : detail_(options.detail) {
+  const auto files = choose(filesOf(path), options);
+  size_t done = 0;
   for (const fs::path& file : files) {
-    read(file);
+    try {
+      add(readProcess(file, options.detail));
+    } catch (const FormatError& error) {
+      problems_.push_back(file.string() + " " + error.what());
+    }
+    if (options.on_progress) {
+      options.on_progress(++done, files.size());
+    }
   }
   if (processes_.empty()) {
-    std::string message =
-        files.empty() ? path.string() + " holds no recording" : "";
+    std::string message;
     for (const std::string& problem : problems_) {
       message += (message.empty() ? "" : "; ") + problem;
     }
-    throw FormatError(message);
+    const std::string of_rank =
+        options.rank ? " of rank " + std::to_string(*options.rank) : "";
+    throw FormatError(
+        message.empty() ? path.string() + " holds no recording" + of_rank
+                        : message);
   }
-  std::ranges::stable_sort(processes_, {}, [](const Process& process) {
-    const Identity& identity = process.contents.header.identity;
-    return std::tuple(identity.rank, identity.is_child, identity.start_ns);
-  });
-  mergePaths();
+  const auto numbers = tree_.foldFamilies();
+  for (Process& process : processes_) {
+    for (uint32_t& node : process.nodes) {
+      node = numbers[node];
+    }
+  }
   checkForMixedRuns(path);
 }
 
-void Run::read(const fs::path& file) {
-  try {
-    const Descriptor descriptor(open(file.c_str(), O_RDONLY | O_CLOEXEC));
-    if (!descriptor) {
-      throw FormatError(
-          "cannot be read: " + std::generic_category().message(errno));
+// By rank, and then in the order in which their processes began.
+std::vector<fs::path> Run::choose(
+    const std::vector<fs::path>& files,
+    const Options& options) {
+  std::map<std::tuple<int32_t, uint32_t, uint64_t, uint64_t>, fs::path> chosen;
+  for (const fs::path& file : files) {
+    try {
+      const Header header = readHeader(openToRead(file));
+      const Identity& identity = header.identity;
+      if (options.rank.value_or(identity.rank) != identity.rank ||
+          static_cast<int64_t>(identity.start_ns + identity.epoch_ns) <
+              options.since_unix_ns) {
+        continue;
+      }
+      const std::tuple key(
+          identity.rank,
+          identity.is_child,
+          identity.start_ns,
+          header.identity_checksum);
+      if (!chosen.emplace(key, file).second) {
+        throw FormatError("is a copy of another file, and was left out");
+      }
+    } catch (const FormatError& error) {
+      problems_.push_back(file.string() + " " + error.what());
     }
-    Contents contents = readContents(descriptor);
-    const auto is_same = [&](const Process& process) {
-      return process.contents.header.identity_checksum ==
-          contents.header.identity_checksum;
-    };
-    if (std::ranges::any_of(processes_, is_same)) {
-      throw FormatError("is a copy of another file, and was left out");
-    }
-    mergeKept(contents);
-    processes_.push_back({.contents = std::move(contents)});
-  } catch (const FormatError& error) {
-    problems_.push_back(file.string() + " " + error.what());
   }
+  const auto in_order = chosen | std::views::values;
+  return {in_order.begin(), in_order.end()};
 }
 
-void Run::mergePaths() {
-  // If any process folded a family, its first members join it everywhere.
-  std::set<std::string> folded;
-  for (const Process& process : processes_) {
-    for (const Path& path : process.contents.paths) {
-      if (path.kind == PathKind::Family) {
-        folded.insert(path.name);
-      }
-    }
+void Run::add(Process process) {
+  const Identity& identity = process.identity();
+  // A launcher's children are ranks in their own right.
+  const bool is_first_of_rank = identity.rank >= 0 &&
+      (processes_.empty() ||
+       processes_.back().identity().rank != identity.rank);
+  process.is_worker = identity.is_child != 0 && !is_first_of_rank;
+  process.nodes = tree_.add(process.contents.paths);
+  for (Path& path : process.contents.paths) {
+    path.totals.buckets.clear(); // They are most of a process's size.
   }
-  std::map<std::pair<uint32_t, std::string>, uint32_t> known;
-  for (Process& process : processes_) {
-    process.nodes = {0};
-    nodes_[0].totals.backward_ns +=
-        process.contents.paths[0].totals.backward_ns;
-    for (const Path& path : std::span(process.contents.paths).subspan(1)) {
-      const auto family =
-          path.kind == PathKind::Scope ? familyOf(path.name) : std::nullopt;
-      const std::string& name =
-          family && folded.contains(*family) ? *family : path.name;
-      const uint32_t parent = process.nodes[path.parent];
-      const auto [entry, is_new] =
-          known.try_emplace({parent, name}, nodes_.size());
-      if (is_new) {
-        nodes_.push_back(
-            {.parent = parent,
-             .name = name,
-             .is_operator = path.kind == PathKind::Operator});
-      }
-      nodes_[entry->second].totals.add(path.totals);
-      process.nodes.push_back(entry->second);
-    }
-  }
-  for (const Node& node : std::views::reverse(nodes_)) {
-    if (node.parent != 0) {
-      nodes_[node.parent].totals.backward_ns += node.totals.backward_ns;
-    }
-  }
+  processes_.push_back(std::move(process));
 }
 
 void Run::checkForMixedRuns(const fs::path& directory) {
@@ -178,7 +177,7 @@ void Run::checkForMixedRuns(const fs::path& directory) {
   // twice.
   std::map<uint64_t, const Identity*> first_of_run;
   for (const Process& process : processes_) {
-    const Identity& identity = process.contents.header.identity;
+    const Identity& identity = process.identity();
     const Identity*& first = first_of_run[identity.run];
     if (first == nullptr || identity.is_child < first->is_child) {
       first = &identity;
@@ -195,37 +194,6 @@ void Run::checkForMixedRuns(const fs::path& directory) {
         directory.string() +
         " mixes separate runs, whose numbers are added together");
   }
-}
-
-std::vector<std::string_view> Run::pathOf(uint32_t node) const {
-  if (node == 0) {
-    return {kUnattributed};
-  }
-  std::vector<std::string_view> names;
-  for (; node != 0; node = nodes_[node].parent) {
-    names.push_back(nodes_[node].name);
-  }
-  std::ranges::reverse(names);
-  return names;
-}
-
-std::vector<Run::Row> Run::stats() const {
-  std::vector<std::vector<uint32_t>> children(nodes_.size());
-  for (auto node = static_cast<uint32_t>(nodes_.size() - 1); node != 0;
-       --node) {
-    children[nodes_[node].parent].push_back(node);
-  }
-  std::vector<Row> rows;
-  for (auto pending = children[0]; !pending.empty();) {
-    const uint32_t node = pending.back();
-    pending.pop_back();
-    rows.push_back(rowOf(node, nodes_[node].totals));
-    pending.insert(pending.end(), children[node].begin(), children[node].end());
-  }
-  if (nodes_[0].totals.backward_ns != 0) {
-    rows.push_back(rowOf(0, nodes_[0].totals));
-  }
-  return rows;
 }
 
 std::map<std::string_view, uint64_t> Run::losses() const {

@@ -1,55 +1,67 @@
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
-#include <map>
+#include <functional>
 
-#include "recording/contents.h"
+#include "recording/tree.h"
 
 namespace recscope::recording {
+
+/// One file of a run.
+struct Process {
+  enum class State : uint8_t {
+    Running, // Its last_ns is the present.
+    Stopped,
+    Gone, // It exited or was killed while recording, or the file is a copy.
+  };
+
+  std::filesystem::path file;
+  Contents contents; // `finished` is sorted, and includes the kept events.
+  State state = State::Gone;
+  // A Run sets these two.
+  bool is_worker = false;
+  std::vector<uint32_t> nodes; // By PathId.
+
+  const Identity& identity() const {
+    return contents.header.identity;
+  }
+
+  std::string_view host() const {
+    const auto& host = identity().host;
+    return {host.begin(), std::ranges::find(host, '\0')};
+  }
+};
+
+/// Throws FormatError.
+Process readProcess(const std::filesystem::path& file, Detail detail);
+
+struct RunOptions {
+  Detail detail = Detail::Events;
+  /// Leave out other ranks, and files that were begun earlier.
+  std::optional<int32_t> rank;
+  int64_t since_unix_ns = std::numeric_limits<int64_t>::min();
+  std::function<void(size_t done, size_t files)> on_progress;
+};
 
 /// A directory of recording files, merged.
 class Run {
  public:
-  /// A path of the run. Node 0 is the root, and a parent precedes its children.
-  struct Node {
-    uint32_t parent = 0;
-    std::string name;
-    bool is_operator = false;
-    Totals totals; // backward_ns includes the children's, except at the root.
-  };
-
-  struct Process {
-    Contents contents; // `finished` includes the kept events.
-    std::vector<uint32_t> nodes; // By PathId.
-
-    const std::string& nameOf(const Event& event) const {
-      return event.name.empty() ? contents.paths[event.path].name : event.name;
-    }
-
-    int64_t unixNs(uint64_t ns) const {
-      return static_cast<int64_t>(ns + contents.header.identity.epoch_ns);
-    }
-  };
-
-  struct Row {
-    uint32_t node;
-    uint64_t count;
-    uint64_t total_ns;
-    uint64_t self_ns;
-    // Each is missing where it was not measured.
-    std::optional<uint64_t> min_ns, max_ns, p50_ns, p90_ns, p99_ns, backward_ns;
-  };
-
-  static constexpr std::string_view kUnattributed = "(unattributed)";
+  using Options = RunOptions;
 
   /// Reads a directory or one file. Throws std::filesystem::filesystem_error if
   /// there is nothing to read, and FormatError if no file can be read.
-  explicit Run(const std::filesystem::path& path);
+  explicit Run(const std::filesystem::path& path, const Options& options = {});
 
-  const std::vector<Node>& nodes() const {
-    return nodes_;
+  Detail detail() const {
+    return detail_;
   }
 
+  const Tree& tree() const {
+    return tree_;
+  }
+
+  /// By rank, each before its workers. Only the tree has their histograms.
   const std::vector<Process>& processes() const {
     return processes_;
   }
@@ -59,21 +71,18 @@ class Run {
     return problems_;
   }
 
-  /// Outermost first. The root's is {kUnattributed}.
-  std::vector<std::string_view> pathOf(uint32_t node) const;
-
-  /// Each path after its parent, then the root if it has backward time.
-  std::vector<Row> stats() const;
-
   /// Those above zero.
   std::map<std::string_view, uint64_t> losses() const;
 
  private:
-  void read(const std::filesystem::path& file);
-  void mergePaths();
+  std::vector<std::filesystem::path> choose(
+      const std::vector<std::filesystem::path>& files,
+      const Options& options);
+  void add(Process process);
   void checkForMixedRuns(const std::filesystem::path& directory);
 
-  std::vector<Node> nodes_;
+  Detail detail_;
+  Tree tree_;
   std::vector<Process> processes_;
   std::vector<std::string> problems_;
 };

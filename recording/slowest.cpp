@@ -28,7 +28,7 @@ void Slowest::offer(const Record& record) {
   // least.
   const auto is_itself = [&](const Event& event) {
     return event.start_ns == record.start_ns && event.tid == record.tid &&
-        event.path == record.path;
+        event.path == record.path && event.type == RecordType::Scope;
   };
   std::ranges::sort(events, std::greater(), [&](const Event& event) {
     return std::pair(is_itself(event), event.end_ns - event.start_ns);

@@ -26,6 +26,10 @@ class Store {
   /// Gives the file its name, in place of any file that has it.
   void reveal(const std::filesystem::path& path);
 
+  void setMembership(Membership membership) {
+    publish(file_->header.membership, membership);
+  }
+
   /// Marks the file as complete. Nothing may write to it during or after this.
   void finish(uint64_t now_ns) noexcept;
 

@@ -41,8 +41,10 @@ Identity identityOf(const Plan& plan, bool is_child) {
       .epoch_ns = plan.epoch_ns,
       .start_ns = monotonicNs(),
       .pid = static_cast<uint32_t>(getpid()),
-      .rank = environmentNumber("RANK", -1),
-      .world_size = static_cast<uint32_t>(environmentNumber("WORLD_SIZE", 0)),
+      .rank = environmentNumber(
+          "RANK", plan.membership.world_size != 0 ? plan.membership.rank : -1),
+      .world_size = static_cast<uint32_t>(environmentNumber(
+          "WORLD_SIZE", static_cast<int>(plan.membership.world_size))),
       .is_child = is_child ? 1U : 0U};
   gethostname(identity.host.data(), identity.host.size() - 1);
   return identity;

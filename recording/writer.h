@@ -13,6 +13,7 @@ struct Plan {
   std::optional<std::string> keep_slowest;
   uint64_t run = 0;
   int64_t epoch_ns = 0;
+  Membership membership{};
 
   /// A new run, into a directory that this creates if need be.
   static Plan create(

@@ -20,7 +20,9 @@ inline PyObject* toPython(
 
 template <std::integral Integer>
 PyObject* toPython(Integer number) {
-  if constexpr (std::is_signed_v<Integer>) {
+  if constexpr (std::is_same_v<Integer, bool>) {
+    return PyBool_FromLong(number ? 1 : 0);
+  } else if constexpr (std::is_signed_v<Integer>) {
     return PyLong_FromLongLong(number);
   } else {
     return PyLong_FromUnsignedLongLong(number);

@@ -2,6 +2,7 @@
 #include "python/csrc/label.h"
 #include "python/csrc/observers.h"
 #include "python/csrc/python.h"
+#include "python/csrc/recorder.h"
 #include "python/csrc/tasks.h"
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier): CPython derives the name
@@ -14,7 +15,8 @@ PyMODINIT_FUNC PyInit__C() {
   using namespace recscope::python;
   Ref module(PyModule_Create(&definition));
   if (!module || !addLabelType(module.get()) || !addGraphLabels(module.get()) ||
-      !addObservers(module.get()) || !addTasks(module.get())) {
+      !addObservers(module.get()) || !addRecorder(module.get()) ||
+      !addTasks(module.get())) {
     return nullptr;
   }
   return module.release();

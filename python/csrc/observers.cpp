@@ -3,7 +3,6 @@
 #include <array>
 
 #include "observers/kinds.h"
-#include "observers/recorder.h"
 #include "python/csrc/convert.h"
 #include "python/csrc/event.h"
 
@@ -79,62 +78,9 @@ PyObject* removeObserver(PyObject* /*module*/, PyObject* capsule) {
   Py_RETURN_NONE;
 }
 
-// (directory, ops, keep_slowest[, run, epoch_ns])
-bool parseInvitation(PyObject* args, observers::Invitation& invitation) {
-  const char* directory = nullptr;
-  int ops = 0;
-  const char* keep_slowest = nullptr;
-  unsigned long long run = 0;
-  long long epoch_ns = 0;
-  if (PyArg_ParseTuple(
-          args, "ypz|KL", &directory, &ops, &keep_slowest, &run, &epoch_ns) ==
-      0) {
-    return false;
-  }
-  invitation = {
-      .directory = directory,
-      .options = {.ops = ops != 0},
-      .run = run,
-      .epoch_ns = epoch_ns};
-  if (keep_slowest != nullptr) {
-    invitation.options.keep_slowest = keep_slowest;
-  }
-  return true;
-}
-
-PyObject* startRecording(PyObject* /*module*/, PyObject* args) {
-  observers::Invitation asked;
-  return !parseInvitation(args, asked) ? nullptr : guarded([&] {
-    const auto started =
-        observers::startRecorder(asked.directory, asked.options);
-    return Py_BuildValue(
-        "NN", toPython(started.run), toPython(started.epoch_ns));
-  });
-}
-
-PyObject* joinRecording(PyObject* /*module*/, PyObject* args) {
-  observers::Invitation invitation;
-  return !parseInvitation(args, invitation) ? nullptr : guarded([&] {
-    observers::joinRecording(invitation);
-    Py_RETURN_NONE;
-  });
-}
-
-PyObject* stopRecording(PyObject* /*module*/, PyObject* args) {
-  unsigned long long run = 0;
-  if (PyArg_ParseTuple(args, "K", &run) == 0) {
-    return nullptr;
-  }
-  withoutGil([&] { observers::stopRecorder(run); });
-  Py_RETURN_NONE;
-}
-
-std::array<PyMethodDef, 6> functions = {{
+std::array<PyMethodDef, 3> functions = {{
     {"add_observer", &addObserver, METH_VARARGS, nullptr},
     {"remove_observer", &removeObserver, METH_O, nullptr},
-    {"start_recording", &startRecording, METH_VARARGS, nullptr},
-    {"join_recording", &joinRecording, METH_VARARGS, nullptr},
-    {"stop_recording", &stopRecording, METH_VARARGS, nullptr},
     {},
 }};
 

@@ -37,7 +37,7 @@ class Recordings : public ::testing::Test {
 
   static uint64_t totalCount(const recording::Run& run) {
     uint64_t count = 0;
-    for (const auto& row : run.stats()) {
+    for (const auto& row : run.tree().stats()) {
       count += row.count;
     }
     return count;
@@ -99,8 +99,8 @@ TEST_F(Recordings, CountsStayExactWhenLanesRunOutOfCellsAndBlocks) {
     }
   }
   const recording::Run run(plan.directory);
-  ASSERT_EQ(run.stats().size(), kNames);
-  for (const auto& row : run.stats()) {
+  ASSERT_EQ(run.tree().stats().size(), kNames);
+  for (const auto& row : run.tree().stats()) {
     EXPECT_EQ(row.count, kLanes);
     EXPECT_EQ(row.p99_ns, 10);
   }
@@ -123,7 +123,8 @@ TEST_F(Recordings, PercentilesSurviveManyThreadsWithManyPaths) {
       lane.close(scope, 1 + (uint64_t{64} << (i % 8)), 1);
     }
   }
-  for (const auto& row : recording::Run(plan.directory).stats()) {
+  const recording::Run run(plan.directory);
+  for (const auto& row : run.tree().stats()) {
     EXPECT_NEAR(static_cast<double>(row.p50_ns.value_or(0)), 512, 10);
   }
 }

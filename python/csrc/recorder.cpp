@@ -1,0 +1,87 @@
+#include "python/csrc/recorder.h"
+
+#include <array>
+
+#include "observers/recorder.h"
+#include "python/csrc/convert.h"
+
+namespace recscope::python {
+namespace {
+
+// (directory, ops, keep_slowest[, run, epoch_ns])
+bool parseInvitation(PyObject* args, observers::Invitation& invitation) {
+  const char* directory = nullptr;
+  int ops = 0;
+  const char* keep_slowest = nullptr;
+  unsigned long long run = 0;
+  long long epoch_ns = 0;
+  if (PyArg_ParseTuple(
+          args, "ypz|KL", &directory, &ops, &keep_slowest, &run, &epoch_ns) ==
+      0) {
+    return false;
+  }
+  invitation = {
+      .directory = directory,
+      .options = {.ops = ops != 0},
+      .run = run,
+      .epoch_ns = epoch_ns};
+  if (keep_slowest != nullptr) {
+    invitation.options.keep_slowest = keep_slowest;
+  }
+  return true;
+}
+
+PyObject* startRecording(PyObject* /*module*/, PyObject* args) {
+  observers::Invitation asked;
+  return !parseInvitation(args, asked) ? nullptr : guarded([&] {
+    const auto started =
+        observers::startRecorder(asked.directory, asked.options);
+    return Py_BuildValue(
+        "NN", toPython(started.run), toPython(started.epoch_ns));
+  });
+}
+
+template <void (*Join)(const observers::Invitation&)>
+PyObject* join(PyObject* /*module*/, PyObject* args) {
+  observers::Invitation invitation;
+  return !parseInvitation(args, invitation) ? nullptr : guarded([&] {
+    Join(invitation);
+    Py_RETURN_NONE;
+  });
+}
+
+PyObject* stopRecording(PyObject* /*module*/, PyObject* args) {
+  unsigned long long run = 0;
+  if (PyArg_ParseTuple(args, "K", &run) == 0) {
+    return nullptr;
+  }
+  withoutGil([&] { observers::stopRecorder(run); });
+  Py_RETURN_NONE;
+}
+
+PyObject* setRank(PyObject* /*module*/, PyObject* args) {
+  int rank = 0;
+  unsigned int world_size = 0;
+  if (PyArg_ParseTuple(args, "iI", &rank, &world_size) == 0) {
+    return nullptr;
+  }
+  withoutGil([&] { observers::setRank(rank, world_size); });
+  Py_RETURN_NONE;
+}
+
+std::array<PyMethodDef, 6> functions = {{
+    {"start_recording", &startRecording, METH_VARARGS, nullptr},
+    {"join_recording", &join<&observers::joinRecording>, METH_VARARGS, nullptr},
+    {"host_recording", &join<&observers::hostRecording>, METH_VARARGS, nullptr},
+    {"stop_recording", &stopRecording, METH_VARARGS, nullptr},
+    {"set_rank", &setRank, METH_VARARGS, nullptr},
+    {},
+}};
+
+} // namespace
+
+bool addRecorder(PyObject* module) {
+  return PyModule_AddFunctions(module, functions.data()) == 0;
+}
+
+} // namespace recscope::python
