@@ -2,9 +2,9 @@
 
 import argparse
 import functools
+import importlib
 import sys
 
-from recscope._legacy.migration import find_uses, migrate_quietly
 from recscope._legacy.report import MigrationError
 
 # As for grep and diff, 1 is an answer and 2 is trouble.
@@ -29,6 +29,7 @@ def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> N
 def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     if options.check == (options.new is not None):
         parser.error("give either OLD NEW or --check OLD")
+    importlib.import_module("recscope._api")  # The other commands start without torch.
     try:
         return _check(options.old) if options.check else _migrate(options.old, options.new)
     except MigrationError as error:
@@ -40,6 +41,8 @@ def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
 
 
 def _check(path: str) -> int:
+    from recscope._legacy.migration import find_uses
+
     uses = find_uses(path)
     for use in uses:
         print(use)
@@ -52,6 +55,8 @@ def _check(path: str) -> int:
 
 
 def _migrate(old: str, new: str) -> int:
+    from recscope._legacy.migration import migrate_quietly
+
     report = migrate_quietly(old, new)
     for use in report.left:
         print(f"warning: {use}", file=sys.stderr)

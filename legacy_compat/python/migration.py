@@ -2,16 +2,14 @@
 
 import errno
 import os
-import secrets
 import shutil
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from recscope._legacy.archive import open_archive
 from recscope._legacy.report import MigrationError, MigrationWarning, Report, Use
 from recscope._legacy.rewrite import plan
+from recscope._output import replacing
 
 StrPath = str | os.PathLike[str]
 
@@ -44,7 +42,7 @@ def migrate_quietly(old: StrPath, new: StrPath) -> Report:
             converted=tuple(use for use in changes.uses if use.reason is None),
             left=tuple(use for use in changes.uses if use.reason is not None),
         )
-        with _replacing(new) as draft:
+        with replacing(new) as draft:
             if changes.records:
                 with draft.open("wb") as file:
                     archive.write(file, changes.records)
@@ -74,27 +72,6 @@ def _check_destination(old: Path, new: Path) -> None:
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(new))
     if not new.is_file():
         raise MigrationError(f"{new} is not a regular file")
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """An empty file that takes the place of `path` if the block succeeds."""
-    target = Path(os.path.realpath(path))
-    # Not tempfile, whose files ignore the umask and are readable only by their owner.
-    draft = target.with_name(f".recscope-{secrets.token_hex(8)}.tmp")
-    try:
-        draft.touch(exist_ok=False)
-        try:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield draft
-            with draft.open("rb") as file:
-                os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
 
 
 def _verify(old: Path, draft: Path, report: Report) -> None:

@@ -1,51 +1,26 @@
 """record_function for PyTorch, cheap and safe enough to leave on."""
 
-from recscope._library import include_path, library_path, load_plugin
-
-load_plugin()
-
-# These link against the plugin or look up its operators.
-from recscope import _compilers, _tasks  # noqa: E402
-from recscope._C import Event, record_function  # noqa: E402
-from recscope._compilers import fence_compiled_scopes  # noqa: E402
-from recscope._legacy.handles import (  # noqa: E402
-    forbid_legacy_ops,
-    legacy_uses,
-    to_object_handle,
-    to_tensor_handle,
-)
-from recscope._legacy.migration import migrate  # noqa: E402
-from recscope._modules import ModuleLabels, label_modules  # noqa: E402
-from recscope._observe import Observer, observe  # noqa: E402
-from recscope._record import Recording, record  # noqa: E402
-from recscope._run import PathStats, RecordedEvent, Run, load  # noqa: E402
-from recscope._strip import strip_labels  # noqa: E402
-
-_compilers.install()
-_tasks.install()
-del load_plugin
+import os as _os
+import sys as _sys
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = [
-    "Event",
-    "ModuleLabels",
-    "Observer",
-    "PathStats",
-    "RecordedEvent",
-    "Recording",
-    "Run",
-    "fence_compiled_scopes",
-    "forbid_legacy_ops",
-    "include_path",
-    "label_modules",
-    "legacy_uses",
-    "library_path",
-    "load",
-    "migrate",
-    "observe",
-    "record",
-    "record_function",
-    "strip_labels",
-    "to_object_handle",
-    "to_tensor_handle",
-]
+
+
+def _is_the_command() -> bool:
+    """Whether this process is `recscope` or `python -m recscope`, which must start at once."""
+    program = _sys.orig_argv[-len(_sys.argv) :][:1] if getattr(_sys, "argv", None) else []
+    return any(_os.path.basename(name) in ("recscope", "-mrecscope") for name in program)
+
+
+if _TYPE_CHECKING or not _is_the_command():
+    from recscope._api import *  # noqa: F403
+    from recscope._api import __all__ as __all__
+else:
+
+    def __getattr__(name: str) -> object:
+        if name.startswith("_") and name != "__all__":
+            raise AttributeError(f"module 'recscope' has no attribute {name!r}")
+        from recscope import _api
+
+        return getattr(_api, name)

@@ -47,5 +47,6 @@ class _Loader:
         return getattr(self._loader, name)
 
     def exec_module(self, module: ModuleType) -> None:
+        module.__loader__ = vars(module)["__spec__"].loader = self._loader
         self._loader.exec_module(module)
         self._action()

@@ -20,14 +20,17 @@ from recscope._torch_private import MODULE_CALL_OVERRIDE
 # TorchScript skips attributes that start with two underscores.
 LABEL_KEY = "__recscope_label__"
 
+_labels_every_module = False
+
 
 class ModuleLabel:
     """What a labelled module keeps under LABEL_KEY."""
 
-    __slots__ = ("scope",)
+    __slots__ = ("is_automatic", "scope")
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, is_automatic: bool = False) -> None:
         self.scope = record_function(name)
+        self.is_automatic = is_automatic
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A deep copy or a pickle holds None, so it loads without recscope.
@@ -36,6 +39,30 @@ class ModuleLabel:
 
 def _call_in(label: record_function, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     with label:
+        return call(*args, **kwargs)
+
+
+def label_if_automatic(module: torch.nn.Module) -> None:
+    """Under `label_every_module`, a module that is called with no label is taken for a model:
+    it is named for its class, and its submodules as in `named_modules()`."""
+    if not _labels_every_module:
+        return
+    model = _torch_private.unwrap_compiled(module)
+    if model.__dict__.get(LABEL_KEY) is None and not _torch_private.is_made_by_a_compiler(model):
+        for name, each in _torch_private.source_modules(model):
+            if each.__dict__.get(LABEL_KEY) is None:
+                each.__dict__[LABEL_KEY] = ModuleLabel(name or type(each).__name__, True)
+
+
+def _call_automatically(
+    module: torch.nn.Module, call: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    if module.__dict__.get(LABEL_KEY) is None:
+        label_if_automatic(module)
+    label = module.__dict__.get(LABEL_KEY)
+    if label is None:  # A compiler made it.
+        return call(*args, **kwargs)
+    with label.scope:
         return call(*args, **kwargs)
 
 
@@ -49,9 +76,15 @@ class _LabelledCall:
         override: Callable[..., Any] | None = state.get(MODULE_CALL_OVERRIDE)
         label = state.get(LABEL_KEY)
         # Dynamo opens a module's scope itself, where it traces the call.
-        if label is None or is_dynamo_compiling():
+        if (label is None and not _labels_every_module) or is_dynamo_compiling():
             return override
-        return partial(_call_in, label.scope, override or _torch_private.call_with_hooks(module))
+        call = override or _torch_private.call_with_hooks(module)
+        if label is None or label.is_automatic:
+            # A program that asked for no labels must not find any in the graphs that it saves.
+            if _torch_private.is_jit_tracing() or torch.compiler.is_exporting():
+                return override
+            return partial(_call_automatically, module, call)
+        return partial(_call_in, label.scope, call)
 
     def __set__(self, module: torch.nn.Module, override: Callable[..., Any] | None) -> None:
         module.__dict__[MODULE_CALL_OVERRIDE] = override
@@ -61,7 +94,20 @@ class _LabelledCall:
 
 
 _torch_private.never_compile(_LabelledCall.__get__, recursively=True)
-_torch_private.never_compile(_call_in)
+_torch_private.never_compile(label_if_automatic, recursively=True)
+_torch_private.never_compile(_call_in, _call_automatically)
+
+
+def _install() -> None:
+    if not isinstance(vars(torch.nn.Module)[MODULE_CALL_OVERRIDE], _LabelledCall):
+        setattr(torch.nn.Module, MODULE_CALL_OVERRIDE, _LabelledCall())
+
+
+def label_every_module() -> None:
+    """Give each call of any module a scope, for the rest of the process."""
+    global _labels_every_module
+    _labels_every_module = True
+    _install()
 
 
 class ModuleLabels:
@@ -89,8 +135,7 @@ def label_modules(model: torch.nn.Module) -> ModuleLabels:
     """Give each call of a submodule of `model` a scope, named as in `named_modules()`."""
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"label_modules needs a torch.nn.Module, not {type(model).__name__}")
-    if not isinstance(vars(torch.nn.Module)[MODULE_CALL_OVERRIDE], _LabelledCall):
-        setattr(torch.nn.Module, MODULE_CALL_OVERRIDE, _LabelledCall())
+    _install()
     labels = [
         (module, ModuleLabel(name)) for name, module in _torch_private.source_modules(model) if name
     ]

@@ -2,13 +2,18 @@
 
 import multiprocessing
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
 from recscope import _C
+from recscope._ranks import watch_rank
 from recscope._tracing import printable
 
 _CONFIG_KEY = "recscope"
+
+# Where `recscope run` is recording this process, if it is.
+directory_of_run: str | None = None
 
 
 class _Invitation:
@@ -23,6 +28,7 @@ class _Invitation:
 
 
 def _join(*fields: Any) -> _Invitation:
+    watch_rank()
     _C.join_recording(*fields)
     return _Invitation(*fields)
 
@@ -32,13 +38,26 @@ def _config() -> dict[str, Any]:
     return config
 
 
+def _note_end_of_run() -> None:
+    global directory_of_run
+    if directory_of_run is not None:
+        ended, directory_of_run = directory_of_run, None
+        print(
+            f"recscope: process {os.getpid()} begins a recording of its own, "
+            f"so it records no more into {ended}",
+            file=sys.stderr,
+        )
+
+
 class Recording:
     """What `record` returns. Also a context manager."""
 
     def __init__(self, directory: Path, ops: bool, keep_slowest: str | None) -> None:
         self.directory = directory
         options = (os.fsencode(directory), ops, keep_slowest)
+        watch_rank()
         self._run, epoch_ns = _C.start_recording(*options)
+        _note_end_of_run()
         self._invitation = _config()[_CONFIG_KEY] = _Invitation(*options, self._run, epoch_ns)
 
     def stop(self) -> None:

@@ -1,6 +1,5 @@
 """A recording, read back."""
 
-import gzip
 import itertools
 import os
 import warnings
@@ -8,8 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from recscope._output import writing_text
 from recscope._reader import Reader
-from recscope._table import format_table
+from recscope._snapshot import Snapshot
+from recscope._table import format_losses, format_scopes
 
 StrPath = str | os.PathLike[str]
 
@@ -48,14 +49,13 @@ class Run:
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._nodes = reader.nodes()
-        self._paths: dict[int, tuple[str, ...]] = {0: ()}
+        self._snapshot = Snapshot(reader)
 
     def stats(self) -> list[PathStats]:
         """Return a row for each path, each after its parent."""
         return [
-            PathStats(self._path(node) or ("(unattributed)",), *figures)
-            for node, *figures in self._reader.stats()
+            PathStats(self._snapshot.path(node), *figures)
+            for node, *figures, _ in self._reader.stats()
         ]
 
     def events(self) -> list[RecordedEvent]:
@@ -80,28 +80,19 @@ class Run:
 
     def table(self) -> str:
         """Return the statistics and the losses as text."""
-        return format_table(self.stats(), self.losses())
+        lines = format_scopes(self._snapshot, self._snapshot.scopes)
+        losses = format_losses(self._snapshot)
+        return "\n".join([*lines, "", *losses] if losses else lines)
 
     def export_chrome_trace(self, path: StrPath) -> None:
         """Write the events for Perfetto, gzipped if `path` ends in .gz."""
-        path = Path(path).expanduser()
-        open_file = gzip.open if path.suffix == ".gz" else open
-        with open_file(path, "wt", encoding="utf-8") as file:
+        with writing_text(Path(path).expanduser()) as file:
             self._reader.write_trace(file.write)
-
-    def _path(self, node: int) -> tuple[str, ...]:
-        if node not in self._paths:
-            names, above = [], node
-            while above not in self._paths:
-                above, name = self._nodes[above]
-                names.append(name)
-            self._paths[node] = self._paths[above] + tuple(reversed(names))
-        return self._paths[node]
 
     def _events(self, lists: Iterable[Iterable[tuple[Any, ...]]]) -> list[RecordedEvent]:
         events = (
-            RecordedEvent(name, self._path(node), *rest)
-            for name, node, *rest in itertools.chain.from_iterable(lists)
+            RecordedEvent(name, self._snapshot.path(node), *rest)
+            for name, node, *rest, _task in itertools.chain.from_iterable(lists)
         )
         return sorted(events, key=lambda event: (event.start_ns, len(event.path)))
 

@@ -1,50 +1,50 @@
 """A run's statistics as a tree in plain text."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
 
-if TYPE_CHECKING:
-    from recscope._run import PathStats
+from recscope._snapshot import Scope, Snapshot
+from recscope._text import align, format_duration, format_path, indent
 
-_TIMES = {
+OWN_TIMES = {
     "total": "total_ns",
     "self": "self_ns",
     "p50": "p50_ns",
     "p99": "p99_ns",
     "max": "max_ns",
-    "backward": "backward_ns",
 }
-_UNITS = [(3600 * 10**9, "h"), (10**9, "s"), (10**6, "ms"), (10**3, "us")]
+GPU_TIMES = {"gpu": "gpu_ns", "gpu-backward": "gpu_backward_ns"}
+COLUMNS = {"count": "count", **OWN_TIMES, "backward": "backward_ns", **GPU_TIMES}
+_DISPENSABLE = ["max", "p50", "self", "p99", "count", "backward", "gpu-backward"]
 
 
-def format_duration(ns: int | None) -> str:
-    if ns is None:
-        return "-"
-    for size, unit in _UNITS:
-        if ns >= size:
-            return f"{ns / size:.{2 if ns < 10 * size else 1}f} {unit}"
-    return f"{ns} ns"
+def _cell(scope: Scope, column: str) -> str:
+    if column == "count":
+        return f"{scope.count:,}"
+    # A scope that has never ended has no total, which is not a total of 0.
+    is_unknown = column in OWN_TIMES and scope.count == 0
+    return format_duration(None if is_unknown else getattr(scope, COLUMNS[column]))
 
 
-def escape(name: str) -> str:
-    """Spell out what a terminal would act on."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in name)
+def format_scopes(
+    snapshot: Snapshot,
+    nodes: Iterable[int],
+    *,
+    is_flat: bool = False,
+    width: int | None = None,
+    keep: str | None = None,
+) -> list[str]:
+    """Return a heading and a line for each node. The column `keep` stays whatever the width."""
+    columns = [name for name in COLUMNS if snapshot.has_gpu_time or name not in GPU_TIMES]
+    rows = [["scope", *columns]]
+    for node in nodes:
+        name = (
+            format_path(snapshot.path(node))
+            if is_flat
+            else indent(snapshot.names[node], snapshot.depths[node])
+        )
+        rows.append([name, *(_cell(snapshot.scopes[node], column) for column in columns)])
+    return align(rows, width, [name for name in _DISPENSABLE if name != keep])
 
 
-def format_table(stats: Sequence["PathStats"], losses: Mapping[str, int]) -> str:
-    lines = [["scope", "count", *_TIMES]]
-    for row in stats:
-        # A scope that has never ended has no total, which is not a total of 0.
-        times = [
-            getattr(row, f) if row.count or f == "backward_ns" else None for f in _TIMES.values()
-        ]
-        name = "  " * (len(row.path) - 1) + escape(row.path[-1])
-        lines.append([name, f"{row.count:,}", *map(format_duration, times)])
-    name_width, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-    text = [
-        "  ".join([name.ljust(name_width), *map(str.rjust, cells, widths)])
-        for name, *cells in lines
-    ]
-    if losses:
-        text += ["", *(f"{cause}: {number:,}" for cause, number in losses.items())]
-    return "\n".join(text)
+def format_losses(snapshot: Snapshot) -> list[str]:
+    return [f"{cause}: {number:,}" for cause, number in snapshot.reader.losses()]

@@ -11,6 +11,8 @@ from torch import _jit_internal
 from torch._higher_order_ops import effects
 from torch.jit import _recursive, _serialization, _state
 
+from recscope._torch_private.patching import around
+
 # When the first is imported, the second's install() can and must run.
 COMPILER_EXTENSIONS = {
     "torch._dynamo": f"{__name__}.dynamo",
@@ -34,6 +36,28 @@ def source_modules(model: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Modul
     for name, module in model.named_modules():
         if "_orig_mod" not in module._modules:
             yield ".".join(part for part in name.split(".") if part != "_orig_mod"), module
+
+
+def unwrap_compiled(module: torch.nn.Module) -> torch.nn.Module:
+    """Return the module that `torch.compile` was given, if it made this one."""
+    source = module._modules.get("_orig_mod")
+    return module if source is None else source
+
+
+def is_made_by_a_compiler(module: torch.nn.Module) -> bool:
+    return isinstance(module, torch.fx.GraphModule) or type(module).__module__.startswith(
+        ("torch._dynamo.", "torch._functorch.", "torch._inductor.")
+    )
+
+
+def after_default_group_changes(action: Callable[[], None]) -> None:
+    """Call `action` as torch.distributed starts up or shuts down."""
+
+    def update(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        original(*args, **kwargs)
+        action()
+
+    around(torch.distributed.distributed_c10d, "_update_default_pg", update)
 
 
 def check_value_on_wait(future: Any, check: Callable[[object], None]) -> None:

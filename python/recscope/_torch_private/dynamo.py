@@ -14,7 +14,7 @@ from torch._dynamo.variables.user_defined import UserDefinedClassVariable
 
 from recscope._C import record_function
 from recscope._graph_break import Resumed
-from recscope._modules import LABEL_KEY
+from recscope._modules import LABEL_KEY, label_if_automatic
 from recscope._torch_private.dynamo_text import (
     NO_ARGS,
     Text,
@@ -65,9 +65,9 @@ def _construct(original: Callable[..., Any], cls: Any, tx: Any, args: Any, kwarg
 def _call_module(original: Callable[..., Any], module: Any, tx: Any, args: Any, kwargs: Any) -> Any:
     """Dynamo goes straight to `forward`, past the descriptor that opens the scope."""
     state = vars(module.value)
-    label = state.get(LABEL_KEY)
     source = None
     if module.source is not None and not is_exporting(tx):
+        label_if_automatic(module.value)
         # So that adding or removing labels takes effect on a model that has been compiled.
         if LABEL_KEY in state:
             source = AttrSource(module.source, LABEL_KEY)
@@ -75,7 +75,8 @@ def _call_module(original: Callable[..., Any], module: Any, tx: Any, args: Any, 
         else:
             absent = functools.partial(GuardBuilder.NOT_PRESENT_IN_GENERIC_DICT, attr=LABEL_KEY)
             install_guard(module.source.make_guard(absent))
-    if label is None or _stays_a_call(module):
+    label = state.get(LABEL_KEY)
+    if label is None or _stays_a_call(module) or (label.is_automatic and is_exporting(tx)):
         return original(module, tx, args, kwargs)
     variable = LabelVariable.of(label.scope, source and AttrSource(source, "scope"))
     return variable.run(tx, lambda: original(module, tx, args, kwargs))

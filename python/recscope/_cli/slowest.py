@@ -1,0 +1,105 @@
+"""The slowest instances of a scope, each taken apart beside a typical one."""
+
+import functools
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from recscope._snapshot import Event, Scope, Snapshot
+
+_MAX_STEPS = 5
+
+
+class Part(NamedTuple):
+    node: int
+    count: int  # type: ignore[assignment]
+    total_ns: int
+    self_ns: int
+    typical_ns: int
+    own_excess_ns: int  # What its children do not explain of its time beyond the typical.
+
+
+class Step(NamedTuple):
+    event: Event
+    parts: list[Part]  # Itself first, and each after its parent.
+
+    @property
+    def culprit(self) -> Part:
+        return max(self.parts, key=lambda part: part.own_excess_ns)
+
+
+def kept_steps(snapshot: Snapshot, limit: int = _MAX_STEPS) -> list[Step]:
+    """Return those that `keep_slowest` kept, slowest first."""
+    kept = [
+        (Event._make(rows[0]), process)
+        for process, all_kept in enumerate(snapshot.reader.kept())
+        for rows in all_kept
+    ]
+    kept.sort(key=lambda pair: -pair[0].duration_ns)
+    events_of = functools.lru_cache(1)(functools.partial(_events_of, snapshot))
+    return [_take_apart(snapshot, step, events_of(process)) for step, process in kept[:limit]]
+
+
+def recent_steps(snapshot: Snapshot) -> list[Step]:
+    """Return the slowest that the rings of one process hold of the costliest repeated scope."""
+    repeated = [scope for scope in snapshot.scopes.values() if scope.count >= _MAX_STEPS]
+    if not repeated:
+        return []
+    node = max(repeated, key=lambda scope: scope.total_ns).node
+    # The straggler's steps show the cause of a delay, and the others' only the wait.
+    rank = snapshot.straggler and snapshot.straggler.rank
+    processes = snapshot.processes
+    for process in sorted(range(len(processes)), key=lambda i: processes[i].rank != rank):
+        events = _events_of(snapshot, process)
+        steps = [event for event in events if event.node == node]
+        if "events overwritten" in dict(snapshot.reader.losses()):
+            del steps[:1]  # The rings may have lost its first children.
+        if steps:
+            steps.sort(key=lambda step: -step.duration_ns)
+            return [_take_apart(snapshot, step, events) for step in steps[:_MAX_STEPS]]
+    return []
+
+
+def _events_of(snapshot: Snapshot, process: int) -> list[Event]:
+    return list(map(Event._make, snapshot.reader.reread(process)))
+
+
+def _typical_ns(scope: Scope, step: Scope) -> int:
+    """Medians, which the slow steps do not sway. What most steps lack counts for nothing."""
+    per_step = scope.count / max(step.count, 1)
+    if per_step < 0.5:
+        return 0
+    return round(per_step * (scope.p50_ns or scope.total_ns / scope.count))
+
+
+def _take_apart(snapshot: Snapshot, step: Event, events: Sequence[Event]) -> Step:
+    inside = {step.node: None}
+    for node in snapshot.scopes:
+        if snapshot.parents[node] in inside:
+            inside[node] = None
+    counts, totals = Counter({step.node: 1}), Counter({step.node: step.duration_ns})
+    for event in events:
+        if (
+            0 <= event.start_ns - step.start_ns <= step.duration_ns - event.duration_ns
+            and (event.pid, event.tid, event.task) == (step.pid, step.tid, step.task)
+            and event.node != step.node
+        ):
+            counts[event.node] += 1
+            totals[event.node] += event.duration_ns
+
+    usual = snapshot.scopes[step.node]
+    typical = {node: _typical_ns(snapshot.scopes[node], usual) for node in inside}
+    shown = {node for node in inside if counts[node] or typical[node]}
+    children_ns: Counter[int] = Counter()
+    children_typical_ns: Counter[int] = Counter()
+    for node in reversed(inside):
+        if node in shown and node != step.node:
+            shown.add(snapshot.parents[node])
+            children_ns[snapshot.parents[node]] += totals[node]
+            children_typical_ns[snapshot.parents[node]] += typical[node]
+    parts = []
+    for node in filter(shown.__contains__, inside):
+        self_ns = max(totals[node] - children_ns[node], 0)
+        excess_ns = self_ns - max(typical[node] - children_typical_ns[node], 0)
+        parts.append(Part(node, counts[node], totals[node], self_ns, typical[node], excess_ns))
+    return Step(step, parts)

@@ -1,0 +1,69 @@
+"""`recscope trace`."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from recscope._cli import arguments
+from recscope._cli.reading import read
+from recscope._cli.terminal import Progress
+from recscope._output import writing_text
+from recscope._snapshot import Snapshot
+from recscope._table import format_losses
+
+
+def add_to(commands: arguments.Commands) -> None:
+    parser = commands.add_parser(
+        "trace",
+        help="write a timeline for Perfetto",
+        description="Write the recent events as Chrome trace JSON, for https://ui.perfetto.dev.",
+    )
+    arguments.add_recording(parser)
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        required=True,
+        help="gzipped if it ends in .gz, and standard output if it is -. A directory, or a name "
+        "that ends in /, gets a file for each rank, as Holistic Trace Analysis reads",
+    )
+    parser.add_argument(
+        "--slowest", action="store_true", help="only the steps that --keep-slowest kept"
+    )
+    parser.set_defaults(run=_run)
+
+
+def _run(options: argparse.Namespace) -> int:
+    if not options.output:
+        raise ValueError("the name of the output is empty")
+    snapshot = read(options.directory, options.rank)
+    if options.slowest and not any(snapshot.reader.kept()):
+        raise ValueError(
+            f"{options.directory} holds no kept steps: record with --keep-slowest NAME, "
+            "where NAME is that of a scope"
+        )
+    output = arguments.path(options.output)
+    if options.output == "-":
+        with open(sys.stdout.fileno(), "w", encoding="utf-8", closefd=False) as stdout:
+            snapshot.reader.write_trace(stdout.write, None, options.slowest)
+    elif options.output.endswith(os.sep) or output.is_dir():
+        _write_each_rank(snapshot, output, options.slowest)
+    else:
+        with writing_text(output) as file:
+            snapshot.reader.write_trace(file.write, None, options.slowest)
+    for loss in format_losses(snapshot):
+        print(f"recscope trace: {loss}", file=sys.stderr)
+    return 0
+
+
+def _write_each_rank(snapshot: Snapshot, directory: Path, slowest: bool) -> None:
+    directory.mkdir(parents=True, exist_ok=True)
+    ranks = {process.rank for process in snapshot.processes}
+    if len(ranks) > 1:
+        ranks.discard(None)  # A launcher, which would pass for a second rank 0.
+    with Progress() as progress:
+        for done, rank in enumerate(ranks, 1):
+            with writing_text(directory / f"rank-{rank or 0}.json") as file:
+                snapshot.reader.write_trace(file.write, rank, slowest)
+            progress(done, len(ranks))

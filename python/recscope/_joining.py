@@ -1,0 +1,35 @@
+"""Brings a process that `recscope run` started, or any of its descendants, into the recording."""
+
+import os
+from typing import Any
+
+from recscope._library import load_plugin
+
+_HOSTED = "RECSCOPE_RUN_HOSTED"
+
+
+def join(plan: dict[str, Any], is_main: bool) -> None:
+    # The import of torch that led here may be part of the import of recscope.
+    load_plugin()
+    from recscope import _C, _modules, _ranks, _record
+    from recscope._tracing import printable
+
+    if plan["gpu"]:
+        raise NotImplementedError("this release of recscope cannot measure GPU time")
+    fields = (
+        os.fsencode(plan["directory"]),
+        plan["ops"],
+        printable(plan["keep_slowest"]),
+        plan["run"],
+        plan["epoch_ns"],
+    )
+    # After an exec, the main file is that of the program before.
+    if is_main and os.environ.get(_HOSTED) != str(plan["run"]):
+        _C.host_recording(*fields)
+        os.environ[_HOSTED] = str(plan["run"])
+    else:
+        _C.join_recording(*fields)
+    _record.directory_of_run = plan["directory"]
+    _ranks.watch_rank()
+    if plan["modules"]:
+        _modules.label_every_module()

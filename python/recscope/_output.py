@@ -1,0 +1,54 @@
+"""Writes a file so that a failure leaves whatever was there."""
+
+import gzip
+import io
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """An empty file that takes the place of `path` if the block succeeds."""
+    target = Path(os.path.realpath(path))
+    # Not tempfile, whose files ignore the umask and are readable only by their owner.
+    draft = target.with_name(f".recscope-{secrets.token_hex(8)}.tmp")
+    try:
+        draft.touch(exist_ok=False)
+        try:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield draft
+            with draft.open("rb") as file:
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+@contextmanager
+def writing_text(path: Path) -> Iterator[TextIO]:
+    """Open `path` for UTF-8, gzipped if it ends in .gz."""
+    if path.suffix == ".recscope":
+        raise ValueError(f"{path} would be taken for a recording: choose another name")
+    if path.exists() and not path.is_file():  # A pipe or a device, or else an error.
+        with _open(path, path.suffix) as file:
+            yield file
+    else:
+        with replacing(path) as draft, _open(draft, path.suffix) as file:
+            yield file
+
+
+@contextmanager
+def _open(path: Path, suffix: str) -> Iterator[TextIO]:
+    with open(path, "wb") as raw:
+        # With no name in its header, where gzip would put that of the draft.
+        packed = gzip.GzipFile("", "wb", 3, raw) if suffix.lower() == ".gz" else raw
+        with io.TextIOWrapper(packed, encoding="utf-8") as file:
+            yield file

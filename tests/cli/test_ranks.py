@@ -1,0 +1,154 @@
+"""Many ranks: real ones over gloo, and recordings made to measure."""
+
+import json
+import os
+import re
+import sys
+
+import pytest
+import torch
+
+from commands import background, recscope, script, wait_for
+from recordings import SlowBackward, as_rank, counts, move_to_host, pause
+from recscope import load, record_function
+
+TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+TORCHRUN += ["--nproc-per-node", "2"]
+TRAIN = """
+    import os, sys, time, torch, torch.distributed as dist
+    from torch.profiler import record_function
+
+    def train(rank, store=None, hang=False):
+        where = {} if store is None else dict(init_method=store, rank=rank, world_size=2)
+        dist.init_process_group("gloo", **where)
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))
+        for step in range(12):
+            with record_function("step"):
+                with record_function("load"):
+                    time.sleep((1000 if hang and step == 3 else 0.1) if rank == 1 else 0)
+                loss = model(torch.rand(4, 8)).sum()
+                with record_function("backward"):
+                    loss.backward()
+        dist.destroy_process_group()
+
+    if __name__ == "__main__" and "RANK" in os.environ:
+        train(int(os.environ["RANK"]), hang="hang" in sys.argv)
+    elif __name__ == "__main__":
+        torch.multiprocessing.spawn(train, [f"file://{sys.argv[1]}"], 2)
+"""
+
+
+@pytest.fixture(autouse=True)
+def loopback(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+
+def report(directory, *args):
+    return json.loads(recscope("report", directory, "--json", *args).stdout)
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "run -m torchrun", "spawn"])
+def test_the_straggler_of_a_real_job_is_the_rank_that_sleeps(tmp_path, launcher):
+    train, run = script(tmp_path, TRAIN), tmp_path / "run"
+    if launcher == "torchrun":
+        with background(
+            sys.executable, *TORCHRUN, "-m", "recscope", "run", "-o", run, train
+        ) as job:
+            assert job.wait() == 0
+    else:
+        program = [train, tmp_path / "store"] if launcher == "spawn" else [*TORCHRUN, train]
+        recscope("run", "-o", run, *program)
+    document = report(run)
+    assert document["warnings"] == []
+    assert counts(run)["step/DistributedDataParallel.forward"] == 24
+    assert (document["straggler"]["rank"], document["straggler"]["path"]) == (1, ["step", "load"])
+    backward = [report(run, "--rank", r, "--filter", "backward")["scopes"][-1] for r in (0, 1)]
+    assert backward[0]["total_ns"] > backward[1]["total_ns"]
+    assert re.search(r"Rank 1 is the straggler.* in step > load\.", recscope("report", run).stdout)
+
+
+def test_stacks_shows_the_rank_that_a_real_job_hangs_on(tmp_path):
+    command = ["-m", "recscope", "run", "-o", tmp_path, script(tmp_path, TRAIN), "hang"]
+
+    def stacks_once_hung():
+        output = recscope("stacks", tmp_path).stdout if any(tmp_path.glob("*.recscope")) else ""
+        return re.search(r"load  for [\d.]+ s", output) and "all_reduce" in output and output
+
+    with background(sys.executable, *TORCHRUN, *command):
+        verdict, first, second = wait_for(stacks_once_hung).split("\n\n")
+    assert verdict == "Waiting in gloo:all_reduce: rank 0. Not there: rank 1."
+    assert re.match(r"rank 1 .*running\n  main thread\n    step .*\n      load ", first)
+    assert re.match(r"rank 0 .*running\n  main thread\n    step .*\n      backward ", second)
+
+
+def test_ranks_in_one_place_are_shown_once_after_the_odd_one(tmp_path):
+    for rank in (0, 1, 2, 3, 5):
+        with as_rank(tmp_path, rank, 6):
+            scope = record_function("stuck" if rank == 2 else "waiting").__enter__()
+        scope.__exit__(None, None, None)
+    notes, odd, rest = recscope("stacks", tmp_path).stdout.split("\n\n")
+    assert notes == "Not where the others are: rank 2.\nThere is no file from rank 4."
+    assert (odd.startswith("rank 2 ("), odd.count("stuck")) == (True, 1)
+    assert (rest.startswith("ranks 0-1, 3, 5 ("), rest.count("waiting")) == (True, 1)
+
+
+def slow_backward():
+    with record_function("layer"):
+        y = torch.ones(1, requires_grad=True)
+        for _ in range(3):
+            y = SlowBackward.apply(y, [])
+    y.backward()
+
+
+@pytest.mark.parametrize(
+    ("delay", "path", "is_backward"),
+    [(slow_backward, ["layer"], True), (lambda: None, None, False)],
+)
+def test_time_lost_in_backward_or_outside_any_scope(tmp_path, delay, path, is_backward):
+    for rank in range(3):
+        with as_rank(tmp_path, rank, 3):
+            for _ in range(4):
+                if rank == 2:
+                    delay()
+                pause("gloo:all_reduce", 0 if rank == 2 else 60)
+    found = report(tmp_path)["straggler"]
+    assert (found["rank"], found["path"], found["is_backward"]) == (2, path, is_backward)
+
+
+def test_neither_a_late_start_nor_a_short_file_makes_a_straggler(tmp_path):
+    for rank in range(3):
+        with as_rank(tmp_path, rank, 3):
+            pause("gloo:broadcast", 0 if rank == 0 else 300)
+            for _ in range(5 if rank == 2 else 9):
+                pause("gloo:all_reduce", 60)
+    assert "No straggler" in recscope("report", tmp_path).stdout
+
+
+def test_hosts_with_equal_pids_stay_apart(tmp_path):
+    for rank in range(3):
+        before = set(tmp_path.iterdir())
+        with as_rank(tmp_path, rank, 3):
+            pause("step", 0)
+        move_to_host(*set(tmp_path.iterdir()) - before, f"node{rank}")
+    assert [(e.rank, e.pid) for e in load(tmp_path).events()] == [
+        (r, os.getpid()) for r in range(3)
+    ]
+    assert "3 ranks, 3 hosts" in recscope("report", tmp_path).stdout
+    events = json.loads(recscope("trace", tmp_path, "-o", "-").stdout)["traceEvents"]
+    titles = {e["pid"]: e["args"]["name"] for e in events if e["name"] == "process_name"}
+    steps = [titles[event["pid"]] for event in events if event["name"] == "step"]
+    assert steps == [f"rank {rank} (node{rank}, pid {os.getpid()})" for rank in range(3)]
+
+
+def test_a_long_read_shows_progress_on_a_terminal_only(tmp_path, monkeypatch, capsys):
+    from recscope._cli import reading, terminal
+
+    for rank in range(2):
+        with as_rank(tmp_path, rank, 2):
+            pass
+    monkeypatch.setattr(terminal.Progress, "_DELAY_S", 0)
+    reading.read(tmp_path)
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    reading.read(tmp_path)
+    assert re.match(r"\r\[#{10} {10}\] 1 of 2 files.*\r +\r$", capsys.readouterr().err)

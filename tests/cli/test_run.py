@@ -1,0 +1,191 @@
+"""recscope run."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from commands import Terminal, error_of, recscope, script
+from recordings import counts, stats
+from recscope import load
+
+
+def test_the_program_sees_what_python_would_show_it(tmp_path):
+    (tmp_path / "my dïr").mkdir()
+    (tmp_path / "sitecustomize.py").write_text("import builtins; builtins.customized = True")
+    program = script(
+        tmp_path / "my dïr",
+        """
+        import sys
+        print(sys.argv, __name__, sys.path, "torch" in sys.modules, customized, input())
+        raise KeyError("oops")
+        """,
+    )
+    words = ["--ops", "-o", "--", "a b", "-m", "--help"]
+    environment = {**os.environ, "PYTHONPATH": f"{tmp_path}:{os.environ['PYTHONPATH']}"}
+    options = {"input": "typed\n", "env": environment}
+    plain = subprocess.run(
+        [sys.executable, program, *words], capture_output=True, text=True, **options
+    )
+    recorded = recscope("run", "-o", tmp_path / "run", program, *words, status=1, **options)
+    assert "False True typed" in plain.stdout
+    assert recorded.stdout == plain.stdout
+    assert plain.stderr in recorded.stderr
+    assert "did not import torch" in recorded.stderr
+
+
+def test_a_module_keeps_its_status_and_gets_a_directory_and_a_summary(tmp_path):
+    script(
+        tmp_path,
+        """
+        import sys, torch
+        weight = torch.nn.Parameter(torch.ones(1))
+        for batch in torch.utils.data.DataLoader(range(3)):
+            torch.optim.SGD([weight]).step()
+        sys.exit(int(sys.argv[1]))
+        """,
+        "job.py",
+    )
+    result = recscope("run", "-m", "job", "7", cwd=tmp_path, status=7)
+    (directory,) = (tmp_path / "recscope-runs").glob("job-*")
+    assert counts(directory)["Optimizer.step#SGD.step"] == 3
+    assert result.stdout == ""
+    assert "enumerate(DataLoader)" in result.stderr
+
+
+def test_ctrl_c_reaches_the_program_once(tmp_path):
+    program = script(
+        tmp_path,
+        """
+        import time, torch
+        try:
+            with torch.profiler.record_function("waiting"):
+                print("ready", flush=True)
+                time.sleep(100)
+        finally:
+            time.sleep(0.2)
+            print("cleaned up")
+        """,
+    )
+    terminal = Terminal("run", "-o", tmp_path / "run", program)
+    terminal.expect("ready")
+    status, output = terminal.finish(b"\x03")
+    assert status == -signal.SIGINT
+    assert output.index("cleaned up") < output.index("KeyboardInterrupt") < output.rindex("waiting")
+
+
+def test_every_kind_of_child_is_recorded(tmp_path):
+    program = script(
+        tmp_path,
+        """
+        import multiprocessing, subprocess, sys
+
+        def work(name):
+            from recscope import record_function
+            with record_function(name):
+                pass
+
+        if __name__ == "__main__" and len(sys.argv) > 1:
+            work(sys.argv[1])
+        elif __name__ == "__main__":
+            subprocess.run([sys.executable, __file__, "before torch"], check=True)
+            work("main")
+            for method in ("fork", "spawn"):
+                child = multiprocessing.get_context(method).Process(target=work, args=[method])
+                child.start()
+            # Not joined: Python waits for them as it exits.
+        """,
+    )
+    result = recscope("run", "-o", tmp_path / "run", program)
+    assert counts(tmp_path / "run") == {"before torch": 1, "main": 1, "fork": 1, "spawn": 1}
+    assert result.stderr.count("For more") == 1
+    assert "warning" not in result.stderr
+
+
+MODEL = """
+    import sys, torch
+    from torch import nn
+
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.ModuleList([nn.Linear(4, 4), nn.Linear(4, 4)])
+
+        def forward(self, x):
+            return self.layers[1](self.layers[0](x))
+
+    torch.manual_seed(0)
+    net, x = Net(), torch.rand(2, 4)
+"""
+
+
+def test_modules_gives_an_unlabelled_script_a_table_of_layers(tmp_path):
+    code = """
+    for _ in range(3):
+        nn.MSELoss()(net(x), x).backward()
+    assert "recscope" not in str(torch.export.export(net, (x,)).graph)
+    assert "recscope" not in str(torch.export.export(net, (x,), strict=True).graph)
+    assert "profiler" not in str(torch.jit._trace.trace(net, x, check_trace=False).inlined_graph)
+    """
+    result = recscope("run", "-o", tmp_path, "--modules", script(tmp_path, MODEL + code))
+    rows = stats(tmp_path)
+    for path in ("Net", "Net/layers.0", "Net/layers.1", "MSELoss"):
+        assert (rows[path].count, rows[path].backward_ns > 0) == (3, True)
+    assert "\n  layers.1 " in result.stderr
+
+
+@pytest.mark.parametrize("target", ["net", "lambda x: net(x)"])
+def test_modules_under_torch_compile(tmp_path, target):
+    code = f"""
+    graphs = []
+    compiled = torch.compile({target}, backend=lambda g, _: graphs.append(g) or g, fullgraph=True)
+    for _ in range(3):
+        compiled(x)
+    assert len(graphs) == 1
+    """
+    recscope("run", "-o", tmp_path, "--modules", script(tmp_path, MODEL + code))
+    assert counts(tmp_path) == {"Net": 3, "Net/layers.0": 3, "Net/layers.1": 3}
+
+
+def test_options_reach_the_recorder_and_the_summary_is_of_this_run_alone(tmp_path):
+    program = script(
+        tmp_path,
+        """
+        import sys, torch
+        with torch.profiler.record_function(sys.argv[1]):
+            torch.ones(1)
+        """,
+    )
+    recscope("run", "-o", tmp_path, "--ops", "--keep-slowest", "early", program, "early")
+    assert counts(tmp_path)["early/aten::ones"] == 1
+    assert load(tmp_path).slowest()[0][0].name == "early"
+    summary = recscope("run", "-o", tmp_path, program, "late").stderr
+    assert "\nlate " in summary
+    assert "\nearly " not in summary
+
+
+def test_a_program_that_records_itself_still_works(tmp_path):
+    program = script(
+        tmp_path,
+        """
+        import recscope, sys
+        with recscope.record_function("before"):
+            pass
+        with recscope.record(sys.argv[1]), recscope.record_function("own"):
+            pass
+        """,
+    )
+    result = recscope("run", "-o", tmp_path / "run", program, tmp_path / "own")
+    assert (counts(tmp_path / "run"), counts(tmp_path / "own")) == ({"before": 1}, {"own": 1})
+    assert "a recording of its own" in result.stderr
+
+
+def test_a_wrong_call_fails_before_the_program_starts(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    program = script(tmp_path, "print('started')")
+    assert "give a SCRIPT" in error_of("run", "--modules")
+    assert "missing.py: No such file" in error_of("run", "missing.py")
+    assert "give the script alone" in error_of("run", "python", program)
+    assert "Not a directory" in error_of("run", "-o", program, program)
