@@ -27,16 +27,16 @@ class Transformer(nn.Module):
         return logits
 
 
-@record_function("load")
 def load_batch(size: int = 8, length: int = 64) -> tuple[torch.Tensor, torch.Tensor]:
     """Return runs of consecutive tokens, and the token that follows each."""
     tokens = (torch.randint(VOCABULARY, (size, 1)) + torch.arange(length + 1)) % VOCABULARY
     return tokens[:, :-1], tokens[:, 1:]
 
 
-@record_function("step")
-def train_step(model: nn.Module, optimizer: torch.optim.Optimizer) -> float:
-    tokens, following = load_batch()
+def train_on(
+    batch: tuple[torch.Tensor, torch.Tensor], model: nn.Module, optimizer: torch.optim.Optimizer
+) -> float:
+    tokens, following = batch
     with record_function("forward"):
         loss = nn.functional.cross_entropy(model(tokens).flatten(0, 1), following.flatten())
     with record_function("backward"):
@@ -44,3 +44,10 @@ def train_step(model: nn.Module, optimizer: torch.optim.Optimizer) -> float:
     optimizer.step()
     optimizer.zero_grad()
     return loss.item()
+
+
+@record_function("step")
+def train_step(model: nn.Module, optimizer: torch.optim.Optimizer) -> float:
+    with record_function("load"):
+        batch = load_batch()
+    return train_on(batch, model, optimizer)

@@ -7,7 +7,7 @@ import platform
 
 from harness import HEADER
 
-SUITES = ["labels", "bystanders", "compiled", "recorder"]
+SUITES = ["labels", "bystanders", "compiled", "recorder", "reading"]
 
 
 def main() -> None:
