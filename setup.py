@@ -57,6 +57,10 @@ class Build(build_ext):
             target.library_dirs += cpp_extension.library_paths()
             for path in cpp_extension.include_paths():
                 target.extra_compile_args += ["-isystem", path]
+        cuda = runpy.run_path("tools/bazel/cuda_headers.py")["find"]()
+        PLUGIN.extra_compile_args += cuda.flags()
+        for part in cuda.missing:
+            self.warn(f"building without {part}, whose headers were not found: set CUDA_HOME")
         self.force = True  # Files left in build/ may be for another torch.
         self.parallel = None  # The bindings link against the plugin.
         super().run()

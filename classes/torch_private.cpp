@@ -6,6 +6,7 @@
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <c10/util/ThreadLocalDebugInfo.h>
 #include <dlfcn.h>
+#include <kineto/libkineto.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/inductor/aoti_torch/c/shim.h>
 #include <torch/csrc/jit/runtime/operator.h>
@@ -255,6 +256,17 @@ at::RecordFunction* stockRecordOf(const at::Tensor& tensor) {
   const at::DataPtr& data = tensor.storage().data_ptr();
   return data.cast_context<at::RecordFunction>(
       caffe2::TypeMeta::Make<at::RecordFunction>().deleteFn());
+}
+
+bool isKinetoActive() {
+  // Looked up, since LibTorch can be built without Kineto.
+  static const auto api = [] {
+    void* torch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+    return reinterpret_cast<decltype(&libkineto::api)>(
+        dlsym(torch, "_ZN9libkineto3apiEv"));
+  }();
+  return api != nullptr && api().isProfilerInitialized() &&
+      api().activityProfiler().isActive();
 }
 
 void hideFromObservers(const std::string& qualified_name) {

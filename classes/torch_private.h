@@ -20,6 +20,9 @@ bool isBuiltForLoadedTorch();
 /// to freed memory if it outlives the torch.profiler session that saw it begin.
 std::unique_ptr<at::RecordFunction> makeRecord(at::StepCallbacks&& callbacks);
 
+/// Whether torch.profiler is collecting or warming up, on any thread.
+bool isKinetoActive();
+
 /// The sequence number of a node that no forward operator made.
 constexpr uint64_t kNoSequenceNumber = std::numeric_limits<uint64_t>::max();
 

@@ -90,9 +90,11 @@ std::string expandHome(std::string path) {
 void record(
     const std::string& directory,
     bool ops,
-    const std::optional<std::string>& keep_slowest) {
+    const std::optional<std::string>& keep_slowest,
+    bool gpu) {
   startRecorder(
-      expandHome(directory), {.ops = ops, .keep_slowest = keep_slowest});
+      expandHome(directory),
+      {.ops = ops, .keep_slowest = keep_slowest, .gpu = gpu});
 }
 
 void stopRecording() {
@@ -121,6 +123,8 @@ void load(torch::jit::Stack& stack) {
     add("p90_ns", row.p90_ns);
     add("p99_ns", row.p99_ns);
     add("backward_ns", row.backward_ns);
+    add("gpu_ns", row.gpu_ns);
+    add("gpu_backward_ns", row.gpu_backward_ns);
     paths.push_back(row.path);
     rows.push_back(numbers);
   }
@@ -145,7 +149,8 @@ const AtLoad registration([] {
       "__torch__.torch.classes.recscope.EventQueue",
       torch::CppFunction(TORCH_FN(observe)));
   define(
-      "record(str directory, bool ops=False, str? keep_slowest=None) -> ()",
+      "record(str directory, bool ops=False, str? keep_slowest=None, bool "
+      "gpu=False) -> ()",
       torch::CppFunction(TORCH_FN(record)));
   define("stop_recording() -> ()", torch::CppFunction(TORCH_FN(stopRecording)));
   torch_private::defineJitOperator(

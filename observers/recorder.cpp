@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "classes/shortcut.h"
+#include "observers/gpu_collector.h"
 #include "observers/thread_recorder.h"
 
 namespace recscope::observers {
@@ -20,6 +21,7 @@ struct Recorder {
   std::atomic<bool> must_open{false}; // A child that has no file yet.
   std::unique_ptr<Session> owned_session;
   std::atomic<Session*> session{nullptr};
+  std::shared_ptr<GpuCollector> gpu; // Of that session.
   std::vector<at::CallbackHandle> callbacks;
   std::vector<ThreadRecorder*> threads;
   std::vector<ThreadRecorder*> idle_threads;
@@ -50,6 +52,10 @@ const pthread_key_t thread_exit_key = [] {
   });
   return key;
 }();
+
+bool isRecording(uint64_t run) {
+  return recorder->invitation && (run == 0 || run == recorder->invitation->run);
+}
 
 recording::Plan planOf(const Invitation& invitation) {
   return {
@@ -153,7 +159,31 @@ void addCallbacks(bool ops) {
       at::addGlobalCallback(scopes), at::addGlobalCallback(rest)};
 }
 
+// With no lock held: it waits for the GPU, whose callbacks may open scopes.
+void stopGpu(GpuCollector::Reason reason, uint64_t run = 0) {
+  std::unique_lock lock(recorder->mutex);
+  if (const auto gpu = recorder->gpu; gpu && isRecording(run)) {
+    lock.unlock();
+    gpu->stop(reason);
+    if (this_thread != nullptr &&
+        reason != GpuCollector::Reason::ProcessExits) {
+      this_thread->updateGpuMark();
+    }
+  }
+}
+
+std::shared_ptr<GpuCollector> collectGpuTime(Session& session) {
+  auto collector = std::make_shared<GpuCollector>(session);
+  // After CUPTI has registered its own, so that this runs before them.
+  [[maybe_unused]] static const int result =
+      std::atexit([] { stopGpu(GpuCollector::Reason::ProcessExits); });
+  return collector;
+}
+
 void stopWithLock() {
+  if (const auto gpu = std::move(recorder->gpu)) {
+    gpu->stop(GpuCollector::Reason::RecordingEnds);
+  }
   for (const at::CallbackHandle callback :
        std::exchange(recorder->callbacks, {})) {
     at::removeCallback(callback);
@@ -210,11 +240,22 @@ Invitation startRecorder(
         "this process is already recording, into " +
         recorder->invitation->directory);
   }
+  if (options.gpu) {
+    cupti::check();
+  }
   auto plan = recording::Plan::create(directory, options.keep_slowest);
   plan.membership = recorder->membership;
   auto session =
       std::make_unique<Session>(plan, options.ops, /*is_child=*/false);
   stopWithLock(); // The recording that gives way, if any.
+  if (options.gpu) {
+    try {
+      recorder->gpu = collectGpuTime(*session);
+    } catch (const std::exception&) {
+      unlink(plan.mainFile().c_str());
+      throw;
+    }
+  }
   publish(std::move(session));
   recorder->gives_way = false;
   addCallbacks(options.ops);
@@ -255,9 +296,39 @@ void setRank(int32_t rank, uint32_t world_size) {
   }
 }
 
+void checkGpu() {
+  cupti::check();
+}
+
+void attachGpu() {
+  ThreadRecorder& thread = thisThread(); // Which gives a child its file.
+  try {
+    const std::scoped_lock lock(recorder->mutex);
+    Session* session = recorder->owned_session.get();
+    if (session == nullptr || recorder->gpu || !recorder->invitation ||
+        !recorder->invitation->options.gpu) {
+      return;
+    }
+    try {
+      recorder->gpu = collectGpuTime(*session);
+    } catch (const std::exception&) {
+      session->writer.store().count(recording::Loss::GpuTimeMissing);
+      throw;
+    }
+  } catch (const std::exception& error) {
+    TORCH_WARN(error.what());
+  }
+  thread.updateGpuMark();
+}
+
+void yieldGpuToProfiler() {
+  stopGpu(GpuCollector::Reason::ProfilerWillBegin);
+}
+
 void stopRecorder(uint64_t run) {
+  stopGpu(GpuCollector::Reason::RecordingEnds, run);
   const std::scoped_lock lock(recorder->mutex);
-  if (recorder->invitation && (run == 0 || run == recorder->invitation->run)) {
+  if (isRecording(run)) {
     stopWithLock();
   }
 }

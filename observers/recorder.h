@@ -29,6 +29,17 @@ RECSCOPE_API void joinRecording(const Invitation& invitation);
 /// Like a child's part, it gives way to a later startRecorder.
 RECSCOPE_API void hostRecording(const Invitation& invitation);
 
+/// Throws if this build or this machine cannot measure GPU time. It does not
+/// initialize CUDA.
+RECSCOPE_API void checkGpu();
+
+/// A process that joins or hosts a recording with `gpu` calls this once it has
+/// initialized CUDA. Trouble is counted, and is a warning.
+RECSCOPE_API void attachGpu();
+
+/// Hands CUPTI over, if the recording has it.
+RECSCOPE_API void yieldGpuToProfiler();
+
 /// The rank of this process and of those it forks, where RANK does not say.
 RECSCOPE_API void setRank(int32_t rank, uint32_t world_size);
 

@@ -36,7 +36,9 @@ std::vector<PathStats> loadStats(const std::filesystem::path& directory) {
          .p50_ns = row.p50_ns,
          .p90_ns = row.p90_ns,
          .p99_ns = row.p99_ns,
-         .backward_ns = row.backward_ns});
+         .backward_ns = row.backward_ns,
+         .gpu_ns = row.gpu_ns,
+         .gpu_backward_ns = row.gpu_backward_ns});
   }
   return stats;
 }

@@ -20,6 +20,8 @@ struct Session {
   recording::Writer writer;
   const bool ops;
   const bool uses_counter = recording::isCounterTrustworthy();
+  /// The number that threads put in a GpuMark, or 0 if no one collects them.
+  std::atomic<uint8_t> gpu_collection{0};
   Timelines timelines;
   recording::Mapping<const recording::Header> main_header;
 };

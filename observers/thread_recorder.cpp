@@ -6,6 +6,8 @@
 #include <ranges>
 
 #include "classes/torch_private.h"
+#include "observers/cupti.h"
+#include "observers/gpu_mark.h"
 #include "observers/record_fields.h"
 #include "recording/lane_inline.h"
 
@@ -31,6 +33,7 @@ void ThreadRecorder::release() {
     session_->timelines.retire(torch_thread_id_);
   }
   thread_pointer_ = nullptr;
+  gpu_mark_ = 0;
   nesting_.clear();
   charged_ = kNotBackward;
 }
@@ -153,6 +156,33 @@ C10_NOINLINE void ThreadRecorder::charge(int32_t path, uint64_t now_ns) {
       path == node_origin_.path ? node_origin_.moment : recording::Link{};
 }
 
+// Outside any scope there is no mark, so that none is left behind for
+// torch.profiler to stumble on.
+C10_NOINLINE void ThreadRecorder::markGpuWork(const Frame* innermost) {
+  const uint8_t collection = innermost != nullptr
+      ? session_->gpu_collection.load(std::memory_order_acquire)
+      : 0;
+  uint64_t mark = 0;
+  if (collection != 0) {
+    const int32_t charged = innermost->attribution.charged;
+    const bool is_backward = charged != kNotBackward;
+    mark = std::bit_cast<uint64_t>(GpuMark{
+        .tid = tid_,
+        .path = is_backward ? static_cast<PathId>(charged) : innermost->path,
+        .is_backward = static_cast<uint8_t>(is_backward),
+        .collection = collection});
+  }
+  if (std::exchange(gpu_mark_, mark) != mark) {
+    cupti::setExternalId(mark);
+  }
+}
+
+void ThreadRecorder::updateGpuMark() {
+  const Task task = currentTask();
+  const std::scoped_lock lock(lock_);
+  markGpuWork(timeline_ ? nesting_.top(task.id) : nullptr);
+}
+
 // Called on the owning thread whenever its innermost frame may have changed.
 C10_ALWAYS_INLINE void
 ThreadRecorder::follow(Task task, const Frame* innermost, uint64_t now_ns) {
@@ -166,6 +196,10 @@ ThreadRecorder::follow(Task task, const Frame* innermost, uint64_t now_ns) {
   timeline_->switchTo(attribution.making, at::sequence_number::peek(), now_ns);
   if (charged_ != attribution.charged) [[unlikely]] {
     charge(attribution.charged, now_ns);
+  }
+  if ((gpu_mark_ | session_->gpu_collection.load(std::memory_order_relaxed)) !=
+      0) [[unlikely]] {
+    markGpuWork(innermost);
   }
 }
 
@@ -245,7 +279,7 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
   }
   // A plain operator changes nothing that follow() looks at.
   frame.steers = is_scope || frame.is_in_task || below == nullptr ||
-      frame.attribution != inherited;
+      frame.attribution != inherited || gpu_mark_ != 0;
   if (frame.steers) {
     follow(task, &frame, now_ns);
   }
@@ -298,6 +332,10 @@ void ThreadRecorder::exit(Frame* frame) {
     if (frame->is_shown) {
       finish(*frame, now_ns);
     }
+  } else if (
+      gpu_mark_ != 0 && !timeline_ &&
+      thread_pointer_ == __builtin_thread_pointer()) {
+    markGpuWork(nullptr);
   }
   if (frame->parent != nullptr) {
     drop(frame->parent);

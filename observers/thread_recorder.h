@@ -95,6 +95,9 @@ class alignas(64) ThreadRecorder {
 
   void apply(const void* record, Move move);
 
+  /// On its own thread, once GPU collection has begun or ended.
+  void updateGpuMark();
+
   /// Returns once this has let go of its session. From any thread.
   void leaveSession();
 
@@ -118,6 +121,7 @@ class alignas(64) ThreadRecorder {
   Origin originOf(const torch_private::AutogradNode& node);
   void charge(int32_t path, uint64_t now_ns);
   void follow(Task task, const Frame* innermost, uint64_t now_ns);
+  void markGpuWork(const Frame* innermost);
   void finish(Frame& frame, uint64_t now_ns);
 
   SpinLock lock_; // Guards all of this, and the frames.
@@ -139,6 +143,7 @@ class alignas(64) ThreadRecorder {
   // The last node to begin. With operators, each is met twice in a row.
   std::optional<torch_private::AutogradNode> node_;
   Origin node_origin_;
+  uint64_t gpu_mark_ = 0; // What CUPTI has for this thread.
 };
 
 } // namespace recscope::observers

@@ -40,12 +40,16 @@ std::string_view categoryOf(const Event& event, const Path& path) {
   return {};
 }
 
+std::string titleOf(uint32_t pid, uint32_t tid) {
+  return tid == pid ? "main thread" : "thread " + std::to_string(tid);
+}
+
 std::string titleOf(const Event& event) {
-  const std::string number = std::to_string(event.tid);
   if (event.type >= RecordType::Kernel) {
-    return "GPU " + std::to_string(event.task) + " stream " + number;
+    return "GPU " + std::to_string(event.task) + " stream " +
+        std::to_string(event.tid);
   }
-  return (event.tid == event.pid ? "main thread" : "thread " + number) +
+  return titleOf(event.pid, event.tid) +
       (event.type == RecordType::Backward ? ", backward" : "");
 }
 
@@ -83,9 +87,12 @@ class TraceWriter {
     pids_.clear();
     threads_.clear();
     scopes_.clear();
+    launch_tracks_.clear();
+    launches_.clear();
     const auto events = eventsOf(contents, kept_only);
-    has_links_ = std::ranges::any_of(
-        events, [](const Event* event) { return event->link.ns != 0; });
+    has_links_ = std::ranges::any_of(events, [](const Event* event) {
+      return event->type == RecordType::Backward;
+    });
     for (const Event* event : events) {
       add(*event);
     }
@@ -118,7 +125,9 @@ class TraceWriter {
     }
     out_ << "}}";
 
-    if (event.type != RecordType::Scope) {
+    if (event.type >= RecordType::Kernel) {
+      addLaunch(event, slice);
+    } else if (event.type == RecordType::Backward) {
       drawArrowTo(event, slice);
     } else if (has_links_) {
       scopes_[{event.pid, event.tid, event.path}].push_back(slice);
@@ -138,11 +147,45 @@ class TraceWriter {
     if (after == slices.begin() || std::prev(after)->end_ns < event.link.ns) {
       return;
     }
+    drawArrow("fwdbwd", *std::prev(after), slice);
+  }
+
+  // On a track beside its thread's, since CUPTI's clock is not quite ours and
+  // a launch might seem to stick out of its scope.
+  void addLaunch(const Event& work, const Slice& slice) {
+    const Link& link = work.link;
+    if (link.tid == 0 || link.ns < contents_->first_ns) {
+      return;
+    }
+    const auto [track, is_new] =
+        launch_tracks_.try_emplace({work.pid, link.tid});
+    if (is_new) {
+      track->second = next_id_++;
+      name(
+          "thread_name",
+          slice.pid,
+          track->second,
+          titleOf(work.pid, link.tid) + ", launches");
+    }
+    const Slice launch{
+        link.ns, link.ns + link.duration_ns, slice.pid, track->second};
+    // A graph's kernels have one launch between them.
+    if (launches_.insert({work.pid, link.correlation}).second) {
+      begin("X", launch.pid, launch.tid)
+          << R"(,"cat":"cuda_runtime","name":"launch","ts":)" << timeOf(link.ns)
+          << R"(,"dur":)" << Microseconds{link.duration_ns}
+          << R"(,"args":{"correlation":)" << link.correlation << "}}";
+    }
+    drawArrow("ac2g", launch, slice);
+  }
+
+  void drawArrow(std::string_view kind, const Slice& from, const Slice& to) {
     ++arrows_;
-    for (const Slice* end : {&*std::prev(after), &slice}) {
-      begin(end == &slice ? "f" : "s", end->pid, end->tid)
-          << R"(,"cat":"fwdbwd","name":"fwdbwd","bp":"e","id":)" << arrows_
-          << R"(,"ts":)" << timeOf(end->start_ns) << "}";
+    for (const Slice* end : {&from, &to}) {
+      begin(end == &from ? "s" : "f", end->pid, end->tid)
+          << R"(,"cat":)" << Quoted{kind} << R"(,"name":)" << Quoted{kind}
+          << R"(,"bp":"e","id":)" << arrows_ << R"(,"ts":)"
+          << timeOf(end->start_ns) << "}";
     }
   }
 
@@ -231,6 +274,8 @@ class TraceWriter {
   std::map<std::tuple<uint32_t, RecordType, uint32_t, uint32_t>, Thread>
       threads_;
   std::map<std::tuple<uint32_t, uint32_t, PathId>, std::vector<Slice>> scopes_;
+  std::map<std::pair<uint32_t, uint32_t>, uint32_t> launch_tracks_;
+  std::set<std::pair<uint32_t, uint32_t>> launches_;
 };
 
 } // namespace

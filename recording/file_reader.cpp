@@ -268,6 +268,15 @@ void addEvents(Copy& copy, Detail detail, Contents& contents) {
     admit(event, contents);
     open.emplace(event.start_ns, std::move(event));
   }
+  if (detail == Detail::Events) {
+    size_t bytes = 0;
+    for (const auto* chunks : {&copy.blocks, &copy.kept}) {
+      for (const Chunk& chunk : *chunks) {
+        bytes += chunk.bytes.size();
+      }
+    }
+    contents.finished.reserve(bytes / sizeof(Record));
+  }
   std::optional<View> latest;
   for (const Chunk& block : copy.blocks) {
     block.forEach([&](const View& view) {

@@ -60,6 +60,11 @@ enum class Loss : uint8_t {
   OpenScopesAbandoned,
   KeptScopesIncomplete,
   ForwardScopesForgotten,
+  GpuRecordsDropped,
+  GpuRecordsUnmatched,
+  GpuRecordsUntimed,
+  GpuTimeCutShort,
+  GpuTimeMissing,
 };
 
 constexpr auto kLossNames = std::to_array<std::string_view>({
@@ -74,6 +79,11 @@ constexpr auto kLossNames = std::to_array<std::string_view>({
     "open scopes of dead workers dropped",
     "slowest scopes kept in part",
     "backward nodes too old to attribute",
+    "GPU records dropped",
+    "GPU records with no launch",
+    "GPU records with no valid time",
+    "processes whose GPU time ends early",
+    "processes without GPU time",
 });
 
 /// What never changes once the file has its name.
@@ -155,7 +165,9 @@ enum class RecordType : uint16_t {
 struct Link {
   uint64_t ns; // 0 if unknown.
   uint32_t tid;
-  uint32_t correlation; // CUPTI's, for GPU work.
+  // For GPU work: CUPTI's id of the call that launched it, and its length.
+  uint32_t correlation;
+  uint64_t duration_ns;
 
   bool operator==(const Link&) const = default;
 };
@@ -229,7 +241,7 @@ constexpr size_t fileBytes(uint32_t num_kept) {
 
 // A change to any of these is a new version of the format.
 static_assert(sizeof(Identity) == 128 && sizeof(Header) == 440);
-static_assert(sizeof(Link) == 16);
+static_assert(sizeof(Link) == 24);
 static_assert(sizeof(PathEntry) == 16 && sizeof(Cell) == 64);
 static_assert(sizeof(Octave) == 264 && sizeof(Record) == 32);
 static_assert(sizeof(OpenSlot) == 832 && sizeof(BlockHeader) == 64);

@@ -142,6 +142,29 @@ void Lane::addBackward(const Record& nodes, const Link& forward) {
   site.cell->backward_ns += nodes.end_ns - nodes.start_ns;
 }
 
+void Lane::addKernel(
+    PathId scope,
+    std::string_view name,
+    PathKind kind,
+    Record work,
+    const Link& launch) {
+  const Site* site = *probe(scope, name, kind);
+  const auto path = site != nullptr
+      ? site->path
+      : writer_.paths().internKernel(scope, name, kind);
+  if (!path) {
+    store_.count(Loss::GpuRecordsDropped);
+    return;
+  }
+  work.path = *path;
+  work.args_bytes = sizeof(launch);
+  append(work, work.end_ns, bytesOf(launch), pid_);
+  const uint64_t ns = work.end_ns - work.start_ns;
+  addTotals(
+      *path,
+      {.count = 1, .total_ns = ns, .self_ns = ns, .min_ns = ns, .max_ns = ns});
+}
+
 void Lane::addTotals(PathId path, const Totals& totals) {
   Site& site = *siteOf(path);
   const auto lock = lockIfShared(site);

@@ -62,6 +62,14 @@ class alignas(64) Lane {
   /// moment of the scope that made them.
   void addBackward(const Record& nodes, const Link& forward);
 
+  /// Charges GPU work to `scope`. It fills in the record's path and sizes.
+  void addKernel(
+      PathId scope,
+      std::string_view name,
+      PathKind kind,
+      Record work,
+      const Link& launch);
+
   /// These carry over what another process recorded.
   void addTotals(PathId path, const Totals& totals);
   void append(

@@ -31,17 +31,17 @@ PathId PathTable::intern(PathId parent, std::string_view name, PathKind kind) {
   if (const auto known = find(parent, name, kind)) {
     return *known;
   }
+  const auto family_name =
+      kind == PathKind::Scope ? familyOf(name) : std::nullopt;
   if (!hasRoom(parent, name, kReservedPaths)) {
-    const auto family = kind == PathKind::Scope ? familyOf(name) : std::nullopt;
-    const auto folded =
-        family ? find(parent, *family, PathKind::Family) : std::nullopt;
+    const auto folded = family_name
+        ? find(parent, *family_name, PathKind::Family)
+        : std::nullopt;
     return folded ? *folded : overflow(parent);
   }
   if (kind == PathKind::Family) {
     families_[std::string(name)].is_folded = true;
   }
-  const auto family_name =
-      kind == PathKind::Scope ? familyOf(name) : std::nullopt;
   if (!family_name) {
     return add(parent, name, kind);
   }
@@ -65,6 +65,23 @@ PathId PathTable::intern(PathId parent, std::string_view name, PathKind kind) {
     blamed = &family;
   }
   return path;
+}
+
+std::optional<PathId>
+PathTable::internKernel(PathId scope, std::string_view name, PathKind kind) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = find(scope, name, kind)) {
+    return known;
+  }
+  if (extras_.size() >= kMaxPaths / 2 ||
+      extras_[scope].children >= kMaxChildren / 2 ||
+      store_.file().header.text_bytes >= kTextBytes / 2) {
+    name = kOtherKernels;
+  }
+  const auto known = find(scope, name, kind);
+  return known || !hasRoom(scope, name, kReservedPaths)
+      ? known
+      : add(scope, name, kind);
 }
 
 PathId PathTable::overflow(PathId parent) {
@@ -104,7 +121,8 @@ PathId PathTable::add(PathId parent, std::string_view name, PathKind kind) {
   ids_.emplace(Key(parent, kind, stored->first), path);
   extras_.push_back({.blamed = extras_[parent].blamed});
   ++extras_[parent].children;
-  if (Family* family = extras_[parent].blamed) {
+  if (Family* family = extras_[parent].blamed;
+      family != nullptr && !isKernel(kind)) {
     ++family->paths_under;
   }
   return path;

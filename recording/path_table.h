@@ -24,11 +24,17 @@ class PathTable {
   static constexpr uint32_t kMaxChildren = 4096;
   /// Stands for the names that there is no room for.
   static constexpr std::string_view kOther = "(other)";
+  static constexpr std::string_view kOtherKernels = "(other kernels)";
 
   explicit PathTable(Store& store);
 
   /// `name` is at most kMaxNameBytes long. The result may have another name.
   PathId intern(PathId parent, std::string_view name, PathKind kind);
+
+  /// The same for GPU work. Kernels' names may take half of each limit. Past
+  /// that they share kOtherKernels, and in a full table there is nothing.
+  std::optional<PathId>
+  internKernel(PathId scope, std::string_view name, PathKind kind);
 
   /// The scope `name` under `path`, or else under the nearest of its ancestors
   /// that has one. An operator may lie between.

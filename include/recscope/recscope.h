@@ -162,13 +162,16 @@ struct RecordingOptions {
   bool ops = false;
   /// Keep the slowest scopes of this name, with all that ran inside them.
   std::optional<std::string> keep_slowest;
+  /// Charge each GPU kernel, copy and memset to the scope that launched it.
+  bool gpu = false;
 };
 
 /// Records every thread and every forked child into a directory, until stop()
 /// or destruction. A process makes one recording at a time.
 class RECSCOPE_API Recording {
  public:
-  /// Throws if the directory cannot be made or the disk is full.
+  /// Throws if the directory cannot be made, the disk is full, or GPU time is
+  /// asked for and cannot be measured.
   [[nodiscard]] explicit Recording(
       const std::filesystem::path& directory,
       const RecordingOptions& options = {});
@@ -193,6 +196,7 @@ struct PathStats {
   uint64_t total_ns = 0;
   uint64_t self_ns = 0;
   std::optional<uint64_t> min_ns, max_ns, p50_ns, p90_ns, p99_ns, backward_ns;
+  std::optional<uint64_t> gpu_ns, gpu_backward_ns;
 };
 
 /// Reads a recording, be it live, finished or left by a crash. Warns of each

@@ -11,14 +11,15 @@ _HOSTED = "RECSCOPE_RUN_HOSTED"
 def join(plan: dict[str, Any], is_main: bool) -> None:
     # The import of torch that led here may be part of the import of recscope.
     load_plugin()
-    from recscope import _C, _modules, _ranks, _record
+    from recscope import _C, _gpu, _modules, _ranks, _record
     from recscope._tracing import printable
 
-    if plan["gpu"]:
-        raise NotImplementedError("this release of recscope cannot measure GPU time")
+    if plan["gpu"] and is_main:
+        _C.check_gpu()
     fields = (
         os.fsencode(plan["directory"]),
         plan["ops"],
+        plan["gpu"],
         printable(plan["keep_slowest"]),
         plan["run"],
         plan["epoch_ns"],
@@ -31,5 +32,7 @@ def join(plan: dict[str, Any], is_main: bool) -> None:
         _C.join_recording(*fields)
     _record.directory_of_run = plan["directory"]
     _ranks.watch_rank()
+    if plan["gpu"]:
+        _gpu.attach_when_cuda_starts(plan["run"], is_main)
     if plan["modules"]:
         _modules.label_every_module()

@@ -12,7 +12,7 @@ from typing import TextIO
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, is_precious: bool = True) -> Iterator[Path]:
     """An empty file that takes the place of `path` if the block succeeds."""
     target = Path(os.path.realpath(path))
     # Not tempfile, whose files ignore the umask and are readable only by their owner.
@@ -23,8 +23,9 @@ def replacing(path: Path) -> Iterator[Path]:
             if target.exists():
                 shutil.copymode(target, draft)
             yield draft
-            with draft.open("rb") as file:
-                os.fsync(file.fileno())
+            if is_precious:
+                with draft.open("rb") as file:
+                    os.fsync(file.fileno())
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
@@ -41,7 +42,7 @@ def writing_text(path: Path) -> Iterator[TextIO]:
         with _open(path, path.suffix) as file:
             yield file
     else:
-        with replacing(path) as draft, _open(draft, path.suffix) as file:
+        with replacing(path, is_precious=False) as draft, _open(draft, path.suffix) as file:
             yield file
 
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from recscope import _C
+from recscope import _C, _gpu
 from recscope._ranks import watch_rank
 from recscope._tracing import printable
 
@@ -30,6 +30,9 @@ class _Invitation:
 def _join(*fields: Any) -> _Invitation:
     watch_rank()
     _C.join_recording(*fields)
+    _directory, _ops, gpu, _keep_slowest, run, _epoch_ns = fields
+    if gpu:
+        _gpu.attach_when_cuda_starts(run)
     return _Invitation(*fields)
 
 
@@ -52,12 +55,14 @@ def _note_end_of_run() -> None:
 class Recording:
     """What `record` returns. Also a context manager."""
 
-    def __init__(self, directory: Path, ops: bool, keep_slowest: str | None) -> None:
+    def __init__(self, directory: Path, ops: bool, gpu: bool, keep_slowest: str | None) -> None:
         self.directory = directory
-        options = (os.fsencode(directory), ops, keep_slowest)
+        options = (os.fsencode(directory), ops, gpu, keep_slowest)
         watch_rank()
         self._run, epoch_ns = _C.start_recording(*options)
         _note_end_of_run()
+        if gpu:
+            _gpu.hand_back_in_time(self._run)
         self._invitation = _config()[_CONFIG_KEY] = _Invitation(*options, self._run, epoch_ns)
 
     def stop(self) -> None:
@@ -81,13 +86,12 @@ def record(
 ) -> Recording:
     """Record every scope of every thread, task and child process into `directory`, from now on.
 
-    `ops` adds operators under their scopes. `keep_slowest` names a scope whose slowest
+    `ops` adds operators under their scopes. `gpu` charges GPU work to the scope that launched it,
+    or raises NotImplementedError with the reason why it cannot. `keep_slowest` names a scope whose slowest
     instances are kept, with all that ran inside them.
     """
-    if gpu:
-        raise NotImplementedError("this release of recscope cannot measure GPU time")
     if keep_slowest is not None and not isinstance(keep_slowest, str):
         raise TypeError(f"keep_slowest must be a scope's name, not {type(keep_slowest).__name__}")
     if not os.fspath(directory):
         raise ValueError("record needs a directory, not an empty name")
-    return Recording(Path(directory).expanduser().absolute(), ops, printable(keep_slowest))
+    return Recording(Path(directory).expanduser().absolute(), ops, gpu, printable(keep_slowest))

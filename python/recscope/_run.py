@@ -15,9 +15,7 @@ from recscope._table import format_losses, format_scopes
 StrPath = str | os.PathLike[str]
 
 
-class PathStats(NamedTuple):
-    """One path over the whole run. A figure that was not measured is None."""
-
+class _Figures(NamedTuple):
     path: tuple[str, ...]
     count: int  # type: ignore[assignment]
     total_ns: int
@@ -29,6 +27,13 @@ class PathStats(NamedTuple):
     p99_ns: int | None
     backward_ns: int | None
     gpu_ns: int | None = None
+
+
+class PathStats(_Figures):
+    """One path over the whole run. A figure that was not measured is None."""
+
+    # Not a field of the tuple, whose length programs may rely on.
+    gpu_backward_ns: int | None = None
 
 
 class RecordedEvent(NamedTuple):
@@ -53,10 +58,12 @@ class Run:
 
     def stats(self) -> list[PathStats]:
         """Return a row for each path, each after its parent."""
-        return [
-            PathStats(self._snapshot.path(node), *figures)
-            for node, *figures, _ in self._reader.stats()
-        ]
+        rows = []
+        for node, *figures, gpu_backward_ns in self._reader.stats():
+            rows.append(PathStats(self._snapshot.path(node), *figures))
+            if gpu_backward_ns is not None:
+                rows[-1].gpu_backward_ns = gpu_backward_ns
+        return rows
 
     def events(self) -> list[RecordedEvent]:
         """Return the recent, the kept and the open scopes, in the order of their start."""

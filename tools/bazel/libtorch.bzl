@@ -4,7 +4,7 @@ RECSCOPE_PYTHON names the interpreter (default: python3). LibTorch is the one
 inside its torch package, or the unpacked one that LIBTORCH_ROOT names.
 """
 
-_HEADER_DIRECTORIES = ["ATen", "c10", "caffe2", "fmt", "torch"]
+_HEADER_DIRECTORIES = ["ATen", "c10", "caffe2", "fmt", "kineto", "torch"]
 
 _LIBTORCH_BUILD = """\
 load("@rules_cc//cc:defs.bzl", "cc_library")
@@ -46,11 +46,23 @@ def _user_path(ctx, text):
         text = ctx.getenv("HOME") + text[1:]
     return ctx.path(text) if text.startswith("/") else ctx.workspace_root.get_child(text)
 
-def _ask_python(ctx, modules, expression):
+def find_python(ctx):
+    """Finds the interpreter that RECSCOPE_PYTHON names.
+
+    Args:
+      ctx: A repository rule's context.
+
+    Returns:
+      Its path.
+    """
     name = ctx.getenv("RECSCOPE_PYTHON", "python3")
     python = _user_path(ctx, name) if "/" in name else ctx.which(name)
     if not python or not python.exists:
         fail("There is no Python at '%s'. Set RECSCOPE_PYTHON to one that has torch." % name)
+    return python
+
+def _ask_python(ctx, modules, expression):
+    python = find_python(ctx)
     result = ctx.execute([python, "-c", "import %s; print(%s)" % (modules, expression)])
     if result.return_code != 0:
         fail("%s cannot import %s. Set RECSCOPE_PYTHON or LIBTORCH_ROOT.\n%s" %

@@ -2,12 +2,14 @@
 
 load("@bazel_tools//tools/build_defs/repo:http.bzl", "http_archive")
 load("@bazel_tools//tools/build_defs/repo:utils.bzl", "maybe")
+load(":cuda.bzl", "cuda_repository")
 load(":libtorch.bzl", "libtorch_repository", "python_repository")
 
 def recscope_repositories():
-    """LibTorch and Python. rules_cc is the one that Bazel itself declares."""
+    """LibTorch, Python and CUDA's headers. rules_cc is the one that Bazel itself declares."""
     maybe(libtorch_repository, name = "libtorch")
     maybe(python_repository, name = "local_python")
+    maybe(cuda_repository, name = "local_cuda_headers")
 
 def recscope_test_repositories():
     """GoogleTest and Google Benchmark, at the versions that Debian 12 has."""

@@ -1,6 +1,7 @@
 """Times contenders in turn, so that a drifting machine slows them all alike."""
 
 import json
+import math
 import random
 import statistics
 import subprocess
@@ -15,29 +16,42 @@ Sampler = Callable[[], float]
 
 @dataclass(frozen=True)
 class Row:
-    """One comparison. Its target is on `ours / peer`, or on the inverse if `cheaper`."""
+    """One comparison. Its target is on `ours / peer`, on the inverse if `cheaper`, and on both
+    if `near`."""
 
     what: str
     ours: list[float]
     peer: list[float]
     target: float | None
     cheaper: bool = False
+    near: bool = False
+
+    @property
+    def ratio(self) -> float:
+        # Samples of one round are neighbours in time, so their ratio drifts least.
+        pairs = zip(self.ours, self.peer, strict=True)
+        return statistics.median(a / b if b else math.inf for a, b in pairs)
+
+    @property
+    def is_met(self) -> bool:
+        if self.target is None:
+            return True
+        if self.cheaper:
+            return self.ratio <= 1 / self.target
+        return self.ratio <= self.target and not (self.near and self.ratio < 1 / self.target)
 
     def __str__(self) -> str:
-        # Samples of one round are neighbours in time, so their ratio drifts least.
-        ratio = statistics.median(a / b for a, b in zip(self.ours, self.peer, strict=True))
         if self.cheaper:
-            result, goal = f"{1 / ratio:.1f}x cheaper", f"at least {self.target}x"
-            met = self.target is None or 1 / ratio >= self.target
+            result, goal = f"{1 / self.ratio:.1f}x cheaper", f"at least {self.target}x"
         else:
-            result, goal = f"{ratio:.3f}x", f"at most {self.target}x"
-            met = self.target is None or ratio <= self.target
-        verdict = "" if self.target is None else f"{goal:<16}{'met' if met else 'MISSED'}"
+            result = f"{self.ratio:.3f}x"
+            goal = f"{'within' if self.near else 'at most'} {self.target}x"
+        verdict = "" if self.target is None else f"{goal:<16}{'met' if self.is_met else 'MISSED'}"
         ours, peer = statistics.median(self.ours), statistics.median(self.peer)
-        return f"{self.what:<66}{ours:>13,.1f}{peer:>15,.1f}{result:>16}  {verdict}"
+        return f"{self.what:<66}{ours:>17,.1f}{peer:>18,.1f}{result:>16}  {verdict}"
 
 
-HEADER = f"{'':<66}{'recscope, ns':>13}{'peer, ns':>15}{'ratio':>16}  target"
+HEADER = f"{'':<66}{'recscope, ns':>17}{'peer, ns':>18}{'ratio':>16}  target"
 
 
 def interleave(samplers: Mapping[str, Sampler], rounds: int) -> dict[str, list[float]]:

@@ -12,9 +12,13 @@ SUITES = ["labels", "bystanders", "compiled", "recorder", "reading"]
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
-    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; default: all")
-    suites = parser.parse_args().suites or SUITES
-    if unknown := set(suites) - set(SUITES):
+    parser.add_argument(
+        "suites", nargs="*", help=f"any of {', '.join(SUITES)} (the default) and gpu"
+    )
+    parser.add_argument("--strict", action="store_true", help="fail if a target is missed")
+    options = parser.parse_args()
+    suites = options.suites or SUITES
+    if unknown := set(suites) - {*SUITES, "gpu"}:
         parser.error(f"no such suite: {', '.join(sorted(unknown))}")
 
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Two lines for each profile otherwise.
@@ -22,9 +26,13 @@ def main() -> None:
 
     torch.set_num_threads(1)
     print(f"torch {torch.__version__}, Python {platform.python_version()}\n{HEADER}")
+    missed = 0
     for suite in suites:
         for row in importlib.import_module(suite).rows():
             print(row, flush=True)
+            missed += not row.is_met
+    if options.strict and missed:
+        raise SystemExit(f"targets missed: {missed}")
 
 
 if __name__ == "__main__":

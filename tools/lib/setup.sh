@@ -15,10 +15,9 @@ die() {
 
 have() { command -v "$1" >/dev/null; }
 
-# Sets PYTHON to a virtual environment that also sees the packages of
-# $RECSCOPE_PYTHON or python3, so their torch is reused and left untouched.
-use_python() {
-  local base=${RECSCOPE_PYTHON:-python3} environment
+# Sets BASE_PYTHON to $RECSCOPE_PYTHON or python3, if recscope can be built for it.
+find_python() {
+  local base=${RECSCOPE_PYTHON:-python3}
   base=${base/#\~/$HOME}
   have "$base" || die "there is no $base. Set RECSCOPE_PYTHON to Python 3.10 or later."
   "$base" -c 'import sys; sys.exit(sys.version_info < (3, 10))' ||
@@ -26,7 +25,14 @@ use_python() {
   "$base" -c 'import os, sys, sysconfig as c; sys.exit(not os.path.exists(c.get_path("include") + "/Python.h"))' ||
     die "$base has no Python.h. On Debian or Ubuntu: apt-get install python3-dev"
   have "${CXX:-c++}" || die "there is no C++ compiler. On Debian or Ubuntu: apt-get install g++"
+  BASE_PYTHON=$base
+}
 
+# Sets PYTHON to a virtual environment that also sees the packages of
+# $RECSCOPE_PYTHON or python3, so their torch is reused and left untouched.
+use_python() {
+  find_python
+  local base=$BASE_PYTHON environment
   environment=$TOOLS/python-$("$base" -c 'import sys; print(sys.prefix, sys.version)' | cksum | cut -d' ' -f1)
   PYTHON=$environment/bin/python
   if [[ ! -e $environment/ready ]]; then

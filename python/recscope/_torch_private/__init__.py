@@ -60,6 +60,20 @@ def after_default_group_changes(action: Callable[[], None]) -> None:
     around(torch.distributed.distributed_c10d, "_update_default_pg", update)
 
 
+def when_cuda_starts(action: Callable[[], None]) -> None:
+    torch.cuda._lazy_call(action)  # type: ignore[no-untyped-call]
+
+
+def before_profiler_prepares(action: Callable[[], None]) -> None:
+    """Call `action` before torch.profiler touches CUPTI, as it does even for the CPU alone."""
+
+    def prepare(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        action()
+        return original(*args, **kwargs)
+
+    around(torch.autograd.profiler.profile, "_prepare_trace", prepare)
+
+
 def check_value_on_wait(future: Any, check: Callable[[object], None]) -> None:
     """Run `check`, which may raise, whenever Python reads the future's value."""
     future._set_unwrap_func(check)

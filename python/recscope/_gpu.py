@@ -1,0 +1,32 @@
+"""When a process takes CUPTI, and when it gives it up."""
+
+import atexit
+import functools
+import multiprocessing.util
+
+from recscope import _C, _torch_private
+
+
+@functools.cache
+def _yield_to_the_profiler() -> None:
+    _torch_private.before_profiler_prepares(_C.yield_gpu)
+
+
+def hand_back_in_time(run: int) -> None:
+    """Before torch.profiler needs CUPTI, and at exit while CUDA can still deliver its records."""
+    _yield_to_the_profiler()
+    atexit.register(_C.stop_recording, run)
+
+
+def attach_when_cuda_starts(run: int, is_main: bool = False) -> None:
+    """Starting CUDA for a program would fix its visible devices, and break its forked children."""
+
+    def attach() -> None:
+        _yield_to_the_profiler()
+        _C.attach_gpu()
+        if multiprocessing.parent_process() is not None:  # It may leave by os._exit.
+            multiprocessing.util.Finalize(None, _C.stop_recording, (run,), exitpriority=0)
+        elif not is_main:
+            atexit.register(_C.stop_recording, run)
+
+    _torch_private.when_cuda_starts(attach)

@@ -1,0 +1,45 @@
+"""Builds the stand-ins, and drives the one for CUDA from inside a test's process."""
+
+import ctypes
+import os
+import runpy
+import subprocess
+from pathlib import Path
+
+HERE = Path(__file__).parent
+
+
+def build(part, source, output, *flags):
+    """Return CUDA's include directories, or skip the test if `part` has no headers."""
+    import pytest
+
+    found = runpy.run_path(HERE.parent.parent / "tools/bazel/cuda_headers.py")["find"]()
+    if part in found.missing:
+        pytest.skip(f"the {part} headers were not found")
+    command = [os.environ.get("CXX", "c++"), "-std=c++20", "-O1", "-shared", "-fPIC"]
+    subprocess.run([*command, *found.flags(), *flags, HERE / source, "-o", output], check=True)
+    return found.directories
+
+
+class Cuda:
+    """Make it before torch is imported, so that it is the first libcupti in the process."""
+
+    def __init__(self):
+        self.library = ctypes.CDLL(os.environ["STAND_IN"])
+        self.library.useRealCupti(os.fsencode(os.environ["REAL_CUPTI"]))
+        self.library.takeLog.restype = ctypes.c_char_p
+
+    def set(self, **options):
+        for name, value in options.items():
+            self.library.setOption(name.encode(), ctypes.c_int64(value))
+
+    def launch(self, name, ns, device=0, stream=7, count=1, how=""):
+        self.library.launch(name.encode(), ctypes.c_uint64(ns), device, stream, count, how.encode())
+
+    def flush(self):
+        self.library.cuptiActivityFlushAll(0)
+
+    def calls(self):
+        """The calls since last time, without repeats."""
+        calls = self.library.takeLog().decode().split()
+        return [call for i, call in enumerate(calls) if calls[i - 1 : i] != [call]]

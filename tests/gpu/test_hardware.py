@@ -1,0 +1,178 @@
+"""On a real GPU. It uses unittest, so that tools/gpu_check needs only torch.
+
+Each case runs in a process of its own, since CUPTI's clients leave state behind.
+RECSCOPE_REQUIRE_GPU=1 turns a skip into a failure.
+"""
+
+import functools
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+import warnings
+
+import torch
+
+import recscope
+from recscope import record_function
+
+ACTIVITIES = [torch.profiler.ProfilerActivity.CPU, torch.profiler.ProfilerActivity.CUDA]
+
+
+def alone(**variables):
+    def decorate(test):
+        @functools.wraps(test)
+        def wrapper(self):
+            self.need(torch.cuda.is_available(), "there is no GPU")
+            if os.environ.get("RECSCOPE_CASE") == test.__name__:
+                test(self)
+                return
+            result = subprocess.run(
+                [sys.executable, __file__, f"{type(self).__name__}.{test.__name__}"],
+                env={**os.environ, **variables, "RECSCOPE_CASE": test.__name__},
+                capture_output=True,
+                text=True,
+                timeout=100,
+            )
+            self.assertEqual(result.returncode, 0, result.stderr)
+
+        return wrapper
+
+    return decorate
+
+
+def multiply(size=4096, times=10, device="cuda"):
+    """Long enough that the GPU, and not the launching, sets the pace."""
+    matrix = torch.ones(size, size, device=device)
+    for _ in range(times):
+        matrix @ matrix
+
+
+def kernel_names(profiler):
+    return {e.name for e in profiler.events() if e.device_type == torch.autograd.DeviceType.CUDA}
+
+
+class Hardware(unittest.TestCase):
+    def need(self, condition, reason):
+        if not condition and os.environ.get("RECSCOPE_REQUIRE_GPU") == "1":
+            self.fail(reason)
+        if not condition:
+            self.skipTest(reason)
+
+    def recorded(self, work, losses=None):
+        """Return the rows of `work()`, by "outer/inner"."""
+        with tempfile.TemporaryDirectory() as directory:
+            with recscope.record(directory, gpu=True):
+                work()
+            run = recscope.load(directory)
+        self.assertEqual(run.losses(), losses or {})
+        return {"/".join(row.path): row for row in run.stats()}
+
+    def assert_agrees_with_events(self, work):
+        work()
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+
+        def timed():
+            multiply()  # So that the GPU is still busy when the first event is recorded.
+            start.record()
+            with record_function("scope"):
+                work()
+            end.record()
+
+        gpu_ns = self.recorded(timed)["scope"].gpu_ns
+        self.assertAlmostEqual(gpu_ns / (start.elapsed_time(end) * 1e6), 1, delta=0.03)
+
+    @alone()
+    def test_a_scope_agrees_with_cuda_events(self):
+        self.assert_agrees_with_events(multiply)
+
+    @alone()
+    def test_backward_is_charged_to_its_forward_scope(self):
+        layer = torch.nn.Linear(4096, 4096, bias=False, device="cuda")
+        x = torch.ones(4096, 4096, device="cuda", requires_grad=True)
+
+        def step():
+            with record_function("layer"):
+                y = layer(x)
+            with record_function("backward"):
+                y.backward(x.detach())
+
+        step()
+        row = self.recorded(step)["layer"]
+        self.assertAlmostEqual(row.gpu_backward_ns / row.gpu_ns, 2, delta=0.5)
+
+    @alone()
+    def test_streams_devices_and_copies(self):
+        devices = range(min(torch.cuda.device_count(), 2))
+
+        def work():
+            for device in devices:
+                with torch.cuda.stream(torch.cuda.Stream(device)), record_function(f"on {device}"):
+                    multiply(1024, device=device)
+            with record_function("copy"):
+                torch.ones(2**20).cuda()
+            with record_function("cpu"):
+                torch.ones(2**20)
+
+        rows = self.recorded(work)
+        self.assertEqual(
+            {path for path, row in rows.items() if row.gpu_ns} - {"(unattributed)"},
+            {"copy", *(f"on {device}" for device in devices)},
+        )
+
+    @alone()
+    def test_triton(self):
+        self.need(importlib.util.find_spec("triton"), "Triton is not installed")
+        x = torch.ones(2**27, device="cuda")
+        compiled = torch.compile(lambda x: x.sin().cos())
+        self.assert_agrees_with_events(lambda: [compiled(x).shape for _ in range(10)])
+
+    @alone()
+    def test_graph_replay_in_a_first_and_a_second_recording(self):
+        multiply()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            multiply()
+        for _ in range(2):
+            self.assert_agrees_with_events(graph.replay)
+
+    @alone()
+    def test_the_profiler_after_and_during_a_recording(self):
+        self.recorded(multiply)
+        profiler = torch.profiler.profile(activities=ACTIVITIES)
+
+        def work():
+            with warnings.catch_warnings(), profiler:
+                warnings.simplefilter("ignore")
+                multiply()
+                torch.cuda.synchronize()
+
+        self.recorded(work, losses={"processes whose GPU time ends early": 1})
+        self.assertTrue(kernel_names(profiler))
+
+    @alone(TEARDOWN_CUPTI="1")
+    def test_a_recording_after_the_profiler_has_the_right_unit(self):
+        with torch.profiler.profile(activities=ACTIVITIES):
+            multiply()
+        multiply()  # The profiler lets go of CUPTI in a later call of CUDA.
+        torch.cuda.synchronize()
+        self.assert_agrees_with_events(multiply)
+
+    @alone()
+    def test_run_with_modules(self):
+        code = "import torch; torch.nn.Linear(8, 8).cuda()(torch.ones(8).cuda()).sum().backward()"
+        with tempfile.TemporaryDirectory() as directory:
+            with open(program := os.path.join(directory, "job.py"), "w") as file:
+                file.write(code)
+            command = [sys.executable, "-m", "recscope"]
+            subprocess.run([*command, "run", "--gpu", "--modules", "-o", directory, program])
+            report = json.loads(subprocess.check_output([*command, "report", "--json", directory]))
+        self.assertEqual((report["scopes"][0]["path"], report["losses"]), (["Linear"], {}))
+        self.assertTrue(report["scopes"][0]["gpu_ns"] and report["scopes"][0]["gpu_backward_ns"])
+
+
+if __name__ == "__main__":
+    unittest.main()
