@@ -58,9 +58,12 @@ std::vector<const Event*> eventsOf(const Contents& contents, bool kept_only) {
   const auto is_wanted = [&](const Event& event) {
     return !kept_only ||
         std::ranges::any_of(contents.kept, [&](const auto& kept) {
-          return event.pid == kept[0].pid && event.end_ns != 0 &&
-              event.end_ns >= kept[0].start_ns &&
-              event.end_ns <= kept[0].end_ns;
+          const Event& step = kept[0];
+          const uint64_t end_ns = event.end_ns != 0 ? event.end_ns : UINT64_MAX;
+          // What outlasts it on its own thread is only the scopes around it.
+          return event.pid == step.pid && end_ns >= step.start_ns &&
+              event.start_ns <= step.end_ns &&
+              (end_ns <= step.end_ns || event.tid != step.tid);
         });
   };
   std::vector<const Event*> events;

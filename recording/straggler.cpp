@@ -1,6 +1,7 @@
 #include "recording/straggler.h"
 
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 
 namespace recscope::recording {
@@ -10,6 +11,7 @@ namespace {
 // collectives, and of the straggler's time in scopes.
 constexpr double kMinShareOfCollectives = 0.25;
 constexpr double kMinShareOfScopes = 0.05;
+constexpr double kMaxMismatch = 4;
 
 // Process groups label their work "gloo:all_reduce". With NCCL that label
 // covers only the launch, and the wait is in the kernel.
@@ -104,10 +106,11 @@ std::optional<Straggler> judgeBy(
   }
   Straggler straggler{
       .rank = last.number, .waited_ns = static_cast<uint64_t>(waited_ns)};
-  // A scope must explain a fair part of the wait to be blamed for it.
-  double most_ns = waited_ns / 4;
+  // The loss that best matches the wait, within a factor of four. A far larger
+  // one, such as a save at the end, kept nobody waiting.
+  double least_mismatch = std::log(kMaxMismatch);
   for (const auto& [key, own_ns] : last.own_ns) {
-    if (own_ns <= most_ns) {
+    if (own_ns <= waited_ns / kMaxMismatch) {
       continue;
     }
     const double lost_ns =
@@ -115,8 +118,10 @@ std::optional<Straggler> judgeBy(
           const auto found = rank.own_ns.find(key);
           return found == rank.own_ns.end() ? 0 : found->second;
         });
-    if (lost_ns > most_ns) {
-      most_ns = lost_ns;
+    const double mismatch =
+        std::abs(std::log(std::max(lost_ns, 1.0) / waited_ns));
+    if (mismatch < least_mismatch) {
+      least_mismatch = mismatch;
       straggler.node = key / 2;
       straggler.is_backward = key % 2 == 1;
       straggler.lost_ns = static_cast<uint64_t>(lost_ns);

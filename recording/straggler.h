@@ -11,7 +11,7 @@ struct Straggler {
   int32_t rank = 0;
   /// How much longer than it the median other rank spent in collectives.
   uint64_t waited_ns = 0;
-  /// Where it took the most time beyond the others. Node 0: in no scope.
+  /// Where it took about that much longer than the others. Node 0: in no scope.
   uint32_t node = 0;
   bool is_backward = false;
   uint64_t lost_ns = 0;

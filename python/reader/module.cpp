@@ -144,6 +144,7 @@ PyObject* processes(const Run& run) {
         process.identity().pid,
         rankOf(process),
         process.identity().world_size,
+        process.identity().num_kept != 0,
         process.is_worker,
         static_cast<int>(process.state),
         contents.unixNs(contents.first_ns),

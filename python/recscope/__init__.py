@@ -9,8 +9,10 @@ __version__ = "0.1.0"
 
 def _is_the_command() -> bool:
     """Whether this process is `recscope` or `python -m recscope`, which must start at once."""
-    program = _sys.orig_argv[-len(_sys.argv) :][:1] if getattr(_sys, "argv", None) else []
-    return any(_os.path.basename(name) in ("recscope", "-mrecscope") for name in program)
+    argv = getattr(_sys, "argv", None) or [""]
+    if argv[0] == "-m":  # Until Python has found the module.
+        return _sys.orig_argv[-len(argv) :][:1] in (["recscope"], ["-mrecscope"])
+    return _os.path.basename(argv[0]) == "recscope"
 
 
 if _TYPE_CHECKING or not _is_the_command():

@@ -18,7 +18,7 @@ def hand_back_in_time(run: int) -> None:
     atexit.register(_C.stop_recording, run)
 
 
-def attach_when_cuda_starts(run: int, is_main: bool = False) -> None:
+def attach_when_cuda_starts(run: int) -> None:
     """Starting CUDA for a program would fix its visible devices, and break its forked children."""
 
     def attach() -> None:
@@ -26,7 +26,5 @@ def attach_when_cuda_starts(run: int, is_main: bool = False) -> None:
         _C.attach_gpu()
         if multiprocessing.parent_process() is not None:  # It may leave by os._exit.
             multiprocessing.util.Finalize(None, _C.stop_recording, (run,), exitpriority=0)
-        elif not is_main:
-            atexit.register(_C.stop_recording, run)
 
     _torch_private.when_cuda_starts(attach)

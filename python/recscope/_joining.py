@@ -33,6 +33,6 @@ def join(plan: dict[str, Any], is_main: bool) -> None:
     _record.directory_of_run = plan["directory"]
     _ranks.watch_rank()
     if plan["gpu"]:
-        _gpu.attach_when_cuda_starts(plan["run"], is_main)
+        _gpu.attach_when_cuda_starts(plan["run"])
     if plan["modules"]:
         _modules.label_every_module()

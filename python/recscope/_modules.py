@@ -15,6 +15,7 @@ from torch.compiler import is_dynamo_compiling
 
 from recscope import _torch_private
 from recscope._C import record_function
+from recscope._models import model_of, name_model
 from recscope._torch_private import MODULE_CALL_OVERRIDE
 
 # TorchScript skips attributes that start with two underscores.
@@ -43,15 +44,15 @@ def _call_in(label: record_function, call: Callable[..., Any], /, *args: Any, **
 
 
 def label_if_automatic(module: torch.nn.Module) -> None:
-    """Under `label_every_module`, a module that is called with no label is taken for a model:
-    it is named for its class, and its submodules as in `named_modules()`."""
+    """Under `label_every_module`, label a module that is called with none, and all its model."""
     if not _labels_every_module:
         return
-    model = _torch_private.unwrap_compiled(module)
-    if model.__dict__.get(LABEL_KEY) is None and not _torch_private.is_made_by_a_compiler(model):
+    module = _torch_private.unwrap_compiled(module)
+    if module.__dict__.get(LABEL_KEY) is None and not _torch_private.is_made_by_a_compiler(module):
+        model = model_of(module)
         for name, each in _torch_private.source_modules(model):
             if each.__dict__.get(LABEL_KEY) is None:
-                each.__dict__[LABEL_KEY] = ModuleLabel(name or type(each).__name__, True)
+                each.__dict__[LABEL_KEY] = ModuleLabel(name or name_model(each), True)
 
 
 def _call_automatically(

@@ -10,6 +10,8 @@ from recscope._reader import Reader
 
 ROOT = 0
 UNATTRIBUTED = "(unattributed)"
+# How the names of process groups' own labels begin.
+COLLECTIVES = ("gloo:", "mpi:", "nccl:")
 
 
 class Scope(NamedTuple):
@@ -47,6 +49,7 @@ class Process(NamedTuple):
     pid: int
     rank: int | None
     world_size: int
+    keeps_slowest: bool
     is_worker: bool
     state: int
     first_ns: int

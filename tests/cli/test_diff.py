@@ -45,3 +45,13 @@ def test_the_gate(runs):
 def test_a_gate_with_nothing_to_judge_does_not_pass(runs):
     assert "no path in common" in error_of("diff", *runs, "--fail-above", 5, "--filter", "added")
     assert "invalid" in recscope("diff", *runs, "--fail-above", "nan", status=2).stderr
+
+
+def test_a_new_outermost_scope_counts_against_the_gate(tmp_path):
+    for run, ms in [("old", None), ("new", 300)]:
+        with record(tmp_path / run):
+            pause("step", 20)
+            if ms:
+                pause("added", ms)
+    result = recscope("diff", tmp_path / "old", tmp_path / "new", "--fail-above", 200, status=1)
+    assert "added is new" in result.stderr

@@ -14,6 +14,7 @@ from recscope import load, record_function
 
 TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
 TORCHRUN += ["--nproc-per-node", "2"]
+KEEP = ["--keep-slowest", "step"]
 TRAIN = """
     import os, sys, time, torch, torch.distributed as dist
     from torch.profiler import record_function
@@ -26,6 +27,7 @@ TRAIN = """
             with record_function("step"):
                 with record_function("load"):
                     time.sleep((1000 if hang and step == 3 else 0.1) if rank == 1 else 0)
+                    time.sleep(0.5 if (rank, step) == (0, 6) else 0)
                 loss = model(torch.rand(4, 8)).sum()
                 with record_function("backward"):
                     loss.backward()
@@ -52,18 +54,19 @@ def test_the_straggler_of_a_real_job_is_the_rank_that_sleeps(tmp_path, launcher)
     train, run = script(tmp_path, TRAIN), tmp_path / "run"
     if launcher == "torchrun":
         with background(
-            sys.executable, *TORCHRUN, "-m", "recscope", "run", "-o", run, train
+            sys.executable, *TORCHRUN, "-m", "recscope", "run", "-o", run, *KEEP, train
         ) as job:
             assert job.wait() == 0
     else:
         program = [train, tmp_path / "store"] if launcher == "spawn" else [*TORCHRUN, train]
-        recscope("run", "-o", run, *program)
+        recscope("run", "-o", run, *KEEP, *program)
     document = report(run)
     assert document["warnings"] == []
     assert counts(run)["step/DistributedDataParallel.forward"] == 24
     assert (document["straggler"]["rank"], document["straggler"]["path"]) == (1, ["step", "load"])
     backward = [report(run, "--rank", r, "--filter", "backward")["scopes"][-1] for r in (0, 1)]
     assert backward[0]["total_ns"] > backward[1]["total_ns"]
+    assert re.search(r"on rank 0, .* excess, .* in step > load\.", recscope("report", run).stdout)
     assert re.search(r"Rank 1 is the straggler.* in step > load\.", recscope("report", run).stdout)
 
 
@@ -76,6 +79,7 @@ def test_stacks_shows_the_rank_that_a_real_job_hangs_on(tmp_path):
 
     with background(sys.executable, *TORCHRUN, *command):
         verdict, first, second = wait_for(stacks_once_hung).split("\n\n")
+        wait_for(lambda: "rank 0. Not there: rank 1." in recscope("report", tmp_path).stdout)
     assert verdict == "Waiting in gloo:all_reduce: rank 0. Not there: rank 1."
     assert re.match(r"rank 1 .*running\n  main thread\n    step .*\n      load ", first)
     assert re.match(r"rank 0 .*running\n  main thread\n    step .*\n      backward ", second)
@@ -111,6 +115,7 @@ def test_time_lost_in_backward_or_outside_any_scope(tmp_path, delay, path, is_ba
                 if rank == 2:
                     delay()
                 pause("gloo:all_reduce", 0 if rank == 2 else 60)
+            pause("save", 1500 if rank == 2 else 0)  # Nobody waits for it.
     found = report(tmp_path)["straggler"]
     assert (found["rank"], found["path"], found["is_backward"]) == (2, path, is_backward)
 

@@ -189,3 +189,15 @@ def test_a_wrong_call_fails_before_the_program_starts(tmp_path, monkeypatch):
     assert "missing.py: No such file" in error_of("run", "missing.py")
     assert "give the script alone" in error_of("run", "python", program)
     assert "Not a directory" in error_of("run", "-o", program, program)
+
+
+def test_modules_tells_layers_apart_however_the_model_is_called(tmp_path):
+    code = """
+    net.forward(x)
+    first, second = nn.Linear(4, 4), nn.Linear(4, 4)
+    second(first(first(x)))
+    torch.jit._trace.trace(Net(), x, check_trace=False)(x)
+    """
+    recscope("run", "-o", tmp_path, "--modules", script(tmp_path, MODEL + code))
+    expected = {"layers.0": 1, "layers.1": 1, "Linear": 2, "Linear (2)": 1}
+    assert counts(tmp_path) == {**expected, "TopLevelTracedModule": 1}

@@ -1,6 +1,7 @@
 """recscope trace, and the programs that read what it writes."""
 
 import asyncio
+import concurrent.futures
 import functools
 import gzip
 import http.server
@@ -84,6 +85,17 @@ def test_every_event_is_there_exactly(run, tmp_path):
 
 
 def test_slowest_has_the_kept_steps_after_the_rings_have_lost_them(tmp_path):
+    with record(tmp_path / "c", keep_slowest="step"):
+        upload = record_function("upload")
+        with concurrent.futures.ThreadPoolExecutor(1) as pool, record_function("epoch"):
+            pool.submit(upload.__enter__).result()
+            pause("step", 0)
+            pool.submit(upload.__exit__, None, None, None)
+    assert [e["name"] for e in scopes_in(trace_of(tmp_path / "c", "--slowest"))] == [
+        "upload",
+        "step",
+    ]
+
     with record(tmp_path / "a", keep_slowest="step"):
         for step in range(8):
             with record_function("step", str(step)):

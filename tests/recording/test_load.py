@@ -24,7 +24,7 @@ def make(directory, name="scope"):
     return file
 
 
-@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("version", [1, 2])
 def test_each_format_version_loads_whole(version, tmp_path):
     data = lzma.decompress((FIXTURES / f"version{version}.recscope.xz").read_bytes())
     (tmp_path / "old.recscope").write_bytes(data)
@@ -35,6 +35,11 @@ def test_each_format_version_loads_whole(version, tmp_path):
         "slowest": run.slowest(),
         "losses": run.losses(),
     }
+    if version >= 2:
+        run.export_chrome_trace(tmp_path / "trace.json")
+        trace = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+        found["slices"] = [[e["cat"], e["name"], e["ts"], e["dur"]] for e in trace if "dur" in e]
+        found["gpu_backward_ns"] = [row.gpu_backward_ns for row in run.stats()]
     expected = json.loads((FIXTURES / f"version{version}.json").read_text())
     assert json.loads(json.dumps(found)) == expected
 

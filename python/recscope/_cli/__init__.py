@@ -36,6 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     own, program = run.split_off_program(sys.argv[1:] if argv is None else argv)
     options = _parser().parse_args(own)
     options.program = program
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 (None if it was closed)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

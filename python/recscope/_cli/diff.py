@@ -67,7 +67,7 @@ def add_to(commands: arguments.Commands) -> None:
         "--by",
         choices=["mean", "p50", "p99", "total"],
         default="mean",
-        help="default: mean. Backward and GPU time have no percentiles, and use the mean for them",
+        help="default: mean. Backward and GPU time have no percentiles, and are left out of those",
     )
     parser.add_argument(
         "--fail-above",
@@ -88,7 +88,8 @@ def add_to(commands: arguments.Commands) -> None:
 
 def _figures(snapshot: Snapshot, options: argparse.Namespace) -> Iterator[tuple[_Key, _Figure]]:
     nodes = snapshot.select(options.depth, options.filter)
-    for measure, field in {"cpu": "total_ns", **_CHARGED}.items():
+    charged = {} if options.by in ("p50", "p99") else _CHARGED
+    for measure, field in {"cpu": "total_ns", **charged}.items():
         whole = "gpu_ns" if measure.startswith("gpu") else "total_ns"
         largest = max((getattr(s, whole) or 0 for s in snapshot.scopes.values()), default=0)
         for scope in map(snapshot.scopes.__getitem__, nodes):
@@ -96,7 +97,7 @@ def _figures(snapshot: Snapshot, options: argparse.Namespace) -> Iterator[tuple[
             if not scope.count or total_ns is None:
                 continue
             ns = total_ns if options.by == "total" else total_ns / scope.count
-            if measure == "cpu" and options.by in ("p50", "p99"):
+            if options.by in ("p50", "p99"):
                 ns = getattr(scope, f"{options.by}_ns") or ns
             figure = _Figure(ns, scope.count, total_ns, total_ns / max(largest, 1))
             yield (snapshot.path(scope.node), measure), figure
@@ -150,10 +151,22 @@ def _judge(changes: list[_Change], options: argparse.Namespace) -> int:
     sys.stdout.flush()
     for change in failed:
         print(f"recscope diff: {change.label} is {change.percent:.1f}% slower", file=sys.stderr)
+    # No parent shows the time of a new outermost scope.
+    outermost = [c for c in changes if c.new and len(c.path) == 1 and c.measure == "cpu"]
+    known_ns = sum(change.new.total_ns for change in outermost if change.new and change.old)
+    added = [
+        change
+        for change in outermost
+        if change.old is None
+        and 100 * change.effect_ns > max(options.fail_above, options.min_share) * known_ns
+    ]
+    for change in added:
+        took = format_duration(change.effect_ns)
+        print(f"recscope diff: {change.label} is new, and adds {took}", file=sys.stderr)
     if small := len(slower) - len(failed):
         print(
             f"recscope diff: passed {count_of(small, 'slower path')} below "
             f"{options.min_share:g}% of the run (see --min-share)",
             file=sys.stderr,
         )
-    return _SLOWER if failed else 0
+    return _SLOWER if failed or added else 0

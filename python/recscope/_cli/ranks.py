@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable
 
-from recscope._snapshot import ROOT, Snapshot, State
+from recscope._snapshot import COLLECTIVES, ROOT, Snapshot, State
 from recscope._text import count_of, format_duration, format_path
 
 
@@ -45,9 +45,28 @@ def note_missing(snapshot: Snapshot) -> list[str]:
     return [f"There is no file from {name_ranks(missing)}."] if ranks and missing else []
 
 
+def _stuck_ranks(snapshot: Snapshot) -> list[int]:
+    """Those in a collective that has lasted longer than any that ended, or never will end."""
+    return [
+        process.rank
+        for process, events in zip(snapshot.processes, snapshot.open_events, strict=True)
+        for event in events
+        if process.rank is not None
+        and event.name.startswith(COLLECTIVES)
+        and (
+            process.state == State.GONE
+            or process.last_ns - event.start_ns > max(snapshot.scopes[event.node].max_ns or 0, 1e9)
+        )
+    ]
+
+
 def note_straggler(snapshot: Snapshot) -> list[str]:
     if len(ranks_of(snapshot)) < 2:
         return []
+    if stuck := _stuck_ranks(snapshot):
+        absent = set(ranks_of(snapshot)) - set(stuck)
+        others = f" Not there: {name_ranks(absent)}." if absent else ""
+        return [f"Still in a collective: {name_ranks(stuck)}.{others} See recscope stacks."]
     if len(snapshot.reader.collective_times()) < 2:
         if any(name.startswith("nccl:") for name in snapshot.names):
             return ["NCCL waits on the GPU. Record with --gpu to learn which rank it waits for."]

@@ -4,18 +4,19 @@ import argparse
 import json
 import shlex
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from recscope._cli import arguments, documents, ranks, slowest, terminal
 from recscope._cli.reading import read
-from recscope._output import writing_text
-from recscope._snapshot import Snapshot
+from recscope._snapshot import Snapshot, State
 from recscope._table import COLUMNS, format_losses, format_scopes
 from recscope._text import align, count_of, escape, format_duration, format_path
 
 _SUMMARY_ROWS = 120
+_WAIT_FOR_RANKS_S = 2
 _NO_SCOPES = "No scope was recorded. Add labels, or give `recscope run` --modules."
 
 
@@ -65,7 +66,7 @@ def _run(options: argparse.Namespace) -> int:
 
         notes += [*_findings(snapshot), *snapshot.reader.problems(), *format_losses(snapshot)]
         page = render(documents.for_page(snapshot, nodes, escape(str(options.directory)), notes))
-        with writing_text(options.html) as file:
+        with terminal.output(options.html) as file:
             file.write(page)
     else:
         _print_title(snapshot, options.directory)
@@ -106,11 +107,16 @@ def _findings(snapshot: Snapshot) -> list[str]:
             f"on {documents.place_of(step.event)}, and a typical one "
             f"{format_duration(step.parts[0].typical_ns)}."
         )
-        if culprit.own_excess_ns > 0:
+        if 2 * step.collective_ns > step.event.duration_ns:
+            waited = format_duration(step.collective_ns)
+            sentences[-1] += f" It spent {waited} in a collective, where ranks wait for each other."
+        elif culprit.own_excess_ns > 0:
             sentences[-1] += (
                 f" The largest excess, {format_duration(culprit.own_excess_ns)}, is in "
                 f"{format_path(snapshot.path(culprit.node))}."
             )
+    if any(p.keeps_slowest for p in snapshot.processes) and not any(snapshot.reader.kept()):
+        sentences.append("No step was kept: no scope with the name of --keep-slowest has ended.")
     return sentences
 
 
@@ -148,6 +154,12 @@ def _print_notes(snapshot: Snapshot, notes: list[str]) -> None:
 def _print_summary(directory: Path, since_ns: int) -> None:
     try:
         snapshot = read(directory, since_ns=since_ns)
+        deadline = time.monotonic() + _WAIT_FOR_RANKS_S
+        while time.monotonic() < deadline and any(
+            p.state == State.RUNNING and not p.is_worker for p in snapshot.processes
+        ):
+            time.sleep(0.2)
+            snapshot = read(directory, since_ns=since_ns)
     except ValueError:
         print("recscope run: nothing was recorded, since the program did not import torch")
         return

@@ -1,13 +1,15 @@
 """The slowest instances of a scope, each taken apart beside a typical one."""
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from recscope._snapshot import Event, Scope, Snapshot
+from recscope._snapshot import COLLECTIVES, Event, Scope, Snapshot
 
 _MAX_STEPS = 5
+_MAX_RANKS_COMPARED = 8  # Each costs reading a file whole.
 
 
 class Part(NamedTuple):
@@ -22,6 +24,7 @@ class Part(NamedTuple):
 class Step(NamedTuple):
     event: Event
     parts: list[Part]  # Itself first, and each after its parent.
+    collective_ns: int  # The longest of those that ended meanwhile, on any thread.
 
     @property
     def culprit(self) -> Part:
@@ -36,8 +39,23 @@ def kept_steps(snapshot: Snapshot, limit: int = _MAX_STEPS) -> list[Step]:
         for rows in all_kept
     ]
     kept.sort(key=lambda pair: -pair[0].duration_ns)
-    events_of = functools.lru_cache(1)(functools.partial(_events_of, snapshot))
-    return [_take_apart(snapshot, step, events_of(process)) for step, process in kept[:limit]]
+    events_of = functools.lru_cache(2)(functools.partial(_events_of, snapshot))
+    straggler = snapshot.straggler and snapshot.straggler.rank
+    steps: list[Step] = []
+    while kept and len(steps) < limit:
+        # A step that is slow on one rank is slow on all. The others only show the wait for it.
+        slowest = kept[0][0]
+        same = [pair for pair in kept if pair[0] is slowest or _is_same_step(pair[0], slowest)]
+        kept = list(itertools.filterfalse(set(same).__contains__, kept))
+        same.sort(key=lambda pair: pair[0].rank != straggler)
+        compared = (_take_apart(snapshot, s, events_of(p)) for s, p in same[:_MAX_RANKS_COMPARED])
+        steps.append(min(compared, key=lambda step: (step.collective_ns, -step.event.duration_ns)))
+    return sorted(steps, key=lambda step: -step.event.duration_ns)
+
+
+def _is_same_step(one: Event, other: Event) -> bool:
+    shared_ns = min(one.end_ns or 0, other.end_ns or 0) - max(one.start_ns, other.start_ns)
+    return one.rank != other.rank and 2 * shared_ns > other.duration_ns
 
 
 def recent_steps(snapshot: Snapshot) -> list[Step]:
@@ -102,4 +120,10 @@ def _take_apart(snapshot: Snapshot, step: Event, events: Sequence[Event]) -> Ste
         self_ns = max(totals[node] - children_ns[node], 0)
         excess_ns = self_ns - max(typical[node] - children_typical_ns[node], 0)
         parts.append(Part(node, counts[node], totals[node], self_ns, typical[node], excess_ns))
-    return Step(step, parts)
+    collectives = (
+        event.duration_ns
+        for event in events
+        if event.name.startswith(COLLECTIVES)
+        and 0 <= (event.end_ns or 0) - step.start_ns <= step.duration_ns
+    )
+    return Step(step, parts, max(collectives, default=0))

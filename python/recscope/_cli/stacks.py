@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from recscope._cli import arguments, ranks, terminal
 from recscope._cli.reading import read
-from recscope._snapshot import Event, Process, Snapshot, State
+from recscope._snapshot import COLLECTIVES, Event, Process, Snapshot, State
 from recscope._text import count_of, escape, format_duration, format_path, indent, shorten
 
-_COLLECTIVES = ("gloo:", "mpi:", "nccl:")
 _MAX_NAMED = 4
 _STATES = {
     State.RUNNING: "running",
@@ -101,7 +100,7 @@ def _groups_of(snapshot: Snapshot) -> list[_Group]:
 
 def _collective_of(snapshot: Snapshot, group: _Group) -> str | None:
     names = (snapshot.names[node] for place in group.stacks for node in place.nodes)
-    return next((name for name in names if name.startswith(_COLLECTIVES)), None)
+    return next((name for name in names if name.startswith(COLLECTIVES)), None)
 
 
 def _verdict(snapshot: Snapshot, groups: Sequence[_Group]) -> list[str]:

@@ -6,6 +6,11 @@ import sys
 import textwrap
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TextIO
+
+from recscope._output import writing_text
 
 
 def width() -> int | None:
@@ -26,6 +31,13 @@ def print_sentences(sentences: Iterable[str]) -> None:
     columns = width()
     for sentence in sentences:
         print(textwrap.fill(sentence, columns, subsequent_indent="  ") if columns else sentence)
+
+
+def output(path: Path) -> AbstractContextManager[TextIO]:
+    """Open a file for UTF-8, or standard output if it is "-"."""
+    if str(path) == "-":
+        return open(sys.stdout.fileno(), "w", encoding="utf-8", closefd=False)
+    return writing_text(path)
 
 
 class Progress:

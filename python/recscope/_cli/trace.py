@@ -5,12 +5,13 @@ import os
 import sys
 from pathlib import Path
 
-from recscope._cli import arguments
+from recscope._cli import arguments, terminal
 from recscope._cli.reading import read
 from recscope._cli.terminal import Progress
 from recscope._output import writing_text
 from recscope._snapshot import Snapshot
 from recscope._table import format_losses
+from recscope._text import escape
 
 
 def add_to(commands: arguments.Commands) -> None:
@@ -44,13 +45,10 @@ def _run(options: argparse.Namespace) -> int:
             "where NAME is that of a scope"
         )
     output = arguments.path(options.output)
-    if options.output == "-":
-        with open(sys.stdout.fileno(), "w", encoding="utf-8", closefd=False) as stdout:
-            snapshot.reader.write_trace(stdout.write, None, options.slowest)
-    elif options.output.endswith(os.sep) or output.is_dir():
+    if options.output.endswith(os.sep) or output.is_dir():
         _write_each_rank(snapshot, output, options.slowest)
     else:
-        with writing_text(output) as file:
+        with terminal.output(output) as file:
             snapshot.reader.write_trace(file.write, None, options.slowest)
     for loss in format_losses(snapshot):
         print(f"recscope trace: {loss}", file=sys.stderr)
@@ -62,6 +60,9 @@ def _write_each_rank(snapshot: Snapshot, directory: Path, slowest: bool) -> None
     ranks = {process.rank for process in snapshot.processes}
     if len(ranks) > 1:
         ranks.discard(None)  # A launcher, which would pass for a second rank 0.
+    names = {f"rank-{rank or 0}.json" for rank in ranks}
+    if left := sorted({file.name for file in directory.glob("rank-*.json")} - names):
+        print(f"recscope trace: warning: {escape(left[0])} is from another export", file=sys.stderr)
     with Progress() as progress:
         for done, rank in enumerate(ranks, 1):
             with writing_text(directory / f"rank-{rank or 0}.json") as file:

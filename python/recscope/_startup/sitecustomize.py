@@ -39,11 +39,9 @@ class _Job:
             raise SystemExit(2) from None
 
     def finish(self) -> None:
-        if not self.is_main():
-            return
         if self.has_joined:
             sys.modules["recscope._C"].stop_recording(self.plan["run"])
-        if self.plan["summary"]:
+        if self.plan["summary"] and self.is_main():
             import contextlib
             import subprocess
 

@@ -40,8 +40,9 @@ def source_modules(model: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Modul
 
 def unwrap_compiled(module: torch.nn.Module) -> torch.nn.Module:
     """Return the module that `torch.compile` was given, if it made this one."""
-    source = module._modules.get("_orig_mod")
-    return module if source is None else source
+    modules: Any = module._modules  # A ScriptModule's is no dict.
+    source: torch.nn.Module = modules["_orig_mod"] if "_orig_mod" in modules else module  # noqa: SIM401
+    return source
 
 
 def is_made_by_a_compiler(module: torch.nn.Module) -> bool:
