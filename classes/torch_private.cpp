@@ -258,6 +258,10 @@ at::RecordFunction* stockRecordOf(const at::Tensor& tensor) {
       caffe2::TypeMeta::Make<at::RecordFunction>().deleteFn());
 }
 
+void refreshCallbacks() {
+  at::getStepCallbacks(at::RecordScope::USER_SCOPE);
+}
+
 bool isKinetoActive() {
   // Looked up, since LibTorch can be built without Kineto.
   static const auto api = [] {

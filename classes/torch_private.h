@@ -20,6 +20,11 @@ bool isBuiltForLoadedTorch();
 /// to freed memory if it outlives the torch.profiler session that saw it begin.
 std::unique_ptr<at::RecordFunction> makeRecord(at::StepCallbacks&& callbacks);
 
+/// Call it just before a fork. A thread copies LibTorch's list of callbacks
+/// when that has changed, under a lock that a child would inherit from another
+/// thread.
+void refreshCallbacks();
+
 /// Whether torch.profiler is collecting or warming up, on any thread.
 bool isKinetoActive();
 

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <random>
 
+#include "classes/torch_private.h"
 #include "observers/nesting.h"
 #include "observers/record_fields.h"
 
@@ -255,7 +256,12 @@ void applyMove(const void* record, Move move) {
 
 [[maybe_unused]] const bool is_installed = [] {
   pthread_atfork(
-      [] { hub.mutex.lock(); }, [] { hub.mutex.unlock(); }, &afterForkInChild);
+      [] {
+        hub.mutex.lock();
+        torch_private::refreshCallbacks();
+      },
+      [] { hub.mutex.unlock(); },
+      &afterForkInChild);
   addMoveListener(&applyMove);
   return true;
 }();

@@ -6,8 +6,10 @@
 #include <cupti_runtime_cbid.h>
 #include <pthread.h>
 
+#include <future>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <unordered_map>
 #include <utility>
 
@@ -193,7 +195,7 @@ void onBufferCompleted(
   } catch (const std::exception&) {
     ++dropped; // Out of memory, and CUPTI is C.
   }
-  state.sink->onDropped(dropped);
+  state.sink->onBufferEnd(dropped);
 }
 
 void setSink(Sink* sink) {
@@ -315,11 +317,26 @@ void start(Sink& sink) {
 
 void flush() {
   state.library.flushAll(0);
+  const std::scoped_lock lock(state.sink_mutex);
+  state.sink->onBuffer();
+  state.sink->onBufferEnd(0);
+}
+
+// The driver's wait has no limit, and a collective may wait for ever.
+void waitForDevices() {
+  constexpr std::chrono::seconds kLimit(10);
+  std::packaged_task<void()> wait(&synchronizeDevices);
+  const auto done = wait.get_future();
+  try {
+    std::thread(std::move(wait)).detach();
+    done.wait_for(kLimit);
+  } catch (const std::system_error&) {
+    return; // With no thread to spare, what is unfinished counts as a loss.
+  }
 }
 
 // Not cuptiFinalize, which races with other threads and with CUDA graphs.
 void stop() {
-  synchronizeDevices();
   disableAll();
   state.library.flushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
   abandon();
@@ -365,6 +382,7 @@ void start(Sink& /*sink*/) {
 
 // Nothing can have started.
 void flush() {}
+void waitForDevices() {}
 void stop() {}
 void abandon() {}
 void forget() {}

@@ -31,7 +31,8 @@ class Sink {
   virtual void onCall(uint32_t correlation, uint64_t start, uint64_t end) = 0;
   /// What setExternalId had set on the thread of that call.
   virtual void onExternalId(uint32_t correlation, uint64_t id) = 0;
-  virtual void onDropped(uint64_t records) = 0;
+  /// After each buffer, and after each flush with onBuffer before it.
+  virtual void onBufferEnd(uint64_t dropped) = 0;
 };
 
 /// Throws GpuUnavailable unless the libraries are there. It initializes
@@ -44,7 +45,10 @@ void start(Sink& sink);
 /// Delivers the buffers whose work has finished. It does not wait for the GPU.
 void flush();
 
-/// Waits for the GPU, delivers all that is left and hands CUPTI back.
+/// Waits for the work that has been launched, but not for a GPU that hangs.
+void waitForDevices();
+
+/// Delivers all that is left, finished or not, and hands CUPTI back.
 void stop();
 
 /// Hands it back and leaves its settings alone, since another client has begun

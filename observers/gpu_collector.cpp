@@ -44,8 +44,10 @@ void GpuCollector::poll() {
   for (uint64_t periods = 1;
        !stopped_.wait_for(lock, kPeriod, [&] { return is_stopped_; });
        ++periods) {
-    if (torch_private::isKinetoActive() || session_.isStoppedByMain()) {
-      release(Reason::RecordingEnds);
+    if (torch_private::isKinetoActive()) {
+      release(Reason::ProfilerHasBegun);
+    } else if (session_.isStoppedByMain()) {
+      release(Reason::MainHasStopped);
     } else if (periods % kPeriodsPerFlush == 0) {
       cupti::flush();
     }
@@ -55,19 +57,24 @@ void GpuCollector::poll() {
 void GpuCollector::release(Reason reason) {
   is_stopped_ = true;
   session_.gpu_collection.store(0, std::memory_order_release);
-  const bool is_taken = torch_private::isKinetoActive();
+  const bool is_taken =
+      reason == Reason::ProfilerHasBegun || torch_private::isKinetoActive();
   if (reason == Reason::ProcessExits) {
     cupti::forget();
   } else if (is_taken) {
     cupti::abandon();
   } else {
+    if (reason != Reason::MainHasStopped) {
+      cupti::waitForDevices();
+    }
     cupti::stop();
   }
   matcher_.finish();
-  if (is_taken || reason != Reason::RecordingEnds) {
+  const bool is_yielding = is_taken || reason == Reason::ProfilerWillBegin;
+  if (is_yielding || reason == Reason::ProcessExits) {
     session_.writer.store().count(recording::Loss::GpuTimeCutShort);
   }
-  if (is_taken || reason == Reason::ProfilerWillBegin) {
+  if (is_yielding) {
     TORCH_WARN(
         "recscope measures no more GPU time in this recording, since "
         "torch.profiler needs CUPTI");

@@ -18,7 +18,10 @@ class GpuCollector {
 
   enum class Reason : uint8_t {
     RecordingEnds,
+    MainHasStopped, // At any moment, so a wait could break the capture of a
+                    // graph.
     ProfilerWillBegin,
+    ProfilerHasBegun,
     ProcessExits, // CUDA may be gone already.
   };
 

@@ -76,9 +76,8 @@ void GpuMatcher::onWork(const cupti::Work& work, std::string_view name) {
   }
 }
 
-// It comes last for every buffer.
-void GpuMatcher::onDropped(uint64_t records) {
-  store_.count(Loss::GpuRecordsDropped, records);
+void GpuMatcher::onBufferEnd(uint64_t dropped) {
+  store_.count(Loss::GpuRecordsDropped, dropped);
   writeDue();
 }
 

@@ -20,7 +20,7 @@ class GpuMatcher final : public cupti::Sink {
   void onWork(const cupti::Work& work, std::string_view name) override;
   void onCall(uint32_t correlation, uint64_t start, uint64_t end) override;
   void onExternalId(uint32_t correlation, uint64_t id) override;
-  void onDropped(uint64_t records) override;
+  void onBufferEnd(uint64_t dropped) override;
 
   /// Writes the work that still waits. No more records may come.
   void finish();

@@ -217,7 +217,10 @@ void afterForkInChild() {
 
 [[maybe_unused]] const bool is_installed = [] {
   pthread_atfork(
-      [] { recorder->mutex.lock(); },
+      [] {
+        recorder->mutex.lock();
+        torch_private::refreshCallbacks();
+      },
       [] { recorder->mutex.unlock(); },
       &afterForkInChild);
   setShortcut({.callback = &onStart, .begin = &beginScope, .end = &endFrame});

@@ -166,9 +166,13 @@ C10_NOINLINE void ThreadRecorder::markGpuWork(const Frame* innermost) {
   if (collection != 0) {
     const int32_t charged = innermost->attribution.charged;
     const bool is_backward = charged != kNotBackward;
+    // No scope made a leaf's node, but its hooks may have labels, as DDP's do.
+    const bool is_labelled_hook = charged == kRootPath && innermost->is_shown &&
+        innermost->scope.site->kind != PathKind::Operator;
     mark = std::bit_cast<uint64_t>(GpuMark{
         .tid = tid_,
-        .path = is_backward ? static_cast<PathId>(charged) : innermost->path,
+        .path = is_backward && !is_labelled_hook ? static_cast<PathId>(charged)
+                                                 : innermost->path,
         .is_backward = static_cast<uint8_t>(is_backward),
         .collection = collection});
   }

@@ -22,9 +22,8 @@ auto* take(Items& items, uint32_t& used, uint32_t limit) {
 } // namespace
 
 Store::Store(const std::filesystem::path& directory, const Identity& identity) {
-  const auto path = directory /
-      (".new-" + std::to_string(identity.run) + "-" +
-       std::to_string(identity.pid));
+  const auto path =
+      directory / (hiddenPrefix(identity.run) + std::to_string(identity.pid));
   descriptor_ = Descriptor(
       open(path.c_str(), O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (!descriptor_) {

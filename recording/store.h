@@ -23,6 +23,10 @@ class Store {
   Store& operator=(const Store&) = delete;
   ~Store();
 
+  static std::string hiddenPrefix(uint64_t run) {
+    return ".new-" + std::to_string(run) + "-";
+  }
+
   /// Gives the file its name, in place of any file that has it.
   void reveal(const std::filesystem::path& path);
 

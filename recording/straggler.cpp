@@ -22,6 +22,11 @@ bool isCollective(const Path& path) {
       : name.starts_with("gloo:") || name.starts_with("mpi:");
 }
 
+// A damaged file can make a figure of any size.
+uint64_t toNs(double ns) {
+  return static_cast<uint64_t>(std::clamp(ns, 0.0, 0x1p63));
+}
+
 struct Rank {
   int32_t number = 0;
   uint64_t collectives = 0;
@@ -104,8 +109,7 @@ std::optional<Straggler> judgeBy(
       waited_ns <= kMinShareOfScopes * last.labelled_ns) {
     return std::nullopt;
   }
-  Straggler straggler{
-      .rank = last.number, .waited_ns = static_cast<uint64_t>(waited_ns)};
+  Straggler straggler{.rank = last.number, .waited_ns = toNs(waited_ns)};
   // The loss that best matches the wait, within a factor of four. A far larger
   // one, such as a save at the end, kept nobody waiting.
   double least_mismatch = std::log(kMaxMismatch);
@@ -124,7 +128,7 @@ std::optional<Straggler> judgeBy(
       least_mismatch = mismatch;
       straggler.node = key / 2;
       straggler.is_backward = key % 2 == 1;
-      straggler.lost_ns = static_cast<uint64_t>(lost_ns);
+      straggler.lost_ns = toNs(lost_ns);
     }
   }
   return straggler;
@@ -135,7 +139,7 @@ std::optional<Straggler> judgeBy(
 std::map<int32_t, uint64_t> collectiveTimes(const Run& run) {
   std::map<int32_t, uint64_t> times;
   for (const Rank& rank : ranksOf(run)) {
-    times[rank.number] = static_cast<uint64_t>(rank.collective_ns);
+    times[rank.number] = toNs(rank.collective_ns);
   }
   return times;
 }

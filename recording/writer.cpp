@@ -61,6 +61,20 @@ Descriptor claim(const fs::path& path) {
   return is_ours ? std::move(file) : Descriptor();
 }
 
+// Those of children that were killed before their file had its name.
+void removeHalfMadeFiles(const Plan& plan) {
+  const std::string prefix = Store::hiddenPrefix(plan.run);
+  for (const fs::path& path : fs::directory_iterator(plan.directory)) {
+    // A file is locked before it is given a size.
+    struct stat status{};
+    if (path.filename().native().starts_with(prefix) &&
+        stat(path.c_str(), &status) == 0 && status.st_size != 0 &&
+        claim(path)) {
+      unlink(path.c_str());
+    }
+  }
+}
+
 } // namespace
 
 Plan Plan::create(
@@ -93,7 +107,10 @@ Writer::Writer(const Plan& plan, bool is_child)
       shared_lane_(*this, /*is_shared=*/true) {
   if (!is_child) {
     store_.reveal(plan.mainFile());
-  } else if (!replaceExitedChild(plan)) {
+    return;
+  }
+  removeHalfMadeFiles(plan);
+  if (!replaceExitedChild(plan)) {
     // With the time, since a process id can come round again.
     store_.reveal(
         plan.directory /

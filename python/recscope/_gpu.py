@@ -3,6 +3,9 @@
 import atexit
 import functools
 import multiprocessing.util
+import sys
+
+import torch
 
 from recscope import _C, _torch_private
 
@@ -28,3 +31,9 @@ def attach_when_cuda_starts(run: int) -> None:
             multiprocessing.util.Finalize(None, _C.stop_recording, (run,), exitpriority=0)
 
     _torch_private.when_cuda_starts(attach)
+
+
+def note_if_there_was_no_gpu() -> None:
+    """At exit, since counting the devices may start CUDA."""
+    if not torch.cuda.is_initialized() and torch.cuda.device_count() == 0:
+        print("recscope measured no GPU time: torch finds no GPU", file=sys.stderr)

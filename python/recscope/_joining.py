@@ -1,5 +1,6 @@
 """Brings a process that `recscope run` started, or any of its descendants, into the recording."""
 
+import atexit
 import os
 from typing import Any
 
@@ -16,6 +17,7 @@ def join(plan: dict[str, Any], is_main: bool) -> None:
 
     if plan["gpu"] and is_main:
         _C.check_gpu()
+        atexit.register(_gpu.note_if_there_was_no_gpu)
     fields = (
         os.fsencode(plan["directory"]),
         plan["ops"],

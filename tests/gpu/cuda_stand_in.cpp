@@ -10,11 +10,13 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <random>
 #include <set>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -246,7 +248,8 @@ CUresult cuCtxPopCurrent(CUcontext*) {
 }
 
 CUresult cuCtxSynchronize() {
-  const Call call("synchronize");
+  const auto hang_s = (Call("synchronize"), option("hang_s"));
+  std::this_thread::sleep_for(std::chrono::seconds(hang_s));
   return CUDA_SUCCESS;
 }
 
@@ -295,12 +298,18 @@ CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
 CUptiResult cuptiActivityFlushAll(uint32_t flags) {
   const bool is_forced = flags == CUPTI_ACTIVITY_FLAG_FLUSH_FORCED;
   const Call call(is_forced ? "force" : "");
-  auto& records = device.records;
-  const auto held = std::ranges::stable_partition(
-      records,
-      [&](const Record& record) { return is_forced || record.is_finished; });
-  std::vector<Record> ready(records.begin(), held.begin());
-  records.erase(records.begin(), held.begin());
+  // A buffer with an unfinished record waits, with all else that it holds.
+  const std::vector<Record> records = std::exchange(device.records, {});
+  std::vector<Record> ready;
+  for (auto first = records.begin(); first != records.end();) {
+    const auto last =
+        first + std::min(option("records_per_buffer"), records.end() - first);
+    auto& next =
+        is_forced || std::all_of(first, last, std::mem_fn(&Record::is_finished))
+        ? ready
+        : device.records;
+    next.insert(next.end(), std::exchange(first, last), last);
+  }
   deliver(std::move(ready));
   return CUPTI_SUCCESS;
 }

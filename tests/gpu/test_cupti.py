@@ -8,6 +8,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+import torch
 from stand_ins import HERE, build
 
 from commands import recscope, script
@@ -161,14 +162,14 @@ def test_an_id_that_comes_round_again_is_not_taken_for_the_old_one(run, tmp_path
     assert gpu_times(tmp_path) == {"a": (20, None), "b": (200, None), "c": (2000, None)}
 
 
-def test_every_loss_is_counted(run, tmp_path):
+def test_every_loss_is_counted_and_a_hung_gpu_does_not_hang_the_stop(run, tmp_path):
     run(
         """
         with recording():
             launch_in("hung", "kernel", 1, how="unfinished")
             launch_in("orphan", "kernel", 20, count=2, how="no call")
             launch_in("garbled", "kernel", 2**60)
-            cuda.set(dropped=5)
+            cuda.set(dropped=5, hang_s=10_000)
         """
     )
     assert gpu_times(tmp_path) == {"(unattributed)": (40, None)}
@@ -210,11 +211,13 @@ def test_a_live_reader_sees_gpu_time_and_a_job_that_never_stops_loses_none(run, 
         recording()
         launch_in("scope", "kernel", 10)
         wait_for(lambda: recscope.load(directory).stats()[0].gpu_ns == 10)
+        cuda.launch("outside", 1)
+        wait_for(lambda: recscope.load(directory).stats()[-1].gpu_ns == 1)
         assert "synchronize" not in cuda.calls()
         launch_in("scope", "kernel", 10)
         """
     )
-    assert (gpu_times(tmp_path), load(tmp_path).losses()) == ({"scope": (20, None)}, {})
+    assert (gpu_times(tmp_path)["scope"], load(tmp_path).losses()) == ((20, None), {})
 
 
 def test_times_in_ticks_as_torch_profiler_leaves_them(run):
@@ -230,6 +233,18 @@ def test_times_in_ticks_as_torch_profiler_leaves_them(run):
         assert recscope.load(directory).stats()[0].gpu_ns == pytest.approx(elapsed[1], rel=0.05)
         """
     )
+
+
+def test_a_label_in_a_leafs_hook_keeps_its_work(run, tmp_path):
+    run(
+        """
+        weight = torch.ones(1, requires_grad=True)
+        weight.register_post_accumulate_grad_hook(lambda _: launch_in("reduce", "kernel", 5))
+        with recording():
+            weight.sum().backward()
+        """
+    )
+    assert gpu_times(tmp_path) == {"reduce": (None, 5)}
 
 
 def test_operators_get_their_own_work_with_ops(run, tmp_path):
@@ -345,6 +360,7 @@ with record_function("scope"):
     result = recscope("run", "--gpu", "-o", tmp_path, program, "", env=os.environ | variables)
     assert gpu_times(tmp_path) == ({} if is_held else {"scope": (10, None)})
     assert ("error 39" in result.stderr, "without GPU time: 1" in result.stderr) == (is_held,) * 2
+    assert ("torch finds no GPU" in result.stderr) == (not torch.cuda.is_available())
 
 
 def test_the_straggler_under_nccl_is_found_from_its_kernels(run, tmp_path):
@@ -355,7 +371,7 @@ def test_the_straggler_under_nccl_is_found_from_its_kernels(run, tmp_path):
             with recording():
                 for _ in range(5):
                     launch_in("layer", "gemm", (10 + 80 * rank) * 10**6)
-                    launch_in("nccl:all_reduce", "ncclDevKernel_AllReduce", (90 - 80 * rank) * 10**6)
+                    launch_in("nccl:all_reduce", "ncclDevKernel_Sum", (90 - 80 * rank) * 10**6)
         """
     )
     straggler = json.loads(recscope("report", tmp_path, "--json").stdout)["straggler"]

@@ -35,8 +35,9 @@ def alone(**variables):
                 env={**os.environ, **variables, "RECSCOPE_CASE": test.__name__},
                 capture_output=True,
                 text=True,
-                timeout=100,
+                timeout=90,
             )
+            print(result.stdout, end="", file=sys.stderr)
             self.assertEqual(result.returncode, 0, result.stderr)
 
         return wrapper
@@ -72,6 +73,7 @@ class Hardware(unittest.TestCase):
         return {"/".join(row.path): row for row in run.stats()}
 
     def assert_agrees_with_events(self, work):
+        multiply()  # So that no memory is allocated between the events.
         work()
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
 
@@ -83,7 +85,9 @@ class Hardware(unittest.TestCase):
             end.record()
 
         gpu_ns = self.recorded(timed)["scope"].gpu_ns
-        self.assertAlmostEqual(gpu_ns / (start.elapsed_time(end) * 1e6), 1, delta=0.03)
+        ratio = gpu_ns / (start.elapsed_time(end) * 1e6)
+        print(f"{ratio:.4f}x CUDA events ", end="")
+        self.assertAlmostEqual(ratio, 1, delta=0.03)
 
     @alone()
     def test_a_scope_agrees_with_cuda_events(self):
@@ -160,6 +164,16 @@ class Hardware(unittest.TestCase):
         multiply()  # The profiler lets go of CUPTI in a later call of CUDA.
         torch.cuda.synchronize()
         self.assert_agrees_with_events(multiply)
+
+    @alone(TEARDOWN_CUPTI="0")
+    def test_a_recording_after_a_profiler_that_keeps_cupti_is_right_or_refused(self):
+        with torch.profiler.profile(activities=ACTIVITIES):
+            multiply()
+        try:
+            self.assert_agrees_with_events(multiply)
+        except NotImplementedError as error:
+            print("refused ", end="")
+            self.assertIn("TEARDOWN_CUPTI", str(error))
 
     @alone()
     def test_run_with_modules(self):

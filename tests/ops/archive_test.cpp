@@ -16,12 +16,22 @@ namespace {
 
 using ::testing::ElementsAre;
 
+// A plugin that was built with a sanitizer needs its runtime loaded first.
+std::string sanitizerVariables() {
+  Dl_info runtime{};
+  const void* symbol = dlsym(RTLD_DEFAULT, "__sanitizer_print_stack_trace");
+  return symbol == nullptr || dladdr(symbol, &runtime) == 0
+      ? ""
+      : "ASAN_OPTIONS=detect_leaks=0 LD_PRELOAD='" +
+          std::string(runtime.dli_fname) + " libstdc++.so.6' ";
+}
+
 TEST(Archive, RunsWithItsLabels) {
-  // NOLINTNEXTLINE(concurrency-mt-unsafe, bugprone-command-processor)
-  const int status = std::system(
+  const std::string command = sanitizerVariables() +
       "PYTHONPATH=python:tests/support HOME=$TEST_TMPDIR "
-      "\"$PYTHON\" -B tests/ops/save_archives.py \"$TEST_TMPDIR\"");
-  ASSERT_EQ(status, 0);
+      "\"$PYTHON\" -B tests/ops/save_archives.py \"$TEST_TMPDIR\"";
+  // NOLINTNEXTLINE(concurrency-mt-unsafe, bugprone-command-processor)
+  ASSERT_EQ(std::system(command.c_str()), 0);
   ASSERT_EQ(dlsym(RTLD_DEFAULT, "Py_Initialize"), nullptr);
 
   for (const char* name : {"scripted.pt", "traced.pt", "frozen.pt"}) {

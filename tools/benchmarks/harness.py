@@ -2,12 +2,14 @@
 
 import json
 import math
+import os
 import random
 import statistics
 import subprocess
 import timeit
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 # Takes one sample, in nanoseconds.
@@ -91,3 +93,7 @@ def google_benchmark(pattern: str) -> dict[str, list[float]]:
                 run["real_time"] * run["threads"]  # It divides the wall time among the threads.
             )
     return samples
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")

@@ -1,7 +1,6 @@
 """What recording costs, with statistics and backward attribution on."""
 
 import contextlib
-import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from harness import Row, Sampler, google_benchmark, interleave, statement
+from harness import Row, Sampler, google_benchmark, interleave, resident_bytes, statement
 from labels import profile, scope
 from transformer import Transformer, train_step
 
@@ -91,14 +90,11 @@ def _steps(width: int) -> Iterator[Row]:
 
 
 def _footprint() -> Iterator[Row]:
-    def resident() -> int:
-        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-    memory, disk, before = [], [], resident()
+    memory, disk, before = [], [], resident_bytes()
     with _recording() as directory:
         for count in (1_000_000, 9_000_000):
             scope(record_function, count)()
-            memory.append(float(resident() - before))
+            memory.append(float(resident_bytes() - before))
             disk.append(float(sum(file.stat().st_blocks * 512 for file in directory.iterdir())))
     yield Row(
         "Bytes of memory at 10 million scopes, against 1 million", memory[1:], memory[:1], 1.05

@@ -7,7 +7,7 @@ import platform
 
 from harness import HEADER
 
-SUITES = ["labels", "bystanders", "compiled", "recorder", "reading"]
+SUITES = ["labels", "bystanders", "compiled", "recorder", "reading", "soak"]
 
 
 def main() -> None:

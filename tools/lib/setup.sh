@@ -99,6 +99,20 @@ conda_install() {
   return 1
 }
 
+# need_python_with_torch PYTHON TORCH: exports RECSCOPE_PYTHON. See tools/test_versions.
+need_python_with_torch() {
+  local name=python-$1-torch-$2 packages=("python=$1" pip)
+  [[ $2 == conda-* ]] && packages+=("pytorch-cpu=${2#conda-}" numpy)
+  conda_install "$name" "${packages[@]}" ||
+    die "each Python comes from conda-forge. Install micromamba, mamba or conda."
+  export RECSCOPE_PYTHON=$TOOLS/$name/bin/python
+  case $2 in
+  conda-*) ;;
+  newest) "$RECSCOPE_PYTHON" -m pip install --quiet --upgrade torch numpy >&2 ;;
+  *) "$RECSCOPE_PYTHON" -m pip install --quiet "torch==$2.*" numpy >&2 ;;
+  esac
+}
+
 # Sets BAZEL.
 use_bazel() {
   BAZEL=bazel

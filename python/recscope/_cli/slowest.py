@@ -24,7 +24,7 @@ class Part(NamedTuple):
 class Step(NamedTuple):
     event: Event
     parts: list[Part]  # Itself first, and each after its parent.
-    collective_ns: int  # The longest of those that ended meanwhile, on any thread.
+    collective_ns: int  # The longest stretch of one, on any thread.
 
     @property
     def culprit(self) -> Part:
@@ -53,9 +53,12 @@ def kept_steps(snapshot: Snapshot, limit: int = _MAX_STEPS) -> list[Step]:
     return sorted(steps, key=lambda step: -step.event.duration_ns)
 
 
+def _shared_ns(one: Event, other: Event) -> int:
+    return min(one.end_ns or 0, other.end_ns or 0) - max(one.start_ns, other.start_ns)
+
+
 def _is_same_step(one: Event, other: Event) -> bool:
-    shared_ns = min(one.end_ns or 0, other.end_ns or 0) - max(one.start_ns, other.start_ns)
-    return one.rank != other.rank and 2 * shared_ns > other.duration_ns
+    return one.rank != other.rank and 2 * _shared_ns(one, other) > other.duration_ns
 
 
 def recent_steps(snapshot: Snapshot) -> list[Step]:
@@ -120,10 +123,5 @@ def _take_apart(snapshot: Snapshot, step: Event, events: Sequence[Event]) -> Ste
         self_ns = max(totals[node] - children_ns[node], 0)
         excess_ns = self_ns - max(typical[node] - children_typical_ns[node], 0)
         parts.append(Part(node, counts[node], totals[node], self_ns, typical[node], excess_ns))
-    collectives = (
-        event.duration_ns
-        for event in events
-        if event.name.startswith(COLLECTIVES)
-        and 0 <= (event.end_ns or 0) - step.start_ns <= step.duration_ns
-    )
-    return Step(step, parts, max(collectives, default=0))
+    collectives = (_shared_ns(step, e) for e in events if e.name.startswith(COLLECTIVES))
+    return Step(step, parts, max([0, *collectives]))

@@ -1,0 +1,169 @@
+// A libFuzzer target for all that reads a recording. See tools/fuzz.
+//
+// A file is 40 MiB, of which little is in use. So an input is a list of edits
+// to a valid one: two bytes choose a word in or near what is in use, one says
+// how to change it, and the next are the new value.
+
+#include "tests/recording/reader_fuzzer.h"
+
+#include <fcntl.h>
+
+#include "recording/checksum.h"
+#include "recording/chrome_trace.h"
+#include "recording/file_reader.h"
+#include "recording/lane_inline.h"
+#include "recording/straggler.h"
+#include "recording/writer.h"
+
+namespace recscope::recording {
+namespace {
+
+namespace fs = std::filesystem;
+
+// One of everything that a file can hold.
+fs::path writeRank(const fs::path& directory, int32_t rank) {
+  Plan plan = Plan::create(directory, "step");
+  plan.membership = {.rank = rank, .world_size = 2};
+  Writer writer(plan, /*is_child=*/false);
+  Lane lane(writer);
+  uint64_t now = writer.store().file().header.identity.start_ns;
+  const auto open = [&](PathId parent, std::string_view name) {
+    Opened scope;
+    const std::string_view args = "args";
+    lane.prepare(scope, parent, name, PathKind::Scope, &args);
+    scope.record.tid = static_cast<uint32_t>(getpid());
+    lane.open(scope, now += 10);
+    return scope;
+  };
+  for (int i = 0; i < 2; ++i) {
+    Opened step = open(kRootPath, "step");
+    for (const char* name : {"layer", "ProfilerStep#1", "gloo:all_reduce"}) {
+      Opened scope = open(step.record.path, name);
+      const Link link{.ns = now + 1, .tid = scope.record.tid, .correlation = 1};
+      lane.close(scope, now += (name[0] == 'g') == (rank == 0) ? 900 : 9, 5);
+      const Record work{
+          .start_ns = now,
+          .end_ns = now + 5,
+          .path = scope.record.path,
+          .args_bytes = sizeof(Link),
+          .type = RecordType::Backward};
+      lane.addBackward(work, link);
+      Record kernel = work;
+      kernel.type = RecordType::Kernel;
+      lane.addKernel(scope.record.path, "gemm", PathKind::Kernel, kernel, link);
+    }
+    lane.close(step, now += 10, 5);
+  }
+  open(kRootPath, "open");
+  return plan.mainFile();
+}
+
+class Subject {
+ public:
+  Subject()
+      : directory_(
+            fs::temp_directory_path() /
+            ("recscope-fuzz-" + std::to_string(getpid()))) {
+    writeRank(directory_, 0);
+    file_ = Descriptor(open(writeRank(directory_, 1).c_str(), O_RDWR));
+    mapping_ = mapShared<File>(file_, kBytes);
+    const std::span all(words(), kBytes / sizeof(uint64_t));
+    for (size_t i = 0; i < all.size(); ++i) {
+      const auto line =
+          all.subspan(i & ~size_t{7})
+              .first(std::min<size_t>(8, all.size() - (i & ~size_t{7})));
+      if (i < sizeof(Header) / sizeof(uint64_t) ||
+          std::ranges::any_of(line, std::identity())) {
+        targets_.push_back(i);
+        originals_.push_back(all[i]);
+      }
+    }
+  }
+  Subject(const Subject&) = delete;
+  Subject& operator=(const Subject&) = delete;
+  ~Subject() {
+    std::error_code ignored;
+    fs::remove_all(directory_, ignored);
+  }
+
+  void edit(std::span<const uint8_t> input) {
+    for (size_t i = 0; i < targets_.size(); ++i) {
+      words()[targets_[i]] = originals_[i];
+    }
+    const bool mends_checksums = input.empty() || input[0] % 8 != 0;
+    while (input.size() >= 4) {
+      const size_t word =
+          targets_[(input[0] | (input[1] << 8U)) % targets_.size()];
+      const size_t offset = input[2] % 8;
+      const size_t length = std::min(
+          {size_t{1} + (input[2] / 8 % 8), 8 - offset, input.size() - 3});
+      std::memcpy(
+          reinterpret_cast<char*>(&words()[word]) + offset, &input[3], length);
+      input = input.subspan(3 + length);
+    }
+    if (mends_checksums) {
+      mendChecksums();
+    }
+  }
+
+  const fs::path& directory() const {
+    return directory_;
+  }
+
+ private:
+  static constexpr size_t kBytes = fileBytes(kNumKept);
+
+  uint64_t* words() {
+    return reinterpret_cast<uint64_t*>(mapping_.get());
+  }
+
+  // Or they would stop nearly every edit of the header and the paths.
+  void mendChecksums() {
+    File& file = *mapping_;
+    file.header.identity_checksum = checksumOf(file.header.identity);
+    for (PathEntry& entry : std::span(file.paths).first(12)) {
+      if (size_t{entry.name_offset} + entry.name_bytes <= kTextBytes) {
+        entry.checksum = checksumOf(
+            entry, {file.text.data() + entry.name_offset, entry.name_bytes});
+      }
+    }
+  }
+
+  fs::path directory_;
+  Descriptor file_;
+  Mapping<File> mapping_;
+  std::vector<size_t> targets_;
+  std::vector<uint64_t> originals_;
+};
+
+} // namespace
+
+Outcome readEdited(std::span<const uint8_t> edits) {
+  static Subject subject;
+  subject.edit(edits);
+  const Run run(
+      subject.directory(),
+      {.detail = edits.size() % 2 == 0 ? Detail::Events : Detail::Summary});
+  Outcome outcome{
+      .files = run.processes().size(),
+      .has_straggler = findStraggler(run).has_value()};
+  for (const Tree::Row& row : run.tree().stats()) {
+    outcome.bytes += run.tree().pathOf(row.node).size();
+  }
+  outcome.bytes += run.losses().size() + collectiveTimes(run).size();
+  for (const bool is_slowest_only : {false, true}) {
+    writeChromeTrace(
+        run, {.is_slowest_only = is_slowest_only}, [&](std::string_view piece) {
+          outcome.bytes += piece.size();
+        });
+  }
+  return outcome;
+}
+
+} // namespace recscope::recording
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer calls it
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  recscope::recording::readEdited({data, size});
+  return 0;
+}

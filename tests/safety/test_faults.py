@@ -1,0 +1,311 @@
+"""What a job that runs for weeks meets sooner or later."""
+
+import contextlib
+import itertools
+import json
+import mmap
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+import torch
+
+from commands import recscope, script
+from recordings import counts, pause
+from recscope import load, observe, record, record_function
+from support import resident_bytes, run_python
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
+
+
+def fork(work):
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            signal.alarm(60)
+            work()
+            status = 0
+        finally:
+            os._exit(status)
+    return child
+
+
+def finish(child):
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def bytes_in(directory):
+    return sum(file.stat().st_size for file in directory.iterdir())
+
+
+def kill_and_check(directory, wait):
+    # The last number that each of two threads began, and whether recording has begun.
+    progress = memoryview(mmap.mmap(-1, 24)).cast("q")
+
+    def work(thread):
+        for number in itertools.count(1):
+            progress[thread] = number
+            with record_function(f"thread {thread}", str(number)):
+                with record_function("abc"[number % 3], str(number) * (number % 9)):
+                    pass
+
+    def job():
+        record(directory, keep_slowest="a" if wait % 0.002 < 0.001 else None)
+        progress[2] = 1
+        threading.Thread(target=work, args=[1]).start()
+        work(0)
+
+    child = fork(job)
+    time.sleep(wait)
+    os.kill(child, signal.SIGKILL)
+    assert os.waitpid(child, 0)[1] == signal.SIGKILL
+    if not progress[2] and not any(directory.glob("*.recscope")):
+        return 0
+
+    run = load(directory)
+    events = run.events()
+    assert len(set(events)) == len(events)
+    last = {}
+    for event in events:
+        thread = int(event.path[0].removeprefix("thread "))
+        if len(event.path) == 1:
+            assert last.get(thread, 0) < int(event.args) <= progress[thread]
+            last[thread] = int(event.args)
+            assert event.end_ns is not None or last[thread] == progress[thread]
+        elif not run.losses():
+            number = last[thread]
+            assert (event.name, event.args) == ("abc"[number % 3], str(number) * (number % 9))
+    counted = {row.path: row.count for row in run.stats()}
+    for thread in (0, 1):
+        assert 0 <= progress[thread] - counted.get((f"thread {thread}",), 0) <= 1
+    return len(events)
+
+
+def test_kill_at_200_random_moments(tmp_path):
+    moments = random.Random(0)
+    found = []
+    for trial in range(200):
+        # Most come as the file is made or soon after, and a few once the rings have wrapped.
+        wait = moments.uniform(0.4, 0.8) if trial % 70 == 0 else moments.uniform(0, 0.03)
+        found.append(kill_and_check(tmp_path / "run", wait))
+        shutil.rmtree(tmp_path / "run", ignore_errors=True)
+    assert any(found)
+
+
+def test_a_disk_that_fills_up_during_a_run(tmp_path):
+    mount = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
+    mount += ['mount -t tmpfs -o size=40m none "$0"; exec "$@"', tmp_path / "disk"]
+    (tmp_path / "disk").mkdir()
+    if not shutil.which("unshare") or subprocess.run([*mount, "true"]).returncode != 0:
+        pytest.skip("this user cannot mount a small file system")
+    program = script(
+        tmp_path,
+        """
+        import os, sys, pytest, recscope
+        with recscope.record(sys.argv[1]):
+            with pytest.raises(OSError, match="No space"), open(sys.argv[1] + "/log", "wb") as log:
+                log.write(bytes(20 << 20))
+            for i in range(400_000):
+                with recscope.record_function(f"name {i % 200}"):
+                    pass
+            if os.fork() == 0:
+                with recscope.record_function("child"):
+                    os._exit(0)
+            assert os.wait()[1] == 0
+        assert sum(row.count for row in recscope.load(sys.argv[1]).stats()) == 400_000
+        with pytest.raises(OSError, match="No space"):
+            recscope.record(sys.argv[1])
+        assert len(os.listdir(sys.argv[1])) == 2
+        """,
+    )
+    command = [*mount, sys.executable, program, tmp_path / "disk"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("does not record process") == 1
+
+
+def test_a_directory_that_is_deleted_during_a_run(tmp_path, capfd):
+    with record(tmp_path / "run", keep_slowest="step"):
+        pause("step", 0)
+        shutil.rmtree(tmp_path / "run")
+        for _ in range(300_000):
+            with record_function("step"):
+                pass
+        finish(fork(lambda: pause("child", 0)))
+    assert list(tmp_path.iterdir()) == []
+    assert "No such file or directory" in capfd.readouterr().err
+    with record(tmp_path / "run"):
+        pause("again", 0)
+    assert counts(tmp_path / "run") == {"again": 1}
+
+
+def test_forks_while_other_threads_record(tmp_path):
+    stop = threading.Event()
+
+    def work():
+        x = torch.ones(8, requires_grad=True)
+        while not stop.is_set():
+            with record_function("busy"):
+                x.sin().sum().backward()  # Operators run, and are recorded, without the GIL.
+            short = threading.Thread(target=pause, args=["short", 0])
+            short.start()
+            short.join()
+
+    threads = [threading.Thread(target=work) for _ in range(2)]
+    with record(tmp_path, ops=True), observe(None, lambda _: None, kinds=("user", "op")):
+        for thread in threads:
+            thread.start()
+        try:
+            for _ in range(60):
+                finish(fork(lambda: pause("child", 0)))
+        finally:
+            stop.set()
+            for thread in threads:
+                thread.join()
+    assert counts(tmp_path)["child"] == 60
+
+
+def test_forks_just_as_other_threads_learn_of_a_new_observer():
+    stop = threading.Event()
+
+    def work():
+        while not stop.is_set():
+            torch.ones(8).sum()
+
+    threads = [threading.Thread(target=work) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    try:
+        for _ in range(100):
+            with observe(None, None, kinds=("op",)):
+                finish(fork(lambda: pause("child", 0)))
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join()
+
+
+def test_exit_with_daemon_threads_inside_scopes(tmp_path):
+    run_python(
+        """
+        import os, sys, threading, time, recscope
+
+        def work():
+            with recscope.record_function("outer"):
+                while True:
+                    with recscope.record_function("inner"), recscope.record_function("innermost"):
+                        time.sleep(0)
+
+        for trial in range(8):
+            if os.fork() == 0:
+                recscope.record(f"{sys.argv[1]}/{trial}")
+                if trial % 2:
+                    recscope.observe(lambda _: time.sleep(0), lambda _: None)
+                for _ in range(3):
+                    threading.Thread(target=work, daemon=True).start()
+                time.sleep(0.05)
+                sys.exit(7)
+            assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+        """,
+        tmp_path,
+    )
+    for directory in tmp_path.iterdir():
+        assert [event.name for event in load(directory).open_scopes()].count("outer") == 3
+
+
+def test_10_000_short_threads(tmp_path):
+    def burst():
+        for _ in range(500):
+            threads = [threading.Thread(target=pause, args=["scope", 0]) for _ in range(10)]
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                thread.join()
+        return resident_bytes()
+
+    with record(tmp_path):
+        halfway = burst()
+        assert burst() - halfway < 2.5e6
+    run = load(tmp_path)
+    assert (counts(tmp_path), len(run.events()), run.losses()) == ({"scope": 10_000}, 10_000, {})
+
+
+def test_1_000_short_workers(tmp_path):
+    with record(tmp_path):
+        for _ in range(250):
+            for child in [fork(lambda: pause("worker", 0)) for _ in range(4)]:
+                finish(child)
+    assert counts(tmp_path) == {"worker": 1000}
+    assert len({event.pid for event in load(tmp_path).events()}) == 1000
+    assert len(list(tmp_path.iterdir())) <= 1 + 2 * 4
+
+
+def test_workers_killed_as_they_make_their_files_leave_nothing_behind(tmp_path):
+    moments = random.Random(0)
+    with record(tmp_path):
+        for _ in range(100):
+            child = fork(lambda: pause("worker", 0))
+            time.sleep(moments.uniform(0, 0.008))
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+        finish(fork(lambda: pause("last", 0)))
+    assert [file for file in tmp_path.glob(".*") if file.stat().st_size] == []
+    assert counts(tmp_path)["last"] == 1
+
+
+def test_nesting_10_000_deep(tmp_path):
+    depths, shown = [], []
+
+    def on_exit(event):
+        if not depths:
+            depths.append(len(event.path))
+
+    def nest():
+        with record(tmp_path), observe(None, on_exit), contextlib.ExitStack() as stack:
+            for _ in range(10_000):
+                stack.enter_context(record_function("level"))
+            shown.append(recscope("stacks", tmp_path).stdout.count("level"))
+
+    threading.stack_size(256 * 1024)  # Too small for anything that recurses.
+    try:
+        thread = threading.Thread(target=nest)
+        thread.start()
+    finally:
+        threading.stack_size(0)
+    thread.join()
+    assert (depths, shown) == ([10_000], [4096])
+    report = recscope("report", tmp_path).stdout
+    assert ("[10000] level" in report, report.splitlines()[-1]) == (
+        True,
+        "open scopes not shown: 5,904",
+    )
+    events = json.loads(recscope("trace", tmp_path, "-o", "-").stdout)["traceEvents"]
+    assert [event["tid"] for event in events if event["name"] == "level"] == [
+        thread.native_id
+    ] * 10_000
+
+
+@pytest.mark.parametrize("digits", ["0123456789", "ghijklmnop"])
+def test_a_million_distinct_names(tmp_path, digits):
+    spell = str.maketrans("0123456789", digits)
+
+    def burst(numbers):
+        for number in numbers:
+            with record_function(f"request {number}".translate(spell)):
+                pass
+        return resident_bytes(), bytes_in(tmp_path)
+
+    with record(tmp_path), record_function("serve"):
+        memory, disk = burst(range(500_000))
+        later_memory, later_disk = burst(range(500_000, 1_000_000))
+    assert (later_memory - memory < 2.5e6, later_disk) == (True, disk)
+    run = load(tmp_path)
+    assert sum(row.count for row in run.stats()) == 1_000_001
+    assert run.events()[-1].name == "request 999999".translate(spell)
+    assert run.losses().keys() & {"numbered names folded", "scopes past the path limit"}

@@ -1,0 +1,48 @@
+"""A hundred million scopes, as a long job has them: is memory flat, and the count exact?"""
+
+import tempfile
+import threading
+from collections.abc import Iterator
+
+import torch
+from harness import Row, resident_bytes
+
+import recscope
+from recscope import record_function
+
+SCOPES = 100_000_000
+PER_STEP = 1000
+PER_THREAD = 100 * PER_STEP
+
+
+def run_steps(first: int) -> None:
+    weight = torch.ones(1, requires_grad=True)
+    layers = [record_function(f"layers.{i % 50}") for i in range(PER_STEP - 2)]
+    for step in range(first, first + PER_THREAD // PER_STEP):
+        with record_function("step", f"number={step}"):
+            with record_function(f"request {step}"):
+                loss = weight * 2
+            for layer in layers:
+                with layer:
+                    pass
+            torch.autograd.backward(loss)
+
+
+def rows() -> Iterator[Row]:
+    memory = []
+    with tempfile.TemporaryDirectory() as directory:
+        with recscope.record(directory, keep_slowest="step"):
+            for done in range(0, SCOPES, 2 * PER_THREAD):
+                firsts = (done // PER_STEP, (done + PER_THREAD) // PER_STEP)
+                threads = [threading.Thread(target=run_steps, args=[first]) for first in firsts]
+                for thread in threads:
+                    thread.start()
+                for thread in threads:
+                    thread.join()
+                memory.append(float(resident_bytes()))
+        counted = sum(row.count for row in recscope.load(directory).stats())
+    early = max(memory[: len(memory) // 10])
+    yield Row(
+        "Most bytes of the process in 100M scopes, against in 10M", [max(memory)], [early], 1.01
+    )
+    yield Row("Scopes counted, against run", [counted], [SCOPES], 1, near=True)
