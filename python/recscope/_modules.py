@@ -38,6 +38,25 @@ class ModuleLabel:
         return type(None), ()
 
 
+class _ModelLabel(ModuleLabel):
+    """The automatic label of a whole model, which keeps evaluation and training apart."""
+
+    __slots__ = ("_eval_scope", "_model", "_training_scope")
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        name = name_model(model)
+        self.is_automatic = True
+        self._training_scope = record_function(name)
+        self._eval_scope = record_function(f"{name} (eval)")
+        self._model = weakref.ref(model)
+
+    # Compiled code reads this at each call, so it needs no guard on the mode.
+    @property
+    def scope(self) -> record_function:  # type: ignore[override]
+        is_training = getattr(self._model(), "training", True)
+        return self._training_scope if is_training else self._eval_scope
+
+
 def _call_in(label: record_function, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     with label:
         return call(*args, **kwargs)
@@ -52,7 +71,7 @@ def label_if_automatic(module: torch.nn.Module) -> None:
         model = model_of(module)
         for name, each in _torch_private.source_modules(model):
             if each.__dict__.get(LABEL_KEY) is None:
-                each.__dict__[LABEL_KEY] = ModuleLabel(name or name_model(each), True)
+                each.__dict__[LABEL_KEY] = ModuleLabel(name, True) if name else _ModelLabel(each)
 
 
 def _call_automatically(
@@ -96,6 +115,7 @@ class _LabelledCall:
 
 _torch_private.never_compile(_LabelledCall.__get__, recursively=True)
 _torch_private.never_compile(label_if_automatic, recursively=True)
+_torch_private.never_compile(vars(_ModelLabel)["scope"].fget, recursively=True)
 _torch_private.never_compile(_call_in, _call_automatically)
 
 
@@ -109,6 +129,10 @@ def label_every_module() -> None:
     global _labels_every_module
     _labels_every_module = True
     _install()
+
+
+def labels_every_module() -> bool:
+    return _labels_every_module
 
 
 class ModuleLabels:

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from commands import Terminal, error_of, recscope, script
-from recordings import counts, stats
+from recordings import MS, counts, stats
 from recscope import load
 
 
@@ -119,6 +119,11 @@ MODEL = """
     torch.manual_seed(0)
     net, x = Net(), torch.rand(2, 4)
 """
+IN_BOTH_MODES = {
+    model + layer: count
+    for model, count in {"Net": 2, "Net (eval)": 1}.items()
+    for layer in ("", "/layers.0", "/layers.1")
+}
 
 
 def test_modules_gives_an_unlabelled_script_a_table_of_layers(tmp_path):
@@ -134,6 +139,8 @@ def test_modules_gives_an_unlabelled_script_a_table_of_layers(tmp_path):
     for path in ("Net", "Net/layers.0", "Net/layers.1", "MSELoss"):
         assert (rows[path].count, rows[path].backward_ns > 0) == (3, True)
     assert "\n  layers.1 " in result.stderr
+    assert "(unattributed) is backward time" in result.stderr
+    assert "compiling" not in result.stderr.lower()
 
 
 @pytest.mark.parametrize("target", ["net", "lambda x: net(x)"])
@@ -141,12 +148,49 @@ def test_modules_under_torch_compile(tmp_path, target):
     code = f"""
     graphs = []
     compiled = torch.compile({target}, backend=lambda g, _: graphs.append(g) or g, fullgraph=True)
-    for _ in range(3):
+    for is_training in (True, False, True):
+        net.train(is_training)
         compiled(x)
     assert len(graphs) == 1
     """
     recscope("run", "-o", tmp_path, "--modules", script(tmp_path, MODEL + code))
-    assert counts(tmp_path) == {"Net": 3, "Net/layers.0": 3, "Net/layers.1": 3}
+    layers = {path: n for path, n in counts(tmp_path).items() if "(compiling)" not in path}
+    assert layers == IN_BOTH_MODES
+
+
+def test_modules_keeps_evaluation_apart_from_training(tmp_path):
+    code = """
+    for is_training in (True, False, True):
+        net.train(is_training)(x)
+    """
+    recscope("run", "-o", tmp_path, "--modules", script(tmp_path, MODEL + code))
+    assert counts(tmp_path) == IN_BOTH_MODES
+
+
+def test_modules_shows_compiling_apart_from_the_model(tmp_path):
+    code = """
+    import time
+    from torch._dynamo.backends.common import aot_autograd
+
+    def slowly(graph, _inputs):
+        for name in range(200):
+            with torch.profiler.record_function(f"pass {name}"):
+                time.sleep(0.005)
+        return graph
+
+    torch.compiler.reset()
+    net.compile(backend=aot_autograd(fw_compiler=slowly, bw_compiler=slowly))
+    net(x).sum().backward()
+    """
+    result = recscope("run", "-o", tmp_path, "--modules", script(tmp_path, MODEL + code))
+    rows = stats(tmp_path)
+    forward, backward = rows["Net/(compiling)"], rows["(compiling)"]
+    assert min(forward.total_ns, backward.total_ns) > 1000 * MS > rows["Net"].self_ns
+    assert "\n  layers.1 " in result.stderr
+    assert "pass 7" not in result.stderr
+    for text in (result.stderr, recscope("report", tmp_path).stdout):
+        assert "Compiling took" in text
+        assert "no backward time of their own" in text
 
 
 def test_options_reach_the_recorder_and_the_summary_is_of_this_run_alone(tmp_path):

@@ -11,13 +11,17 @@ from typing import Any
 
 from recscope._cli import arguments, documents, ranks, slowest, terminal
 from recscope._cli.reading import read
-from recscope._snapshot import Snapshot, State
+from recscope._snapshot import ROOT, Snapshot, State
 from recscope._table import COLUMNS, format_losses, format_scopes
 from recscope._text import align, count_of, escape, format_duration, format_path
 
+_COMPILING = "(compiling)"  # The scope that `run --modules` puts around torch.compile's work.
 _SUMMARY_ROWS = 120
 _WAIT_FOR_RANKS_S = 2
 _NO_SCOPES = "No scope was recorded. Add labels, or give `recscope run` --modules."
+_UNATTRIBUTED = (
+    "(unattributed) is backward time in accumulating gradients, or from outside any scope."
+)
 
 
 def add_to(commands: arguments.Commands) -> None:
@@ -117,7 +121,27 @@ def _findings(snapshot: Snapshot) -> list[str]:
             )
     if any(p.keeps_slowest for p in snapshot.processes) and not any(snapshot.reader.kept()):
         sentences.append("No step was kept: no scope with the name of --keep-slowest has ended.")
-    return sentences
+    return [*sentences, *_note_compilation(snapshot)]
+
+
+def _is_in_compilation(snapshot: Snapshot, node: int) -> bool:
+    return _COMPILING in snapshot.path(node)[:-1]
+
+
+def _note_compilation(snapshot: Snapshot) -> list[str]:
+    total_ns = sum(
+        scope.total_ns
+        for node, scope in snapshot.scopes.items()
+        if snapshot.names[node] == _COMPILING and not _is_in_compilation(snapshot, node)
+    )
+    if not total_ns:
+        return []
+    return [
+        f"Compiling took {format_duration(total_ns)}, which is part of the total or backward time "
+        "of the scopes that waited for it.",
+        "Scopes inside a compiled graph have no backward time of their own, and a fused kernel "
+        "counts toward the last scope that has work in it.",
+    ]
 
 
 def _print_title(snapshot: Snapshot, directory: Path) -> None:
@@ -169,13 +193,15 @@ def _print_summary(directory: Path, since_ns: int) -> None:
         print(_NO_SCOPES)
         return
     # As many levels as make a table that can be read.
-    at_depth = Counter(snapshot.depths[node] for node in snapshot.scopes)
+    # Under torch.profiler, the compiler labels hundreds of its own passes.
+    nodes = [node for node in snapshot.scopes if not _is_in_compilation(snapshot, node)]
+    at_depth = Counter(snapshot.depths[node] for node in nodes)
     depth, rows = 1, at_depth[1]
     while at_depth[depth + 1] and (rows := rows + at_depth[depth + 1]) <= _SUMMARY_ROWS:
         depth += 1
-    nodes = snapshot.select(depth)[:_SUMMARY_ROWS]
+    nodes = [node for node in nodes if snapshot.depths[node] <= depth][:_SUMMARY_ROWS]
     terminal.print_table(format_scopes(snapshot, nodes, width=terminal.width()))
     if hidden := len(snapshot.scopes) - len(nodes):
         print(f"and {count_of(hidden, 'more scope')}")
-    _print_notes(snapshot, [])
+    _print_notes(snapshot, [_UNATTRIBUTED] if ROOT in nodes else [])
     print(f"\nFor more: recscope report {escape(shlex.quote(str(directory)))} --html report.html")
