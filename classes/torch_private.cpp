@@ -13,6 +13,7 @@
 #include <torch/csrc/profiler/orchestration/observer.h>
 #include <torch/version.h>
 
+#include <list>
 #include <mutex>
 #include <typeinfo>
 
@@ -292,13 +293,14 @@ void replaceKernel(const c10::OperatorName& name, torch::CppFunction&& kernel) {
   // The warning is given once per process. Leave that one to the user.
   const c10::WarningUtils::WarnAlways always;
   // Leaked on purpose: daemon threads may call operators as the process exits.
-  auto* library = new torch::Library(
+  static auto& libraries = *new std::list<torch::Library>;
+  torch::Library& library = libraries.emplace_back(
       torch::Library::IMPL,
       name.name.substr(0, name.name.find("::")),
       key,
       __FILE__,
       __LINE__);
-  library->impl(c10::toString(name).c_str(), std::move(kernel));
+  library.impl(c10::toString(name).c_str(), std::move(kernel));
 }
 
 void defineJitOperator(const std::string& schema, JitKernel kernel) {

@@ -9,7 +9,7 @@ __version__ = "0.1.0"
 
 def _is_the_command() -> bool:
     """Whether this process is `recscope` or `python -m recscope`, which must start at once."""
-    argv = getattr(_sys, "argv", None) or [""]
+    argv: list[str] = getattr(_sys, "argv", None) or [""]
     if argv[0] == "-m":  # Until Python has found the module.
         return _sys.orig_argv[-len(argv) :][:1] in (["recscope"], ["-mrecscope"])
     return _os.path.basename(argv[0]) == "recscope"

@@ -35,5 +35,5 @@ def attach_when_cuda_starts(run: int) -> None:
 
 def note_if_there_was_no_gpu() -> None:
     """At exit, since counting the devices may start CUDA."""
-    if not torch.cuda.is_initialized() and torch.cuda.device_count() == 0:
+    if torch.cuda.device_count() == 0:
         print("recscope measured no GPU time: torch finds no GPU", file=sys.stderr)

@@ -87,8 +87,8 @@ def record(
     """Record every scope of every thread, task and child process into `directory`, from now on.
 
     `ops` adds operators under their scopes. `gpu` charges GPU work to the scope that launched it,
-    or raises NotImplementedError with the reason why it cannot. `keep_slowest` names a scope whose slowest
-    instances are kept, with all that ran inside them.
+    or raises NotImplementedError with the reason why it cannot. `keep_slowest` names a scope
+    whose slowest instances are kept, with all that ran inside them.
     """
     if keep_slowest is not None and not isinstance(keep_slowest, str):
         raise TypeError(f"keep_slowest must be a scope's name, not {type(keep_slowest).__name__}")

@@ -169,7 +169,7 @@ class Snapshot:
     def sort_siblings(self, nodes: Iterable[int], key: Callable[[int], Any]) -> list[int]:
         """Return `nodes`, which include their parents, with each still after its parent."""
         children = defaultdict(list)
-        for node in reversed(sorted(nodes, key=key)):
+        for node in sorted(nodes, key=key)[::-1]:
             children[self.parents[node]].append(node)
         ordered, pending = [], children.pop(ROOT, [])
         while pending:
