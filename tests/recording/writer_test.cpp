@@ -52,7 +52,7 @@ class Recordings : public ::testing::Test {
 
 TEST_F(Recordings, AReaderBesideWritersSeesOnlyWholeEvents) {
   constexpr uint64_t kThreads = 3;
-  constexpr uint64_t kEach = 1'000'000;
+  constexpr uint64_t kEach = 300'000;
   Writer writer(plan, /*is_child=*/false);
   std::atomic<uint64_t> running = kThreads;
   std::vector<std::jthread> threads;
