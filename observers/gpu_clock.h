@@ -53,7 +53,7 @@ class GpuClock {
     uint64_t least = UINT64_MAX;
     for (int i = 0; i < 3; ++i) {
       const uint64_t before = recording::monotonicNs();
-      const auto ticks = static_cast<uint64_t>(c10::getApproximateTime());
+      const uint64_t ticks = c10::getApproximateTime();
       const uint64_t gap = recording::monotonicNs() - before;
       if (gap < least) {
         least = gap;

@@ -88,7 +88,7 @@ bool GpuMatcher::isDue(const Waiting& waiting) const {
   const auto age =
       static_cast<int32_t>(latest_correlation_ - waiting.work.correlation);
   return waiting_.size() > kMaxWaiting ||
-      age > static_cast<int32_t>(kLaunches / 2) ||
+      std::cmp_greater(age, kLaunches / 2) ||
       (launch.start_ns != 0 &&
        (launch.mark.collection != 0 ||
         now_ns_ - waiting.since_ns > kMarkWaitNs));

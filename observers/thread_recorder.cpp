@@ -152,8 +152,9 @@ C10_NOINLINE void ThreadRecorder::charge(int32_t path, uint64_t now_ns) {
   if (node_origin_.moment.ns == Origin::kNow) {
     node_origin_.moment.ns = now_ns;
   }
-  charged_moment_ =
-      path == node_origin_.path ? node_origin_.moment : recording::Link{};
+  charged_moment_ = std::cmp_equal(path, node_origin_.path)
+      ? node_origin_.moment
+      : recording::Link{};
 }
 
 // Outside any scope there is no mark, so that none is left behind for
@@ -167,7 +168,8 @@ C10_NOINLINE void ThreadRecorder::markGpuWork(const Frame* innermost) {
     const int32_t charged = innermost->attribution.charged;
     const bool is_backward = charged != kNotBackward;
     // No scope made a leaf's node, but its hooks may have labels, as DDP's do.
-    const bool is_labelled_hook = charged == kRootPath && innermost->is_shown &&
+    const bool is_labelled_hook = std::cmp_equal(charged, kRootPath) &&
+        innermost->is_shown &&
         innermost->scope.site->kind != PathKind::Operator;
     mark = std::bit_cast<uint64_t>(GpuMark{
         .tid = tid_,

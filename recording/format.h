@@ -152,6 +152,7 @@ struct Octave {
   std::array<uint64_t, kBucketsPerOctave> counts;
 };
 
+// NOLINTNEXTLINE(performance-enum-size): the format gives it two bytes
 enum class RecordType : uint16_t {
   Scope,
   // Since version 2. These have a Link in place of args.

@@ -138,8 +138,8 @@ std::vector<fs::path> Run::choose(
       const Header header = readHeader(openToRead(file));
       const Identity& identity = header.identity;
       if (options.rank.value_or(identity.rank) != identity.rank ||
-          static_cast<int64_t>(identity.start_ns + identity.epoch_ns) <
-              options.since_unix_ns) {
+          std::cmp_less(
+              identity.start_ns + identity.epoch_ns, options.since_unix_ns)) {
         continue;
       }
       const std::tuple key(
