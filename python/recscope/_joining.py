@@ -12,7 +12,7 @@ _HOSTED = "RECSCOPE_RUN_HOSTED"
 def join(plan: dict[str, Any], is_main: bool) -> None:
     # The import of torch that led here may be part of the import of recscope.
     load_plugin()
-    from recscope import _C, _gpu, _modules, _ranks, _record
+    from recscope import _C, _automatic_labels, _gpu, _ranks, _record
     from recscope._tracing import printable
 
     if plan["gpu"] and is_main:
@@ -37,4 +37,4 @@ def join(plan: dict[str, Any], is_main: bool) -> None:
     if plan["gpu"]:
         _gpu.attach_when_cuda_starts(plan["run"])
     if plan["modules"]:
-        _modules.label_every_module()
+        _automatic_labels.label_every_module()

@@ -15,13 +15,13 @@ from torch.compiler import is_dynamo_compiling
 
 from recscope import _torch_private
 from recscope._C import record_function
-from recscope._models import model_of, name_model
 from recscope._torch_private import MODULE_CALL_OVERRIDE
 
 # TorchScript skips attributes that start with two underscores.
 LABEL_KEY = "__recscope_label__"
 
-_labels_every_module = False
+# Set by _automatic_labels.py: makes the calls of modules that the program has not labelled.
+call_automatically: Callable[..., Any] | None = None
 
 
 class ModuleLabel:
@@ -38,51 +38,8 @@ class ModuleLabel:
         return type(None), ()
 
 
-class _ModelLabel(ModuleLabel):
-    """The automatic label of a whole model, which keeps evaluation and training apart."""
-
-    __slots__ = ("_eval_scope", "_model", "_training_scope")
-
-    def __init__(self, model: torch.nn.Module) -> None:
-        name = name_model(model)
-        self.is_automatic = True
-        self._training_scope = record_function(name)
-        self._eval_scope = record_function(f"{name} (eval)")
-        self._model = weakref.ref(model)
-
-    # Compiled code reads this at each call, so it needs no guard on the mode.
-    @property
-    def scope(self) -> record_function:  # type: ignore[override]
-        is_training = getattr(self._model(), "training", True)
-        return self._training_scope if is_training else self._eval_scope
-
-
 def _call_in(label: record_function, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     with label:
-        return call(*args, **kwargs)
-
-
-def label_if_automatic(module: torch.nn.Module) -> None:
-    """Under `label_every_module`, label a module that is called with none, and all its model."""
-    if not _labels_every_module:
-        return
-    module = _torch_private.unwrap_compiled(module)
-    if module.__dict__.get(LABEL_KEY) is None and not _torch_private.is_made_by_a_compiler(module):
-        model = model_of(module)
-        for name, each in _torch_private.source_modules(model):
-            if each.__dict__.get(LABEL_KEY) is None:
-                each.__dict__[LABEL_KEY] = ModuleLabel(name, True) if name else _ModelLabel(each)
-
-
-def _call_automatically(
-    module: torch.nn.Module, call: Callable[..., Any], /, *args: Any, **kwargs: Any
-) -> Any:
-    if module.__dict__.get(LABEL_KEY) is None:
-        label_if_automatic(module)
-    label = module.__dict__.get(LABEL_KEY)
-    if label is None:  # A compiler made it.
-        return call(*args, **kwargs)
-    with label.scope:
         return call(*args, **kwargs)
 
 
@@ -96,14 +53,14 @@ class _LabelledCall:
         override: Callable[..., Any] | None = state.get(MODULE_CALL_OVERRIDE)
         label = state.get(LABEL_KEY)
         # Dynamo opens a module's scope itself, where it traces the call.
-        if (label is None and not _labels_every_module) or is_dynamo_compiling():
+        if (label is None and call_automatically is None) or is_dynamo_compiling():
             return override
         call = override or _torch_private.call_with_hooks(module)
-        if label is None or label.is_automatic:
+        if call_automatically is not None and (label is None or label.is_automatic):
             # A program that asked for no labels must not find any in the graphs that it saves.
             if _torch_private.is_jit_tracing() or torch.compiler.is_exporting():
                 return override
-            return partial(_call_automatically, module, call)
+            return partial(call_automatically, module, call)
         return partial(_call_in, label.scope, call)
 
     def __set__(self, module: torch.nn.Module, override: Callable[..., Any] | None) -> None:
@@ -114,25 +71,12 @@ class _LabelledCall:
 
 
 _torch_private.never_compile(_LabelledCall.__get__, recursively=True)
-_torch_private.never_compile(label_if_automatic, recursively=True)
-_torch_private.never_compile(vars(_ModelLabel)["scope"].fget, recursively=True)
-_torch_private.never_compile(_call_in, _call_automatically)
+_torch_private.never_compile(_call_in)
 
 
-def _install() -> None:
+def install() -> None:
     if not isinstance(vars(torch.nn.Module)[MODULE_CALL_OVERRIDE], _LabelledCall):
         setattr(torch.nn.Module, MODULE_CALL_OVERRIDE, _LabelledCall())
-
-
-def label_every_module() -> None:
-    """Give each call of any module a scope, for the rest of the process."""
-    global _labels_every_module
-    _labels_every_module = True
-    _install()
-
-
-def labels_every_module() -> bool:
-    return _labels_every_module
 
 
 class ModuleLabels:
@@ -160,7 +104,7 @@ def label_modules(model: torch.nn.Module) -> ModuleLabels:
     """Give each call of a submodule of `model` a scope, named as in `named_modules()`."""
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"label_modules needs a torch.nn.Module, not {type(model).__name__}")
-    _install()
+    install()
     labels = [
         (module, ModuleLabel(name)) for name, module in _torch_private.source_modules(model) if name
     ]

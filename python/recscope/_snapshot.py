@@ -10,6 +10,8 @@ from recscope._reader import Reader
 
 ROOT = 0
 UNATTRIBUTED = "(unattributed)"
+# What `run --modules` puts around torch.compile's own work.
+COMPILING = "(compiling)"
 # How the names of process groups' own labels begin.
 COLLECTIVES = ("gloo:", "mpi:", "nccl:")
 

@@ -136,6 +136,11 @@ const char* takeLog() {
   return taken.c_str();
 }
 
+uint64_t readClock() {
+  const Call call;
+  return now();
+}
+
 int idsOnThisThread() {
   return static_cast<int>(external_ids.size());
 }

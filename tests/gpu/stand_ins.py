@@ -27,6 +27,7 @@ class Cuda:
     def __init__(self):
         self.library = ctypes.CDLL(os.environ["STAND_IN"])
         self.library.useRealCupti(os.fsencode(os.environ["REAL_CUPTI"]))
+        self.library.readClock.restype = ctypes.c_uint64
         self.library.takeLog.restype = ctypes.c_char_p
 
     def set(self, **options):

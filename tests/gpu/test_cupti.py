@@ -223,7 +223,7 @@ def test_a_live_reader_sees_gpu_time_and_a_job_that_never_stops_loses_none(run, 
 def test_times_in_ticks_as_torch_profiler_leaves_them(run):
     run(
         """
-        from torch._C._profiler import _get_approximate_time as ticks
+        ticks = cuda.library.readClock
         cuda.set(ticks=1)
         with recording():
             before = ticks(), time.monotonic_ns()

@@ -19,32 +19,20 @@ import torch
 from commands import recscope, script
 from recordings import counts, pause
 from recscope import load, observe, record, record_function
-from support import resident_bytes, run_python
+from support import finish, fork, resident_bytes, run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
-
-
-def fork(work):
-    if (child := os.fork()) == 0:
-        status = 1
-        try:
-            signal.alarm(60)
-            work()
-            status = 0
-        finally:
-            os._exit(status)
-    return child
-
-
-def finish(child):
-    assert os.waitpid(child, 0)[1] == 0
 
 
 def bytes_in(directory):
     return sum(file.stat().st_size for file in directory.iterdir())
 
 
-def kill_and_check(directory, wait):
+def inner_scope(number):
+    return "abc"[number % 3], str(number) * (number % 9)
+
+
+def kill_and_check(directory, wait, after_start):
     # The last number that each of two threads began, and whether recording has begun.
     progress = memoryview(mmap.mmap(-1, 24)).cast("q")
 
@@ -52,7 +40,7 @@ def kill_and_check(directory, wait):
         for number in itertools.count(1):
             progress[thread] = number
             with record_function(f"thread {thread}", str(number)):
-                with record_function("abc"[number % 3], str(number) * (number % 9)):
+                with record_function(*inner_scope(number)):
                     pass
 
     def job():
@@ -62,6 +50,9 @@ def kill_and_check(directory, wait):
         work(0)
 
     child = fork(job)
+    while after_start and not progress[2]:
+        assert os.waitpid(child, os.WNOHANG) == (0, 0)
+        time.sleep(0.0005)
     time.sleep(wait)
     os.kill(child, signal.SIGKILL)
     assert os.waitpid(child, 0)[1] == signal.SIGKILL
@@ -78,9 +69,11 @@ def kill_and_check(directory, wait):
             assert last.get(thread, 0) < int(event.args) <= progress[thread]
             last[thread] = int(event.args)
             assert event.end_ns is not None or last[thread] == progress[thread]
-        elif not run.losses():
-            number = last[thread]
-            assert (event.name, event.args) == ("abc"[number % 3], str(number) * (number % 9))
+        elif run.losses():  # Its parent may be gone, but its args repeat its number.
+            numbers = (int(event.args[: len(event.args) // n] or 0) for n in range(1, 9))
+            assert (event.name, event.args) in map(inner_scope, numbers)
+        else:
+            assert (event.name, event.args) == inner_scope(last[thread])
     counted = {row.path: row.count for row in run.stats()}
     for thread in (0, 1):
         assert 0 <= progress[thread] - counted.get((f"thread {thread}",), 0) <= 1
@@ -91,11 +84,11 @@ def test_kill_at_200_random_moments(tmp_path):
     moments = random.Random(0)
     found = []
     for trial in range(200):
-        # Most come as the file is made or soon after, and a few once the rings have wrapped.
-        wait = moments.uniform(0.4, 0.8) if trial % 70 == 0 else moments.uniform(0, 0.03)
-        found.append(kill_and_check(tmp_path / "run", wait))
+        # A quarter come as the file is made, and a few once the rings have wrapped.
+        wait = moments.uniform(0.4, 0.8) if trial % 70 == 0 else moments.uniform(0, 0.012)
+        found.append(kill_and_check(tmp_path / "run", wait, after_start=trial % 4 != 1))
         shutil.rmtree(tmp_path / "run", ignore_errors=True)
-    assert any(found)
+    assert sum(map(bool, found)) >= 50
 
 
 def test_a_disk_that_fills_up_during_a_run(tmp_path):
@@ -198,10 +191,12 @@ def test_exit_with_daemon_threads_inside_scopes(tmp_path):
 
         def work():
             with recscope.record_function("outer"):
+                inside.wait()
                 while True:
                     with recscope.record_function("inner"), recscope.record_function("innermost"):
                         time.sleep(0)
 
+        inside = threading.Barrier(4)
         for trial in range(8):
             if os.fork() == 0:
                 recscope.record(f"{sys.argv[1]}/{trial}")
@@ -209,7 +204,8 @@ def test_exit_with_daemon_threads_inside_scopes(tmp_path):
                     recscope.observe(lambda _: time.sleep(0), lambda _: None)
                 for _ in range(3):
                     threading.Thread(target=work, daemon=True).start()
-                time.sleep(0.05)
+                inside.wait()
+                time.sleep(0.01)
                 sys.exit(7)
             assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
         """,

@@ -10,7 +10,7 @@ import pytest
 
 import recscope
 from openers import OPENERS
-from support import names, profile
+from support import finish, fork, names, profile
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(fork|deprecated|legacy)")
 
@@ -92,16 +92,12 @@ class Program:
             self.on(self.random.randrange(THREADS), lambda: scope.opener.exit(scope.handle))
 
     def fork(self):
-        if (child := os.fork()) == 0:
-            status = 1
-            try:
-                with recscope.record_function("child"):
-                    for scope in self.open:
-                        scope.opener.exit(scope.handle)
-                status = 0
-            finally:
-                os._exit(status)
-        assert os.waitpid(child, 0)[1] == 0
+        def end_all():
+            with recscope.record_function("child"):
+                for scope in self.open:
+                    scope.opener.exit(scope.handle)
+
+        finish(fork(end_all))
         if self.recorder:
             self.recorder.ended["child",] += 1
 

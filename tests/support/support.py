@@ -1,6 +1,7 @@
 """Helpers for the Python tests."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -99,6 +100,23 @@ def open_at(profiler, name):
 
 def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def fork(work):
+    """Return the id of a child that calls `work`, and dies if that hangs."""
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            signal.alarm(60)
+            work()
+            status = 0
+        finally:
+            os._exit(status)
+    return child
+
+
+def finish(child):
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def run_python(code, *args, check=True, **environment):

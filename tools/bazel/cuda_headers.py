@@ -16,9 +16,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 _PROBES = {
-    "NVTX": "#include <nvtx3/nvToolsExt.h>\n",
     "CUPTI": "#include <cupti_activity.h>\n#include <cupti_driver_cbid.h>\n"
     "#include <cupti_runtime_cbid.h>\nCUpti_ActivityKernel9 since_cuda_12;\n",
+    # Second, so that its directories cannot supply a part of another release's CUPTI.
+    "NVTX": "#include <nvtx3/nvToolsExt.h>\n",
 }
 
 
@@ -29,8 +30,7 @@ class Found(NamedTuple):
     missing: list[str]
 
     def flags(self) -> list[str]:
-        # Last, since a toolkit also holds other libraries' headers.
-        return [f"-D{name}" for name in self.defines] + [f"-idirafter{d}" for d in self.directories]
+        return [f"-D{name}" for name in self.defines] + [f"-isystem{d}" for d in self.directories]
 
 
 def _installations() -> Iterator[list[Path]]:
@@ -55,7 +55,7 @@ def _headers_used(source: str, directories: list[Path]) -> dict[str, str] | None
     """Compile `source`, since an installation may have a header and not what that includes."""
     compiler = shlex.split(os.environ.get("CXX", "c++"))
     result = subprocess.run(
-        [*compiler, "-fsyntax-only", "-H", "-xc++", "-", *(f"-idirafter{d}" for d in directories)],
+        [*compiler, "-fsyntax-only", "-H", "-xc++", "-", *(f"-isystem{d}" for d in directories)],
         input=source.encode(),
         capture_output=True,
         check=False,

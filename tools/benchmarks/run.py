@@ -7,7 +7,8 @@ import platform
 
 from harness import HEADER
 
-SUITES = ["labels", "bystanders", "compiled", "recorder", "reading", "soak"]
+# The soak is first, since memory that other suites have freed would hide a leak.
+SUITES = ["soak", "labels", "bystanders", "compiled", "recorder", "reading"]
 
 
 def main() -> None:

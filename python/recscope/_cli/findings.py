@@ -3,12 +3,11 @@
 from pathlib import Path
 
 from recscope._cli import documents, ranks, slowest, terminal
-from recscope._snapshot import Snapshot
+from recscope._snapshot import COMPILING, Snapshot
 from recscope._table import format_losses
 from recscope._text import count_of, escape, format_duration, format_path
 
 NO_SCOPES = "No scope was recorded. Add labels, or give `recscope run` --modules."
-_COMPILING = "(compiling)"  # The scope that `run --modules` puts around torch.compile's work.
 
 
 def of(snapshot: Snapshot) -> list[str]:
@@ -36,7 +35,7 @@ def of(snapshot: Snapshot) -> list[str]:
 def inside_compilation(snapshot: Snapshot) -> set[int]:
     nodes: set[int] = set()
     for node, parent in enumerate(snapshot.parents):
-        if parent in nodes or snapshot.names[parent] == _COMPILING:
+        if parent in nodes or snapshot.names[parent] == COMPILING:
             nodes.add(node)
     return nodes
 
@@ -46,7 +45,7 @@ def _note_compilation(snapshot: Snapshot) -> list[str]:
     total_ns = sum(
         scope.total_ns
         for node, scope in snapshot.scopes.items()
-        if snapshot.names[node] == _COMPILING and node not in inside
+        if snapshot.names[node] == COMPILING and node not in inside
     )
     if not total_ns:
         return []

@@ -14,9 +14,11 @@ from torch._dynamo.variables.builder import SourcelessBuilder, VariableBuilder
 from torch._dynamo.variables.nn_module import NNModuleVariable, UnspecializedNNModuleVariable
 from torch._dynamo.variables.user_defined import UserDefinedClassVariable
 
+from recscope._automatic_labels import label_if_automatic, labels_every_module
 from recscope._C import record_function
 from recscope._graph_break import Resumed
-from recscope._modules import LABEL_KEY, label_if_automatic, labels_every_module
+from recscope._modules import LABEL_KEY
+from recscope._snapshot import COMPILING
 from recscope._torch_private import never_compile
 from recscope._torch_private.dynamo_text import (
     NO_ARGS,
@@ -47,7 +49,7 @@ def _label_compilation() -> None:
 
     def install_callbacks(*args: Any, **kwargs: Any) -> Iterator[None]:
         is_wanted = labels_every_module() and not torch.compiler.is_exporting()
-        scope = record_function("(compiling)") if is_wanted else contextlib.nullcontext()
+        scope = record_function(COMPILING) if is_wanted else contextlib.nullcontext()
         with scope, original(*args, **kwargs):
             yield
 
