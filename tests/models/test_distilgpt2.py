@@ -130,6 +130,15 @@ def assert_agree(what, pairs):
     assert all(gaps[k] < 0.05 * theirs + 20 * MS for k, (_, theirs) in apart.items()), apart
 
 
+def test_a_run_with_no_profiler_has_the_same_losses_and_counts(job, tmp_path):
+    """With the recorder as the only observer, scopes take a shorter way to it."""
+    script = [HERE / "finetune_distilgpt2.py", *["--compile"] * job.is_compiled]
+    assert run(*COMMAND, "run", "-o", tmp_path, "--modules", *script)[0] == job.plain
+    rows = {(row.path[0], row.path[-1]): row.count for row in load(tmp_path).stats()}
+    layers = {key: row.count for key, row in job.rows.items() if key[1] in LAYERS}
+    assert layers.items() <= rows.items()
+
+
 def test_the_losses_the_text_and_the_graphs_are_those_of_a_plain_run(job):
     print(f"\n{job.recorded}")
     assert job.recorded == job.plain
