@@ -55,13 +55,18 @@ class _LabelledCall:
         # Dynamo opens a module's scope itself, where it traces the call.
         if (label is None and call_automatically is None) or is_dynamo_compiling():
             return override
+        if label is not None and not label.is_automatic:
+            call = override or _torch_private.call_with_hooks(module)
+            return partial(_call_in, label.scope, call)
+        # A program that asked for no labels must not find any in the graphs that it saves.
+        if (
+            call_automatically is None
+            or _torch_private.is_jit_tracing()
+            or torch.compiler.is_exporting()
+        ):
+            return override
         call = override or _torch_private.call_with_hooks(module)
-        if call_automatically is not None and (label is None or label.is_automatic):
-            # A program that asked for no labels must not find any in the graphs that it saves.
-            if _torch_private.is_jit_tracing() or torch.compiler.is_exporting():
-                return override
-            return partial(call_automatically, module, call)
-        return partial(_call_in, label.scope, call)
+        return partial(call_automatically, module, call)
 
     def __set__(self, module: torch.nn.Module, override: Callable[..., Any] | None) -> None:
         module.__dict__[MODULE_CALL_OVERRIDE] = override
