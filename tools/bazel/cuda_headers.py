@@ -73,9 +73,10 @@ def _headers_used(source: str, directories: list[Path]) -> dict[str, str] | None
 
 def find() -> Found:
     found = Found([], [], {}, [])
+    existing = ([path.resolve() for path in paths if path.is_dir()] for paths in _installations())
+    choices = [*filter(None, existing), []]  # Last, the compiler's own directories.
     for part, source in _PROBES.items():
-        for candidates in [] if os.environ.get("RECSCOPE_CUDA") == "0" else _installations():
-            directories = [path.resolve() for path in candidates if path.is_dir()]
+        for directories in [] if os.environ.get("RECSCOPE_CUDA") == "0" else choices:
             if (headers := _headers_used(source, directories)) is not None:
                 found.defines.append(f"RECSCOPE_HAS_{part}")
                 found.directories[:] = dict.fromkeys([*found.directories, *map(str, directories)])
