@@ -5,6 +5,7 @@ import fcntl
 import os
 import pty
 import select
+import signal
 import struct
 import subprocess
 import sys
@@ -54,6 +55,11 @@ def wait_for(condition, seconds=120):
     return result
 
 
+def _take_terminal():
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # A shell's background jobs ignore it.
+
+
 class Terminal:
     """The command on a terminal of its own."""
 
@@ -68,7 +74,7 @@ class Terminal:
             stderr=other,
             env={**environment, "TERM": "vt100", "PYTHONUTF8": "1"},
             start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            preexec_fn=_take_terminal,
         )
         os.close(other)
         self.output = b""
