@@ -52,6 +52,16 @@ enum class Detail : uint8_t {
   Events,
 };
 
+/// A stretch of a file's time, with both its ends.
+struct Period {
+  uint64_t start_ns = 0;
+  uint64_t end_ns = std::numeric_limits<uint64_t>::max();
+
+  bool overlaps(const Record& record) const {
+    return record.end_ns >= start_ns && record.start_ns <= end_ns;
+  }
+};
+
 struct Contents {
   Header header{}; // Its identity has the rank of its membership, if any.
   std::vector<Path> paths;

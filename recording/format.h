@@ -91,8 +91,8 @@ struct Identity {
   std::array<char, 8> magic;
   uint32_t version;
   uint32_t num_kept; // 0 or kNumKept.
-  uint64_t
-      run; // Shared by the process that started recording and its children.
+  // Shared by the process that started recording and its children.
+  uint64_t run;
   int64_t epoch_ns; // Added to a time in the file, it gives Unix time.
   uint64_t start_ns;
   uint32_t pid;

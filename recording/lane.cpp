@@ -5,6 +5,7 @@
 #include "recording/writer.h"
 
 namespace recscope::recording {
+
 Lane::Lane(Writer& writer, bool is_shared)
     : writer_(writer),
       store_(writer.store()),

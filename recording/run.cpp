@@ -76,10 +76,11 @@ uint64_t nowFor(const Identity& identity) {
 
 } // namespace
 
-Process readProcess(const fs::path& file, Detail detail) {
+Process readProcess(const fs::path& file, Detail detail, Period period) {
   const Descriptor descriptor = openToRead(file);
   const bool is_locked = isLocked(descriptor);
-  Process process{.file = file, .contents = readContents(descriptor, detail)};
+  Process process{
+      .file = file, .contents = readContents(descriptor, detail, period)};
   Contents& contents = process.contents;
   if (contents.header.stop_ns != 0) {
     process.state = Process::State::Stopped;

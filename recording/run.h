@@ -34,7 +34,10 @@ struct Process {
 };
 
 /// Throws FormatError.
-Process readProcess(const std::filesystem::path& file, Detail detail);
+Process readProcess(
+    const std::filesystem::path& file,
+    Detail detail,
+    Period period = {});
 
 struct RunOptions {
   Detail detail = Detail::Events;

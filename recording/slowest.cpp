@@ -22,8 +22,9 @@ void Slowest::offer(const Record& record) {
       threshold_ns_.load(std::memory_order_relaxed)) {
     return;
   }
-  auto events =
-      readEventsDuring(store_.descriptor(), record.start_ns, record.end_ns);
+  auto events = readEventsDuring(
+      store_.descriptor(),
+      {.start_ns = record.start_ns, .end_ns = record.end_ns});
   // The scope itself leads. Then longest first, so what does not fit matters
   // least.
   const auto is_itself = [&](const Event& event) {

@@ -4,7 +4,7 @@
 #include <sys/file.h>
 
 #include "recording/checksum.h"
-#include "recording/file_reader.h"
+#include "recording/file_copy.h"
 
 namespace recscope::recording {
 namespace {
@@ -63,7 +63,7 @@ void Store::reveal(const std::filesystem::path& path) {
 
 void Store::finish(uint64_t now_ns) noexcept {
   try {
-    file_->header.contents_checksum = readChecksum(descriptor_);
+    file_->header.contents_checksum = FileCopy(descriptor_).checksum;
   } catch (const std::exception&) {
     return; // Something else has damaged the file, as a reader will say.
   }

@@ -237,11 +237,23 @@ PyMethodDef query(const char* name) {
 }
 
 // The finished scopes of one process, for a run that was read without them.
+// Given two Unix times, it may leave out those that were not open between them.
 PyObject* reread(PyObject* self, PyObject* args) {
   Py_ssize_t index = 0;
-  return PyArg_ParseTuple(args, "n", &index) == 0 ? nullptr : guarded([&] {
+  long long start_ns = 0;
+  long long end_ns = 0;
+  if (PyArg_ParseTuple(args, "n|(LL)", &index, &start_ns, &end_ns) == 0) {
+    return nullptr;
+  }
+  return guarded([&] {
     const Process& known = runOf(self).processes().at(index);
-    Process process = readProcess(known.file, recording::Detail::Events);
+    recording::Period period;
+    if (PyTuple_GET_SIZE(args) > 1) {
+      const auto epoch_ns = static_cast<uint64_t>(known.identity().epoch_ns);
+      period = {.start_ns = start_ns - epoch_ns, .end_ns = end_ns - epoch_ns};
+    }
+    Process process =
+        readProcess(known.file, recording::Detail::Events, period);
     process.nodes = known.nodes;
     // Meanwhile it may have met new paths, or another may have taken its file.
     const bool is_same = process.contents.header.identity_checksum ==

@@ -51,12 +51,15 @@ def for_programs(snapshot: Snapshot, nodes: Sequence[int]) -> dict[str, Any]:
 
 
 def for_page(
-    snapshot: Snapshot, nodes: Sequence[int], title: str, notes: Sequence[str]
+    snapshot: Snapshot,
+    nodes: Sequence[int],
+    kept: list[slowest.Step],
+    title: str,
+    notes: Sequence[str],
 ) -> dict[str, Any]:
     """`nodes` include their parents."""
     index = {node: i for i, node in enumerate(nodes)}
     histograms = snapshot.reader.histograms()
-    kept = slowest.kept_steps(snapshot)
     steps = [
         {
             "scope": index[step.event.node],

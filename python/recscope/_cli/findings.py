@@ -10,9 +10,9 @@ from recscope._text import count_of, escape, format_duration, format_path
 NO_SCOPES = "No scope was recorded. Add labels, or give `recscope run` --modules."
 
 
-def of(snapshot: Snapshot) -> list[str]:
+def of(snapshot: Snapshot, kept: list[slowest.Step]) -> list[str]:
     sentences = ranks.note_straggler(snapshot)
-    for step in slowest.kept_steps(snapshot, limit=1):
+    for step in kept[:1]:
         culprit = step.culprit
         sentences.append(
             f"The slowest {escape(step.event.name)} took {format_duration(step.event.duration_ns)} "
@@ -64,6 +64,7 @@ def print_title(snapshot: Snapshot, directory: Path) -> None:
 def print_notes(snapshot: Snapshot, notes: list[str]) -> None:
     if unfinished := sum(map(len, snapshot.open_events)):
         notes = [*notes, f"Not counted: {count_of(unfinished, 'open scope')}. See recscope stacks."]
-    for paragraph in ([*of(snapshot), *notes], format_losses(snapshot)):
+    findings = of(snapshot, slowest.kept_steps(snapshot, limit=1))
+    for paragraph in ([*findings, *notes], format_losses(snapshot)):
         if paragraph:
             terminal.print_sentences(["", *paragraph])

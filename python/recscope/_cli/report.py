@@ -5,7 +5,7 @@ import json
 import sys
 from typing import Any
 
-from recscope._cli import arguments, documents, findings, ranks, terminal
+from recscope._cli import arguments, documents, findings, ranks, slowest, terminal
 from recscope._cli.reading import read
 from recscope._cli.summary import print_summary
 from recscope._snapshot import Snapshot
@@ -57,8 +57,14 @@ def _run(options: argparse.Namespace) -> int:
     elif options.html is not None:
         from recscope._page import render
 
-        notes += [*findings.of(snapshot), *snapshot.reader.problems(), *format_losses(snapshot)]
-        page = render(documents.for_page(snapshot, nodes, escape(str(options.directory)), notes))
+        kept = slowest.kept_steps(snapshot)
+        notes += [
+            *findings.of(snapshot, kept),
+            *snapshot.reader.problems(),
+            *format_losses(snapshot),
+        ]
+        title = escape(str(options.directory))
+        page = render(documents.for_page(snapshot, nodes, kept, title, notes))
         with terminal.output(options.html) as file:
             file.write(page)
     else:

@@ -1,6 +1,5 @@
 """The slowest instances of a scope, each taken apart beside a typical one."""
 
-import functools
 import itertools
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from typing import NamedTuple
 from recscope._snapshot import COLLECTIVES, Event, Scope, Snapshot
 
 _MAX_STEPS = 5
-_MAX_RANKS_COMPARED = 8  # Each costs reading a file whole.
+_MAX_RANKS_COMPARED = 8  # Each costs reading a file again.
 
 
 class Part(NamedTuple):
@@ -39,7 +38,6 @@ def kept_steps(snapshot: Snapshot, limit: int = _MAX_STEPS) -> list[Step]:
         for rows in all_kept
     ]
     kept.sort(key=lambda pair: -pair[0].duration_ns)
-    events_of = functools.lru_cache(2)(functools.partial(_events_of, snapshot))
     straggler = snapshot.straggler and snapshot.straggler.rank
     steps: list[Step] = []
     while kept and len(steps) < limit:
@@ -48,7 +46,7 @@ def kept_steps(snapshot: Snapshot, limit: int = _MAX_STEPS) -> list[Step]:
         same = [pair for pair in kept if pair[0] is slowest or _is_same_step(pair[0], slowest)]
         kept = list(itertools.filterfalse(set(same).__contains__, kept))
         same.sort(key=lambda pair: pair[0].rank != straggler)
-        compared = (_take_apart(snapshot, s, events_of(p)) for s, p in same[:_MAX_RANKS_COMPARED])
+        compared = (_take_apart_kept(snapshot, *pair) for pair in same[:_MAX_RANKS_COMPARED])
         steps.append(min(compared, key=lambda step: (step.collective_ns, -step.event.duration_ns)))
     return sorted(steps, key=lambda step: -step.event.duration_ns)
 
@@ -71,7 +69,7 @@ def recent_steps(snapshot: Snapshot) -> list[Step]:
     rank = snapshot.straggler and snapshot.straggler.rank
     processes = snapshot.processes
     for process in sorted(range(len(processes)), key=lambda i: processes[i].rank != rank):
-        events = _events_of(snapshot, process)
+        events = list(map(Event._make, snapshot.reader.reread(process)))
         steps = [event for event in events if event.node == node]
         if "events overwritten" in dict(snapshot.reader.losses()):
             del steps[:1]  # The rings may have lost its first children.
@@ -81,8 +79,9 @@ def recent_steps(snapshot: Snapshot) -> list[Step]:
     return []
 
 
-def _events_of(snapshot: Snapshot, process: int) -> list[Event]:
-    return list(map(Event._make, snapshot.reader.reread(process)))
+def _take_apart_kept(snapshot: Snapshot, step: Event, process: int) -> Step:
+    rows = snapshot.reader.reread(process, (step.start_ns, step.start_ns + step.duration_ns))
+    return _take_apart(snapshot, step, list(map(Event._make, rows)))
 
 
 def _typical_ns(scope: Scope, step: Scope) -> int:
