@@ -13,7 +13,9 @@ OWN_TIMES = {
     "max": "max_ns",
 }
 GPU_TIMES = {"gpu": "gpu_ns", "gpu-backward": "gpu_backward_ns"}
-COLUMNS = {"count": "count", **OWN_TIMES, "backward": "backward_ns", **GPU_TIMES}
+# What is charged to a scope, though it may happen after the scope has ended.
+CHARGED_TIMES = {"backward": "backward_ns", **GPU_TIMES}
+COLUMNS = {"count": "count", **OWN_TIMES, **CHARGED_TIMES}
 _DISPENSABLE = ["max", "p50", "self", "p99", "count", "backward", "gpu-backward"]
 
 
@@ -25,6 +27,15 @@ def _cell(scope: Scope, column: str) -> str:
     return format_duration(None if is_unknown else getattr(scope, COLUMNS[column]))
 
 
+def shown(columns: dict[str, str], snapshot: Snapshot) -> dict[str, str]:
+    """Return `columns` without those of GPU time, if there is none."""
+    return {
+        name: field
+        for name, field in columns.items()
+        if snapshot.has_gpu_time or name not in GPU_TIMES
+    }
+
+
 def format_scopes(
     snapshot: Snapshot,
     nodes: Iterable[int],
@@ -34,7 +45,7 @@ def format_scopes(
     keep: str | None = None,
 ) -> list[str]:
     """Return a heading and a line for each node. The column `keep` stays whatever the width."""
-    columns = [name for name in COLUMNS if snapshot.has_gpu_time or name not in GPU_TIMES]
+    columns = shown(COLUMNS, snapshot)
     rows = [["scope", *columns]]
     for node in nodes:
         name = (

@@ -9,10 +9,15 @@ from typing import TypeAlias
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
-def path(text: str) -> Path:
+def name(text: str) -> str:
+    """A path as it was typed, for where a trailing slash matters."""
     if not text:
         raise argparse.ArgumentTypeError("the name is empty")
-    return Path(os.path.expanduser(text))
+    return text
+
+
+def path(text: str) -> Path:
+    return Path(os.path.expanduser(name(text)))
 
 
 def positive(text: str) -> int:

@@ -9,12 +9,10 @@ from typing import NamedTuple
 from recscope._cli import arguments, terminal
 from recscope._cli.reading import read
 from recscope._snapshot import Snapshot
-from recscope._table import format_losses
+from recscope._table import CHARGED_TIMES, format_losses
 from recscope._text import align, count_of, format_duration, format_path
 
 _SLOWER = 1
-# The passes that are charged to a scope, besides its own time.
-_CHARGED = {"backward": "backward_ns", "gpu": "gpu_ns", "gpu-backward": "gpu_backward_ns"}
 
 _Key = tuple[tuple[str, ...], str]
 
@@ -88,7 +86,7 @@ def add_to(commands: arguments.Commands) -> None:
 
 def _figures(snapshot: Snapshot, options: argparse.Namespace) -> Iterator[tuple[_Key, _Figure]]:
     nodes = snapshot.select(options.depth, options.filter)
-    charged = {} if options.by in ("p50", "p99") else _CHARGED
+    charged = {} if options.by in ("p50", "p99") else CHARGED_TIMES
     for measure, field in {"cpu": "total_ns", **charged}.items():
         whole = "gpu_ns" if measure.startswith("gpu") else "total_ns"
         largest = max((getattr(s, whole) or 0 for s in snapshot.scopes.values()), default=0)

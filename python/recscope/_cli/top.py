@@ -1,6 +1,7 @@
 """`recscope top`."""
 
 import argparse
+import functools
 import os
 import sys
 import time
@@ -11,7 +12,7 @@ from recscope._cli import arguments, ranks, terminal
 from recscope._cli.reading import read
 from recscope._reader import Reader
 from recscope._snapshot import Snapshot, State
-from recscope._table import format_losses
+from recscope._table import CHARGED_TIMES, format_losses, shown
 from recscope._text import align, escape, format_duration, indent, shorten
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ class _Sample:
 
 
 def _format(
-    before: _Sample | None, now: _Sample, options: argparse.Namespace, width: int | None
+    options: argparse.Namespace, before: _Sample | None, now: _Sample, width: int | None
 ) -> list[str]:
     """Return a title, a heading and the rows. With no `before`, they cover the whole run."""
     snapshot = now.snapshot
@@ -69,9 +70,7 @@ def _format(
         gained = (getattr(snapshot.scopes[node], field) or 0) - (getattr(earlier, field, 0) or 0)
         return max(gained, 0)
 
-    shares = {"backward": "backward_ns"}
-    if snapshot.has_gpu_time:
-        shares |= {"gpu": "gpu_ns", "gpu-backward": "gpu_backward_ns"}
+    shares = shown(CHARGED_TIMES, snapshot)
     rows = [["scope", "busy", *shares, "calls/s", "mean", "p99", "open for"]]
     nodes = snapshot.select(options.depth, options.filter)
     for node in snapshot.sort_siblings(nodes, lambda node: -busy_ns(node)):
@@ -117,7 +116,7 @@ def _run(options: argparse.Namespace) -> int:
     elif now.snapshot.is_running:
         time.sleep(options.interval)
         before, now = now, _sample(options)
-    title, *table = _format(before, now, options, terminal.width())
+    title, *table = _format(options, before, now, terminal.width())
     terminal.print_sentences([title])
     terminal.print_table(table)
     return 0
@@ -131,15 +130,16 @@ def _watch(screen: "curses.window", now: _Sample, options: argparse.Namespace) -
         curses.use_default_colors()
     before, first_row = None, 0
     due = time.monotonic() + options.interval
+    format_once = functools.lru_cache(1)(functools.partial(_format, options))  # Not for each key.
     while now.snapshot.is_running:
         height, width = screen.getmaxyx()
-        title, heading, *rows = _format(before, now, options, width - 1)
+        title, heading, *rows = format_once(before, now, width - 1)
         page = max(height - 2, 1)
         first_row = max(min(first_row, len(rows) - page), 0)
         screen.erase()
         for y, line in enumerate([title, heading, *rows[first_row:]][:height]):
-            shown = line.encode(screen.encoding, "replace").decode(screen.encoding)
-            screen.insstr(y, 0, shorten(shown, width), curses.A_REVERSE * (y == 1))
+            text = line.encode(screen.encoding, "replace").decode(screen.encoding)
+            screen.insstr(y, 0, shorten(text, width), curses.A_REVERSE * (y == 1))
         screen.timeout(max(round(1000 * (due - time.monotonic())), 0))
         key = screen.getch()
         if key in (ord("q"), ord("Q")):

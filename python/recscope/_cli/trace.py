@@ -25,6 +25,7 @@ def add_to(commands: arguments.Commands) -> None:
         "-o",
         "--output",
         metavar="FILE",
+        type=arguments.name,
         required=True,
         help="gzipped if it ends in .gz, and standard output if it is -. A directory, or a name "
         "that ends in /, gets a file for each rank, as Holistic Trace Analysis reads",
@@ -36,8 +37,6 @@ def add_to(commands: arguments.Commands) -> None:
 
 
 def _run(options: argparse.Namespace) -> int:
-    if not options.output:
-        raise ValueError("the name of the output is empty")
     snapshot = read(options.directory, options.rank)
     if options.slowest and not any(snapshot.reader.kept()):
         raise ValueError(
