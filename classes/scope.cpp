@@ -47,7 +47,17 @@ C10_NOINLINE void* beginRecord(
   return record.release();
 }
 
-void* begin(
+// As with PyTorch's own label, args travel as the only input.
+C10_NOINLINE void* beginLabel(
+    at::StepCallbacks&& callbacks,
+    std::string_view name,
+    const std::string_view* args) {
+  return args != nullptr && callbacks.needs_inputs_
+      ? beginRecord(std::move(callbacks), name, c10::IValue(escapeNul(*args)))
+      : beginRecord(std::move(callbacks), name, {});
+}
+
+C10_ALWAYS_INLINE void* begin(
     at::StepCallbacks&& callbacks,
     std::string_view name,
     const std::string_view* args) {
@@ -58,10 +68,7 @@ void* begin(
     void* record = shortcut.begin(name, args);
     return record != nullptr ? static_cast<char*>(record) + 1 : nullptr;
   }
-  // As with PyTorch's own label, args travel as the only input.
-  return args != nullptr && callbacks.needs_inputs_
-      ? beginRecord(std::move(callbacks), name, c10::IValue(escapeNul(*args)))
-      : beginRecord(std::move(callbacks), name, {});
+  return beginLabel(std::move(callbacks), name, args);
 }
 
 // Measurably cheaper than getStepCallbacksUnlessEmpty, even when empty.

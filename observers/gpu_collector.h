@@ -18,8 +18,8 @@ class GpuCollector {
 
   enum class Reason : uint8_t {
     RecordingEnds,
-    MainHasStopped, // At any moment, so a wait could break the capture of a
-                    // graph.
+    // At any moment, so a wait could break the capture of a graph.
+    MainHasStopped,
     ProfilerWillBegin,
     ProfilerHasBegun,
     ProcessExits, // CUDA may be gone already.

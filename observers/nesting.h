@@ -1,8 +1,9 @@
 #pragma once
 
+#include <c10/util/SmallVector.h>
+
 #include <algorithm>
 #include <unordered_map>
-#include <vector>
 
 #include "classes/context.h"
 
@@ -16,7 +17,9 @@ struct Stack {
   /// A scope has left from the middle. The paths of new ones must not include
   /// it, or scopes that overlap in turn would nest ever deeper.
   bool has_gap = false;
-  std::vector<Node*> nodes;
+  /// In place: a small buffer on the heap could share a cache line with another
+  /// thread's.
+  c10::SmallVector<Node*, 32> nodes;
 };
 
 /// Which scopes are open in each context, innermost last. Scopes may end in any
@@ -103,7 +106,8 @@ class Nesting {
     const auto [entry, is_new] = keyed_.try_emplace(key);
     if (is_new) {
       last_number_ = std::max(last_number_ + 1, 1U);
-      entry->second = {.key = key, .number = last_number_};
+      entry->second.key = key;
+      entry->second.number = last_number_;
     }
     return entry->second;
   }
@@ -115,9 +119,10 @@ class Nesting {
   }
 
   static void release(Stack<Node>& stack) {
-    for (Node* node : std::exchange(stack.nodes, {})) {
+    for (Node* node : stack.nodes) {
       node->stack = nullptr;
     }
+    stack.nodes.clear();
   }
 
   Stack<Node> base_;

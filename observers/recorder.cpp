@@ -13,8 +13,8 @@ namespace {
 // All that is shared between threads. A forked child starts a new one, since
 // other threads may have held the locks of its parent's.
 struct Recorder {
-  std::mutex
-      mutex; // Guards the rest, and is never taken under a thread's lock.
+  // Guards the rest, and is never taken under a thread's lock.
+  std::mutex mutex;
   std::optional<Invitation> invitation; // Set from start or join until stop.
   bool gives_way = false; // The recording was not begun by this program.
   recording::Membership membership{};
@@ -116,7 +116,7 @@ C10_NOINLINE ThreadRecorder* prepareThread() {
   return this_thread;
 }
 
-ThreadRecorder& thisThread() {
+C10_ALWAYS_INLINE ThreadRecorder& thisThread() {
   ThreadRecorder* thread = this_thread;
   if (thread == nullptr || recorder->must_open.load(std::memory_order_relaxed))
       [[unlikely]] {
@@ -244,7 +244,7 @@ Invitation startRecorder(
         recorder->invitation->directory);
   }
   if (options.gpu) {
-    cupti::check();
+    cupti::check(); // While a refusal still leaves everything as it was.
   }
   auto plan = recording::Plan::create(directory, options.keep_slowest);
   plan.membership = recorder->membership;
@@ -305,20 +305,18 @@ void checkGpu() {
 
 void attachGpu() {
   ThreadRecorder& thread = thisThread(); // Which gives a child its file.
+  std::unique_lock lock(recorder->mutex);
+  Session* session = recorder->owned_session.get();
+  if (session == nullptr || recorder->gpu || !recorder->invitation ||
+      !recorder->invitation->options.gpu) {
+    return;
+  }
   try {
-    const std::scoped_lock lock(recorder->mutex);
-    Session* session = recorder->owned_session.get();
-    if (session == nullptr || recorder->gpu || !recorder->invitation ||
-        !recorder->invitation->options.gpu) {
-      return;
-    }
-    try {
-      recorder->gpu = collectGpuTime(*session);
-    } catch (const std::exception&) {
-      session->writer.store().count(recording::Loss::GpuTimeMissing);
-      throw;
-    }
+    recorder->gpu = collectGpuTime(*session);
+    lock.unlock();
   } catch (const std::exception& error) {
+    session->writer.store().count(recording::Loss::GpuTimeMissing);
+    lock.unlock(); // A warning's handler may open scopes.
     TORCH_WARN(error.what());
   }
   thread.updateGpuMark();

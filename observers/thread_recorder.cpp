@@ -3,8 +3,6 @@
 #include <ATen/SequenceNumber.h>
 #include <c10/core/GradMode.h>
 
-#include <ranges>
-
 #include "classes/torch_private.h"
 #include "observers/cupti.h"
 #include "observers/gpu_mark.h"
@@ -76,12 +74,11 @@ void ThreadRecorder::join(Session* session) {
 }
 
 inline Frame* ThreadRecorder::newFrame() {
-  // The last is nearly always free.
-  for (Frame*& candidate : std::views::reverse(free_frames_)) {
-    if (!candidate->is_held_by_torch.load(std::memory_order_acquire)) {
-      Frame* frame = std::exchange(candidate, free_frames_.back());
-      free_frames_.pop_back();
-      return frame;
+  // The first is nearly always free.
+  for (Frame** link = &free_frames_; *link != nullptr;
+       link = &(*link)->next_free) {
+    if (!(*link)->is_held_by_torch.load(std::memory_order_acquire)) {
+      return std::exchange(*link, (*link)->next_free);
     }
   }
   return new Frame(this);
@@ -89,7 +86,7 @@ inline Frame* ThreadRecorder::newFrame() {
 
 inline void ThreadRecorder::drop(Frame* frame) {
   if (--frame->references == 0) {
-    free_frames_.push_back(frame);
+    frame->next_free = std::exchange(free_frames_, frame);
   }
 }
 

@@ -46,6 +46,7 @@ struct alignas(64) Frame final : at::ObserverContext {
   uint64_t session_number = 0;
   const void* record = nullptr;
   Stack<Frame>* stack = nullptr;
+  Frame* next_free = nullptr;
 
   // A frame that is not shown only steers attribution. Its children are then
   // children of `parent`, which is the nearest frame that is shown.
@@ -63,8 +64,8 @@ struct alignas(64) Frame final : at::ObserverContext {
   uint32_t open_children = 0;
 
   Attribution attribution;
-  bool steers =
-      false; // Its attribution may differ from that of the frame below.
+  // Its attribution may differ from that of the frame below.
+  bool steers = false;
 };
 
 /// Turns one thread's RecordFunctions into a recording. It is handed to another
@@ -130,7 +131,7 @@ class alignas(64) ThreadRecorder {
   std::unique_ptr<recording::Lane> lane_;
   recording::Clock clock_{false};
   Nesting<Frame> nesting_;
-  std::vector<Frame*> free_frames_;
+  Frame* free_frames_ = nullptr;
 
   const void* thread_pointer_ = nullptr;
   uint32_t tid_ = 0;

@@ -26,7 +26,7 @@ struct Origin {
 };
 
 /// One thread's history. That thread writes it, and any thread may read it.
-class Timeline {
+class alignas(64) Timeline {
  public:
   static constexpr size_t kMaxSpans = 1U << 16U;
 

@@ -210,8 +210,8 @@ void Lane::addToSharedBucket(
 }
 
 void Lane::trim() {
-  for (OpenSlot* slot : std::exchange(free_slots_, {})) {
-    store_.releaseOpenSlot(slot);
+  while (num_spare_slots_ != 0) {
+    store_.releaseOpenSlot(spare_slots_[--num_spare_slots_]);
   }
   store_.releaseBlock(std::exchange(previous_block_, nullptr));
   store_.releaseBlock(std::exchange(block_, nullptr));

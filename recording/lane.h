@@ -115,8 +115,11 @@ class alignas(64) Lane {
   BlockHeader* block_ = nullptr;
   BlockHeader* previous_block_ = nullptr;
   char* block_bytes_ = nullptr;
-  std::vector<OpenSlot*> free_slots_;
   BlockState after_backward_{}; // Of block_, if a backward record is its last.
+  // In place: a small buffer on the heap could share a line with another
+  // lane's.
+  size_t num_spare_slots_ = 0;
+  std::array<OpenSlot*, kMaxSpareSlots> spare_slots_{};
 
   std::vector<Site*> by_name_; // Open addressing. Its size is a power of two.
   std::unordered_map<PathId, Site> by_path_;

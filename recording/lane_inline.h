@@ -94,15 +94,14 @@ Lane::probe(PathId parent, std::string_view name, PathKind kind) {
     Opened& scope,
     uint64_t start_ns) {
   scope.record.start_ns = start_ns;
-  if (free_slots_.empty()) [[unlikely]] {
+  if (num_spare_slots_ == 0) [[unlikely]] {
     scope.slot = store_.takeOpenSlot();
     if (scope.slot == nullptr) {
       store_.count(Loss::OpenScopesHidden);
       return;
     }
   } else {
-    scope.slot = free_slots_.back();
-    free_slots_.pop_back();
+    scope.slot = spare_slots_[--num_spare_slots_];
   }
   Record& shown = scope.slot->record;
   shown.tid = scope.record.tid;
@@ -173,8 +172,8 @@ Lane::close(Opened& scope, uint64_t end_ns, uint64_t self_ns) {
   append(scope.record, end_ns, scope.text, pid_);
   if (scope.slot != nullptr) {
     retract(scope.slot->record.start_ns, 0);
-    if (free_slots_.size() < kMaxSpareSlots) {
-      free_slots_.push_back(scope.slot);
+    if (num_spare_slots_ < kMaxSpareSlots) {
+      spare_slots_[num_spare_slots_++] = scope.slot;
     } else {
       store_.releaseOpenSlot(scope.slot);
     }
