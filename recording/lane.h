@@ -21,9 +21,12 @@ struct alignas(64) Site {
   bool is_shared; // It is the shared lane's, and needs that lane's lock.
   bool keeps_slowest;
   Cell* cell;
-  uint64_t* last_bucket = nullptr; // Likely the next too, so worth prefetching.
-  std::array<uint16_t, kOctavesPerPath>
-      octaves{}; // Index in the file, plus one.
+  // A job repeats itself, and its work evicts all of this from the cache
+  // meanwhile. These two say what to fetch ahead of time.
+  uint64_t* last_bucket = nullptr;
+  Site* successor = nullptr; // What its lane began after it, the last time.
+  // Index in the file, plus one.
+  std::array<uint16_t, kOctavesPerPath> octaves{};
 };
 
 /// A scope between Lane::open and Lane::close.
@@ -86,6 +89,7 @@ class alignas(64) Lane {
 
  private:
   Site** probe(PathId parent, std::string_view name, PathKind kind);
+  Site* predict(PathId parent, std::string_view name, PathKind kind);
   void prepareSlowly(
       Opened& scope,
       PathId parent,
@@ -121,6 +125,7 @@ class alignas(64) Lane {
   size_t num_spare_slots_ = 0;
   std::array<OpenSlot*, kMaxSpareSlots> spare_slots_{};
 
+  Site* last_site_ = nullptr; // Of this lane's own.
   std::vector<Site*> by_name_; // Open addressing. Its size is a power of two.
   std::unordered_map<PathId, Site> by_path_;
 };

@@ -55,19 +55,37 @@ template <typename Visit>
   return difference == 0;
 }
 
+[[gnu::always_inline]] inline bool
+matches(const Site& site, PathId parent, std::string_view name, PathKind kind) {
+  return site.parent == parent && site.kind == kind && isSame(site.name, name);
+}
+
 } // namespace detail
 
 [[gnu::always_inline]] inline Site**
 Lane::probe(PathId parent, std::string_view name, PathKind kind) {
   for (size_t at = detail::hashOf(parent, name);; ++at) {
     Site** slot = &by_name_[at & (by_name_.size() - 1)];
-    const Site* site = *slot;
-    if (site == nullptr ||
-        (site->parent == parent && site->kind == kind &&
-         detail::isSame(site->name, name))) {
+    if (*slot == nullptr || detail::matches(**slot, parent, name, kind)) {
       return slot;
     }
   }
+}
+
+// What probe finds, but trying first what followed the last site before.
+[[gnu::always_inline]] inline Site*
+Lane::predict(PathId parent, std::string_view name, PathKind kind) {
+  Site* site = last_site_ != nullptr ? last_site_->successor : nullptr;
+  if (site == nullptr || !detail::matches(*site, parent, name, kind)) {
+    site = *probe(parent, name, kind);
+    if (last_site_ != nullptr) {
+      last_site_->successor = site;
+    }
+  }
+  if (site != nullptr) {
+    __builtin_prefetch(site->successor);
+  }
+  return last_site_ = site;
 }
 
 [[gnu::always_inline]] inline void Lane::prepare(
@@ -79,14 +97,19 @@ Lane::probe(PathId parent, std::string_view name, PathKind kind) {
   scope.text.clear();
   scope.record.name_bytes = 0;
   scope.record.args_bytes = Record::kNoArgs;
-  scope.site = *probe(parent, name, kind);
+  scope.site = predict(parent, name, kind);
   if (scope.site == nullptr || args != nullptr) [[unlikely]] {
     prepareSlowly(scope, parent, name, kind, args);
   }
   scope.record.path = scope.site->path;
   __builtin_prefetch(scope.site->cell, /*for writing*/ 1);
   if (!scope.site->is_shared) {
-    __builtin_prefetch(scope.site->last_bucket, /*for writing*/ 1);
+    // The lines on either side reach durations that differ by about a fifth.
+    const auto bucket = reinterpret_cast<uintptr_t>(scope.site->last_bucket);
+    for (const uintptr_t line : {bucket - 64, bucket, bucket + 64}) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): it may be outside any object
+      __builtin_prefetch(reinterpret_cast<void*>(line), /*for writing*/ 1);
+    }
   }
 }
 
