@@ -83,9 +83,16 @@ def trace_rows(directory: Path) -> Iterator[Row]:
     memory = [[peak_bytes(directory, *command, *more)] for more in ([], ["--rank", 0])]
     yield Row("peak bytes of trace, 1M events vs 250,000", memory[0], memory[1], 1.1)
 
-    report = functools.partial(time_python, "-m", "recscope", "report", run, "--rank", 0)
-    samples = interleave({"ours": report, "peer": lambda: time_python("-c", "import torch")}, 5)
-    yield Row("report on full rings vs import torch", samples["ours"], samples["peer"], None, True)
+    report = functools.partial(time_python, "-m", "recscope", "report")
+    with recscope.record(directory / "kept", keep_slowest="step"):
+        make_events(EVENTS // FILES)
+    reports = {
+        "report on full rings": lambda: report(run, "--rank", 0),
+        "report on full rings and kept steps": lambda: report(directory / "kept"),
+    }
+    samples = interleave({**reports, "peer": lambda: time_python("-c", "import torch")}, 5)
+    for what in reports:
+        yield Row(f"{what} vs import torch", samples[what], samples["peer"], None, True)
 
 
 def rank_rows(directory: Path) -> Iterator[Row]:

@@ -1,6 +1,7 @@
 """What recording costs, with statistics and backward attribution on."""
 
 import contextlib
+import ctypes
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -28,6 +29,17 @@ def _steady_recording(ops: bool = False) -> Iterator[None]:
     with _recording(ops):
         scope(record_function, 300_000)()
         yield
+
+
+@contextlib.contextmanager
+def _empty_observer() -> Iterator[None]:
+    library = ctypes.CDLL("tools/benchmarks/empty_observer.so")
+    library.addEmptyObserver.restype = ctypes.c_uint64
+    handle = library.addEmptyObserver()
+    try:
+        yield
+    finally:
+        library.removeEmptyObserver(ctypes.c_uint64(handle))
 
 
 def _inside(context: Callable[[], Any], warm_up: Sampler, sampler: Sampler) -> Sampler:
@@ -76,17 +88,19 @@ def _steps(width: int) -> Iterator[Row]:
     if width == 32:
         samplers |= {
             "ops": labelled(lambda: _steady_recording(ops=True)),
+            "empty": labelled(_empty_observer),
             "peer": labelled(profile),
         }
     times = interleave(samplers, rounds=101)
     what = f"Training step, width {width}, recorded against plain"
     yield Row(what, times["ours"], times["plain"], 1.02 if width == 128 else None)
     if width == 32:
-        ops, peer = (
+        ops, empty, peer = (
             [time - plain for time, plain in zip(times[name], times["plain"], strict=True)]
-            for name in ("ops", "peer")
+            for name in ("ops", "empty", "peer")
         )
         yield Row("Added by ops=True, against added by torch.profiler", ops, peer, 0.5)
+        yield Row("Added by empty callbacks, against added by torch.profiler", empty, peer, None)
 
 
 def _footprint() -> Iterator[Row]:
