@@ -158,6 +158,18 @@ def test_modules_under_torch_compile(tmp_path, target):
     assert layers == IN_BOTH_MODES
 
 
+def test_the_compilers_own_labels_lie_inside_compiling(tmp_path):
+    code = """
+    net.compile(backend="aot_eager")
+    with torch.profiler.profile():  # Since 2.11 they need it, and count as operators.
+        net(x).sum().backward()
+    """
+    recscope("run", "-o", tmp_path, "--modules", "--ops", script(tmp_path, MODEL + code))
+    phases = [path for path in counts(tmp_path) if path.endswith("(dynamo_timed)")]
+    assert phases
+    assert [path for path in phases if path.count("(compiling)") != 1] == []
+
+
 def test_modules_keeps_evaluation_apart_from_training(tmp_path):
     code = """
     for is_training in (True, False, True):

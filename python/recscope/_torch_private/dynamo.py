@@ -1,12 +1,10 @@
 """Teaches Dynamo record_function and label_modules."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._dynamo.callback import callback_handler
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import AttrSource
 from torch._dynamo.symbolic_convert import InstructionTranslatorBase
@@ -14,12 +12,11 @@ from torch._dynamo.variables.builder import SourcelessBuilder, VariableBuilder
 from torch._dynamo.variables.nn_module import NNModuleVariable, UnspecializedNNModuleVariable
 from torch._dynamo.variables.user_defined import UserDefinedClassVariable
 
-from recscope._automatic_labels import label_if_automatic, labels_every_module
+from recscope._automatic_labels import label_if_automatic
 from recscope._C import record_function
 from recscope._graph_break import Resumed
 from recscope._modules import LABEL_KEY
-from recscope._snapshot import COMPILING
-from recscope._torch_private import never_compile
+from recscope._torch_private import dynamo_compiling
 from recscope._torch_private.dynamo_text import (
     NO_ARGS,
     Text,
@@ -39,22 +36,7 @@ def install() -> None:
     around(InstructionTranslatorBase, "_convert_value", convert_value)
     around(UnspecializedNNModuleVariable, "call_function", _call_module)
     around(NNModuleVariable, "call_function", _call_module)
-    _label_compilation()
-
-
-def _label_compilation() -> None:
-    """Where every module has a scope, give compiling one too, or it would pass for the model's
-    own time. `torch.compiler.reset` would drop a callback, and Dynamo would trace `around`."""
-    original = callback_handler.install_callbacks
-
-    def install_callbacks(*args: Any, **kwargs: Any) -> Iterator[None]:
-        is_wanted = labels_every_module() and not torch.compiler.is_exporting()
-        scope = record_function(COMPILING) if is_wanted else contextlib.nullcontext()
-        with scope, original(*args, **kwargs):
-            yield
-
-    never_compile(install_callbacks, recursively=True)
-    vars(callback_handler)["install_callbacks"] = contextlib.contextmanager(install_callbacks)
+    dynamo_compiling.install()
 
 
 def _wrap(original: Callable[..., Any], builder: Any, value: Any) -> Any:
