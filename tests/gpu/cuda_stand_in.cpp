@@ -22,17 +22,14 @@
 
 namespace {
 
-// The revisions that the library of these headers writes.
-#if CUDA_VERSION >= 13000
-using Kernel = CUpti_ActivityKernel10;
-#else
-using Kernel = CUpti_ActivityKernel9;
+// The revisions that the library of these headers writes. stand_ins.py finds
+// them, and the defaults are for the linter.
+#ifndef KERNEL_REVISION
+#define KERNEL_REVISION CUpti_ActivityKernel9
+#define COPY_REVISION CUpti_ActivityMemcpy5
 #endif
-#if CUDA_VERSION >= 12080
-using Copy = CUpti_ActivityMemcpy6;
-#else
-using Copy = CUpti_ActivityMemcpy5;
-#endif
+using Kernel = KERNEL_REVISION;
+using Copy = COPY_REVISION;
 
 struct Record {
   std::string bytes;

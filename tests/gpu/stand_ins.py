@@ -2,11 +2,19 @@
 
 import ctypes
 import os
+import re
 import runpy
 import subprocess
 from pathlib import Path
 
 HERE = Path(__file__).parent
+
+
+def _current_revisions(header):
+    """The library steps through a buffer by their sizes. Older ones are in another header."""
+    for macro, record in (("KERNEL", "Kernel"), ("COPY", "Memcpy")):
+        numbers = re.findall(rf"}} CUpti_Activity{record}(\d+);", header.read_text())
+        yield f"-D{macro}_REVISION=CUpti_Activity{record}{max(map(int, numbers))}"
 
 
 def build(part, source, output, *flags):
@@ -17,6 +25,8 @@ def build(part, source, output, *flags):
     if part in found.missing:
         pytest.skip(f"the {part} headers were not found")
     command = [os.environ.get("CXX", "c++"), "-std=c++20", "-O1", "-shared", "-fPIC"]
+    if part == "CUPTI":
+        command += _current_revisions(Path(found.headers["cupti_activity.h"]))
     subprocess.run([*command, *found.flags(), *flags, HERE / source, "-o", output], check=True)
     return found.directories
 
