@@ -104,6 +104,28 @@ def test_the_page_takes_recent_steps_apart_where_none_were_kept(tmp_path):
     assert 9 * MS < parts["usual"].typical_ns <= parts["step"].typical_ns < 200 * MS
 
 
+@pytest.mark.parametrize("later_events", [0, 300_000], ids=["in the rings", "overwritten"])
+def test_a_kept_step_is_taken_apart_from_its_own_events_alone(tmp_path, later_events):
+    from recscope._cli import reading, slowest
+
+    with record(tmp_path, keep_slowest="step"):
+        for step in range(9):
+            with record_function("step"):
+                for _ in range(3):
+                    pause("layer", 70 if step == 4 else 1)
+        for _ in range(later_events):
+            with record_function("later"):
+                pass
+    snapshot = reading.read(tmp_path)
+    (step,) = slowest.kept_steps(snapshot, limit=1)
+    counts = {snapshot.names[part.node]: part.count for part in step.parts}
+    assert counts == {"step": 1, "layer": 3}
+    assert step.culprit.total_ns >= 210 * MS
+    names = [row[0] for row in snapshot.reader.reread(0, (step.event.start_ns, step.event.end_ns))]
+    assert names.count("layer") == 3
+    assert "later" not in names
+
+
 @pytest.mark.parametrize("command", [["report"], ["report", "--flat"], ["stacks"], ["top"]])
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
 def test_a_name_cannot_act_on_the_terminal(run, command, encoding):
