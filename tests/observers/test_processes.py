@@ -42,8 +42,7 @@ WORKERS = """
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_dataloader_workers_need_nothing_added(method, tmp_path):
-    # Before Python 3.13, workers hang if TMPDIR is too long for a socket, as Bazel's is.
-    run_python(WORKERS, tmp_path, method, TMPDIR="/tmp")
+    run_python(WORKERS, tmp_path, method)
     found = counts(tmp_path)
     assert (found["item"], found["main"], "child" in found) == (20, 1, False)
     main, *rest = load(tmp_path).events()

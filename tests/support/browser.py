@@ -1,7 +1,6 @@
 """A page in the system's headless Chromium."""
 
 import contextlib
-import os
 import shutil
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -22,8 +21,6 @@ def chromium_page() -> Iterator["Page"]:
     if executable is None:
         pytest.skip(f"none of {', '.join(_BROWSERS)} is on PATH")
     with api.sync_playwright() as playwright:
-        # Chromium puts a socket in TMPDIR, and Bazel's is too long for a socket's path.
-        environment = {**os.environ, "TMPDIR": "/tmp"}
-        launched = playwright.chromium.launch(executable_path=executable, env=environment)
+        launched = playwright.chromium.launch(executable_path=executable)
         with contextlib.closing(launched) as browser:
             yield browser.new_page(viewport={"width": 1500, "height": 1000})
