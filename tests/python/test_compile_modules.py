@@ -1,8 +1,11 @@
 """label_modules under torch.compile."""
 
+import functools
+
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import recscope
 from compiling import Recorder, each_backend, label_paths, run
@@ -68,6 +71,37 @@ class Wrapper(nn.Module):
 
     def forward(self, x):
         return self.inner(x)
+
+
+class WithItsOwnCall(nn.Linear):
+    def __call__(self, x):
+        return super().__call__(x)
+
+
+class Checkpointing(nn.Linear):
+    def __call__(self, x):
+        return checkpoint(functools.partial(super().__call__), x, use_reentrant=False)
+
+
+CALLS = {
+    "plainly": lambda module, x: module(x),
+    "by name": lambda module, x: module.__call__(x),
+    "checkpointed": lambda module, x: checkpoint(module, x, use_reentrant=False),
+    "both": lambda module, x: checkpoint(module.__call__, x, use_reentrant=False),
+}
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+@pytest.mark.parametrize("kind", [nn.Linear, WithItsOwnCall, Checkpointing])
+def test_each_way_to_call_a_module_opens_its_scope_once(kind, call):
+    class Twice(Wrapper):
+        def forward(self, x):
+            return call(self.inner, call(self.inner, x))
+
+    model = Twice(kind(4, 4))
+    recscope.label_modules(model)
+    for function in (model, torch.compile(model, backend="aot_eager", fullgraph=True)):
+        assert label_paths(run(function, torch.ones(2, 4))) == ["inner", "inner"]
 
 
 def test_label_modules_with_a_graph_break_in_a_submodule():
