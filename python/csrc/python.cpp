@@ -1,6 +1,34 @@
 #include "python/csrc/python.h"
 
 namespace recscope::python {
+namespace {
+
+// A pending call, which the main thread makes between two of its instructions.
+int raiseAgain(void* exception) {
+  auto* error = static_cast<PyObject*>(exception);
+  PyErr_Restore(
+      Py_NewRef(Py_TYPE(error)), error, PyException_GetTraceback(error));
+  return -1;
+}
+
+// Clears the current exception, and passes it on if it is a signal handler's.
+void passOnIfFromHandler() {
+  PyObject* type = nullptr;
+  PyObject* error = nullptr;
+  PyObject* traceback = nullptr;
+  PyErr_Fetch(&type, &error, &traceback);
+  PyErr_NormalizeException(&type, &error, &traceback);
+  PyException_SetTraceback(error, traceback != nullptr ? traceback : Py_None);
+  Py_XDECREF(type);
+  Py_XDECREF(traceback);
+  const Ref ask = importFrom("recscope._signals", "is_from_a_handler");
+  const Ref answer(ask ? PyObject_CallOneArg(ask.get(), error) : nullptr);
+  if (answer.get() != Py_True || Py_AddPendingCall(&raiseAgain, error) != 0) {
+    Py_DECREF(error);
+  }
+}
+
+} // namespace
 
 void Utf8::encode(PyObject* text) {
   if (PyUnicode_Check(text)) {
@@ -25,9 +53,8 @@ CallIntoPython::CallIntoPython() : gil_(PyGILState_Ensure()) {
 }
 
 CallIntoPython::~CallIntoPython() {
-  if (PyErr_Occurred() != nullptr &&
-      PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) != 0) {
-    PyErr_SetInterrupt();
+  if (PyErr_Occurred() != nullptr) {
+    passOnIfFromHandler();
   }
   PyErr_Restore(type_, value_, traceback_);
   PyGILState_Release(gil_);

@@ -49,8 +49,8 @@ class Utf8 {
 };
 
 /// Lets C++ call Python from anywhere: it takes the GIL, sets aside an
-/// exception that is on its way, and discards one that the call raises, but for
-/// Ctrl-C.
+/// exception that is on its way, and discards one that the call raises. That of
+/// a signal's handler is raised again once the job's own code runs.
 class CallIntoPython {
  public:
   CallIntoPython();

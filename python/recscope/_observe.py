@@ -12,6 +12,7 @@ import torch
 
 from recscope import _C, _torch_private
 from recscope._C import Event
+from recscope._signals import is_from_a_handler
 
 Callback = Callable[[Event], object]
 
@@ -52,9 +53,9 @@ class Observer:
     def _call(self, callback: Callback, event: Event) -> None:
         try:
             callback(event)
-        except KeyboardInterrupt:
-            raise  # The extension delivers it again, in the user's code.
-        except BaseException:
+        except BaseException as error:
+            if is_from_a_handler(error):
+                raise  # The extension raises it again, in the user's code.
             self.errors += 1
             if self.errors == 1:
                 _warn(f"an observer raised, and is not reported again:\n{traceback.format_exc()}")

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 import threading
 import time
 
@@ -10,7 +11,7 @@ import torch
 
 import recscope
 from openers import OPENERS
-from recscope import observe, record_function
+from recscope import observe, record, record_function
 from support import jit, run_python
 
 
@@ -121,6 +122,57 @@ def test_ctrl_c_in_a_callback_reaches_the_job():
     with observe(lambda _: signal.raise_signal(signal.SIGINT)), pytest.raises(KeyboardInterrupt):
         with record_function("job"):
             time.sleep(1)
+
+
+def leave(*_):
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    sys.exit(3)
+
+
+def time_out(_number, _frame):
+    raise TimeoutError(3)
+
+
+@pytest.fixture(params=[(leave, SystemExit), (time_out, TimeoutError)], ids=["exit", "timeout"])
+def handlers_error(request):
+    """What SIGUSR1 now raises."""
+    handler, error = request.param
+    previous = signal.signal(signal.SIGUSR1, handler)
+    yield error
+    signal.signal(signal.SIGUSR1, previous)
+
+
+def send_signal(*_):
+    signal.raise_signal(signal.SIGUSR1)
+
+
+def test_what_a_signal_handler_raises_in_a_callback_reaches_the_job(handlers_error):
+    with observe(send_signal, lambda _: None) as observer, pytest.raises(handlers_error) as caught:
+        with record_function("job"):
+            pass
+        time.sleep(0)
+    assert (caught.value.args, observer.errors) == ((3,), 0)
+
+
+def test_what_a_signal_handler_raises_while_the_task_is_looked_up_reaches_the_job(
+    handlers_error, monkeypatch, tmp_path
+):
+    async def job():
+        with monkeypatch.context() as patch, pytest.raises(handlers_error):
+            patch.setattr(asyncio, "current_task", send_signal)
+            with record_function("job"):
+                patch.undo()
+            time.sleep(0)
+
+    with record(tmp_path):
+        asyncio.run(job())
+
+
+def test_a_callback_cannot_exit_the_job():
+    with pytest.warns(RuntimeWarning, match="SystemExit"), observe(sys.exit) as observer:
+        with record_function("job"):
+            time.sleep(0)
+    assert observer.errors == 1
 
 
 def test_tasks_and_generators_have_their_own_nesting():
