@@ -1,5 +1,7 @@
 """`run --modules`: labels for every module, given at a model's first call."""
 
+import functools
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +12,7 @@ from recscope import _modules, _torch_private
 from recscope._C import record_function
 from recscope._models import model_of, name_model
 from recscope._modules import LABEL_KEY, ModuleLabel
+from recscope._signals import is_from_a_handler
 
 
 def label_every_module() -> None:
@@ -47,10 +50,25 @@ def label_if_automatic(module: torch.nn.Module) -> None:
         return
     module = _torch_private.unwrap_compiled(module)
     if module.__dict__.get(LABEL_KEY) is None and not _torch_private.is_made_by_a_compiler(module):
-        model = model_of(module)
-        for name, each in _torch_private.source_modules(model):
-            if each.__dict__.get(LABEL_KEY) is None:
-                each.__dict__[LABEL_KEY] = ModuleLabel(name, True) if name else _ModelLabel(each)
+        try:
+            _label_model(model_of(module))
+        except Exception as error:  # From an override of named_modules, say.
+            if is_from_a_handler(error):
+                raise
+            name = type(module).__name__
+            module.__dict__[LABEL_KEY] = ModuleLabel(name, True)
+            _report_once(f"--modules cannot tell which model holds a {name}: {error!r}")
+
+
+def _label_model(model: torch.nn.Module) -> None:
+    for name, each in _torch_private.source_modules(model):
+        if each.__dict__.get(LABEL_KEY) is None:
+            each.__dict__[LABEL_KEY] = ModuleLabel(name, True) if name else _ModelLabel(each)
+
+
+@functools.cache
+def _report_once(message: str) -> None:
+    print(f"recscope: {message}", file=sys.stderr)  # A warning could be an error.
 
 
 def _call_automatically(

@@ -257,3 +257,77 @@ def test_modules_tells_layers_apart_however_the_model_is_called(tmp_path):
     recscope("run", "-o", tmp_path, "--modules", script(tmp_path, MODEL + code))
     expected = {"layers.0": 1, "layers.1": 1, "Linear": 2, "Linear (2)": 1}
     assert counts(tmp_path) == {**expected, "TopLevelTracedModule": 1}
+
+
+def test_modules_runs_models_that_override_what_lists_their_parts(tmp_path):
+    code = """
+    class Frozen(Net):
+        def parameters(self):
+            return []
+
+    class Listing(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.modules = [nn.ReLU()]
+
+        def forward(self, x):
+            return self.modules[0](x)
+
+    class Secret(nn.Identity):
+        named_modules = None
+
+    for model in [Frozen(), Listing(), Secret()] * 2:
+        model(x)
+    """
+    result = recscope("run", "-o", tmp_path, "--modules", script(tmp_path, MODEL + code))
+    paths = ["Frozen", "Frozen/layers.0", "Frozen/layers.1", "Listing", "Listing/ReLU", "Secret"]
+    assert counts(tmp_path) == dict.fromkeys(paths, 2)
+    assert result.stderr.count("cannot tell which model holds a Secret") == 1
+
+
+def test_modules_made_for_each_call_do_not_each_search_the_model(tmp_path):
+    code = """
+    class Searched(Net):
+        searches = 0
+
+        def named_modules(self, *args, **kwargs):
+            Searched.searches += 1
+            return super().named_modules(*args, **kwargs)
+
+        def forward(self, x):
+            return nn.Softmax(-1)(self.late(x) if hasattr(self, "late") else x)
+
+    model = Searched()
+    model(x)
+    searches = Searched.searches
+    for _ in range(20):
+        model(x)
+    assert Searched.searches == searches
+    model.late = nn.ReLU()
+    model(x)
+    """
+    recscope("run", "-o", tmp_path, "--modules", script(tmp_path, MODEL + code))
+    assert counts(tmp_path) == {"Searched": 22, "Searched/Softmax": 22, "Searched/late": 1}
+
+
+def test_modules_leaves_the_callers_variables_alone(tmp_path):
+    code = """
+    import weakref
+
+    class Trainer:
+        def fit(self):
+            checkpoint = torch.ones(1)
+            reference = weakref.ref(checkpoint)
+            self.configure(3)
+            del checkpoint
+            assert reference() is None
+
+        def configure(self, depth):
+            options = locals()
+            net(x)
+            assert options["depth"] == depth == 3
+
+    Trainer().fit()
+    """
+    recscope("run", "-o", tmp_path, "--modules", script(tmp_path, MODEL + code))
+    assert counts(tmp_path)["Net"] == 1

@@ -45,6 +45,15 @@ def unwrap_compiled(module: torch.nn.Module) -> torch.nn.Module:
     return source
 
 
+def has_parameters(model: torch.nn.Module) -> bool:
+    """Without `parameters()`, which models override as they please."""
+    return any(
+        parameter is not None
+        for _, module in model.named_modules()
+        for parameter in module._parameters.values()
+    )
+
+
 def is_made_by_a_compiler(module: torch.nn.Module) -> bool:
     return isinstance(module, torch.fx.GraphModule) or type(module).__module__.startswith(
         ("torch._dynamo.", "torch._functorch.", "torch._inductor.")

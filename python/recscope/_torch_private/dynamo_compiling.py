@@ -46,9 +46,8 @@ def install() -> None:
 
     # The metrics span a whole compilation, with the labels that Dynamo gives its own phases.
     def begin_metrics(metrics: MetricsContext) -> MetricsContext:
-        begin(metrics)
         phases.__enter__()
-        return metrics
+        return begin(metrics)
 
     def end_metrics(metrics: MetricsContext, *exc_info: Any) -> None:
         try:
@@ -63,5 +62,5 @@ def install() -> None:
 
     never_compile(begin_metrics, end_metrics, install_callbacks, recursively=True)
     MetricsContext.__enter__ = begin_metrics  # type: ignore[assignment]
-    MetricsContext.__exit__ = end_metrics  # type: ignore[assignment]
+    MetricsContext.__exit__ = end_metrics  # type: ignore[method-assign]
     vars(callback_handler)["install_callbacks"] = contextlib.contextmanager(install_callbacks)
