@@ -22,9 +22,16 @@ void Slowest::offer(const Record& record) {
       threshold_ns_.load(std::memory_order_relaxed)) {
     return;
   }
-  auto events = readEventsDuring(
-      store_.descriptor(),
-      {.start_ns = record.start_ns, .end_ns = record.end_ns});
+  std::vector<Event> events;
+  try {
+    events = readEventsDuring(
+        store_.descriptor(),
+        {.start_ns = record.start_ns, .end_ns = record.end_ns});
+  } catch (const std::exception&) {
+    // The job may have closed all its descriptors, as a daemon does.
+    store_.count(Loss::KeptScopesIncomplete);
+    return;
+  }
   // The scope itself leads. Then longest first, so what does not fit matters
   // least.
   const auto is_itself = [&](const Event& event) {

@@ -138,6 +138,17 @@ def test_a_directory_that_is_deleted_during_a_run(tmp_path, capfd):
     assert counts(tmp_path / "run") == {"again": 1}
 
 
+def test_a_job_that_closes_every_descriptor_runs_on(tmp_path):
+    def work():
+        with record(tmp_path, keep_slowest="step"):
+            os.closerange(3, 1024)
+            pause("step", 1)
+
+    finish(fork(work))
+    assert counts(tmp_path) == {"step": 1}
+    assert load(tmp_path).losses() == {"slowest scopes kept in part": 1}
+
+
 def test_forks_while_other_threads_record(tmp_path):
     stop = threading.Event()
 
