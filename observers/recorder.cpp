@@ -180,6 +180,14 @@ std::shared_ptr<GpuCollector> collectGpuTime(Session& session) {
   return collector;
 }
 
+void refuseIfRecording() {
+  if (recorder->invitation && !recorder->gives_way) {
+    throw std::runtime_error(
+        "this process is already recording, into " +
+        recorder->invitation->directory);
+  }
+}
+
 void stopWithLock() {
   if (const auto gpu = std::move(recorder->gpu)) {
     gpu->stop(GpuCollector::Reason::RecordingEnds);
@@ -237,28 +245,32 @@ void afterForkInChild() {
 Invitation startRecorder(
     const std::filesystem::path& directory,
     const RecordingOptions& options) {
-  const std::scoped_lock lock(recorder->mutex);
-  if (recorder->invitation && !recorder->gives_way) {
-    throw std::runtime_error(
-        "this process is already recording, into " +
-        recorder->invitation->directory);
-  }
+  std::unique_lock lock(recorder->mutex);
+  refuseIfRecording();
   if (options.gpu) {
-    cupti::check(); // While a refusal still leaves everything as it was.
+    cupti::check(); // Before there is a directory.
   }
   auto plan = recording::Plan::create(directory, options.keep_slowest);
   plan.membership = recorder->membership;
   auto session =
       std::make_unique<Session>(plan, options.ops, /*is_child=*/false);
-  stopWithLock(); // The recording that gives way, if any.
-  if (options.gpu) {
-    try {
-      recorder->gpu = collectGpuTime(*session);
-    } catch (const std::exception&) {
-      unlink(plan.mainFile().c_str());
-      throw;
+  // A recording that gives way lasts until nothing can refuse this one.
+  std::shared_ptr<GpuCollector> gpu;
+  try {
+    if (recorder->gpu && recorder->invitation) {
+      const uint64_t run = recorder->invitation->run;
+      lock.unlock();
+      stopGpu(GpuCollector::Reason::RecordingEnds, run);
+      lock.lock();
+      refuseIfRecording();
     }
+    gpu = options.gpu ? collectGpuTime(*session) : nullptr;
+  } catch (const std::exception&) {
+    unlink(plan.mainFile().c_str());
+    throw;
   }
+  stopWithLock();
+  recorder->gpu = std::move(gpu);
   publish(std::move(session));
   recorder->gives_way = false;
   addCallbacks(options.ops);

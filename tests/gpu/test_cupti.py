@@ -305,6 +305,23 @@ def test_each_refusal_names_its_cause_and_leaves_nothing(run):
     )
 
 
+def test_a_refusal_leaves_the_recording_that_it_would_replace(run, tmp_path):
+    run(
+        """
+        with recscope.record(directory):
+            if os.fork() == 0:  # A child's part gives way to a recording of its own.
+                cuda.set(subscribed=1)
+                with pytest.raises(NotImplementedError):
+                    recscope.record(directory + "/own", gpu=True)
+                with record_function("later"):
+                    pass
+                os._exit(0)
+            assert os.wait()[1] == 0
+        """
+    )
+    assert stats(tmp_path)["later"].count == 1
+
+
 @pytest.mark.parametrize("is_announced", [True, False])
 def test_torch_profiler_gets_cupti_during_a_recording(run, tmp_path, is_announced):
     result = run(
@@ -345,22 +362,40 @@ def test_a_forked_child_records_its_scopes_and_makes_no_call(run, tmp_path):
     assert stats(tmp_path)["child"].count == 1
 
 
+START_CUDA = """
+def start_cuda():  # As torch does.
+    for call, _ in torch.cuda._queued_calls:
+        if call.__module__.startswith("recscope"):
+            call()
+"""
+
+
 @pytest.mark.parametrize("is_held", [False, True])
 def test_run_takes_cupti_only_once_the_program_starts_cuda(variables, tmp_path, is_held):
     code = f"""
 cuda.set(subscribed={int(is_held)})
 with record_function("scope"):
     assert cuda.calls() == []
-    for call, _ in torch.cuda._queued_calls:  # As torch does when it initializes CUDA.
-        if call.__module__.startswith("recscope"):
-            call()
+    start_cuda()
     cuda.launch("kernel", 10)
 """
-    program = script(tmp_path, PRELUDE + code)
+    program = script(tmp_path, PRELUDE + START_CUDA + code)
     result = recscope("run", "--gpu", "-o", tmp_path, program, "", env=os.environ | variables)
     assert gpu_times(tmp_path) == ({} if is_held else {"scope": (10, None)})
     assert ("error 39" in result.stderr, "without GPU time: 1" in result.stderr) == (is_held,) * 2
     assert ("torch finds no GPU" in result.stderr) == (not torch.cuda.is_available())
+
+
+def test_a_programs_own_recording_takes_cupti_over_from_run(variables, tmp_path):
+    code = """
+start_cuda()
+launch_in("before", "kernel", 10)
+with recording():
+    launch_in("after", "kernel", 20)
+"""
+    program, own = script(tmp_path, PRELUDE + START_CUDA + code), tmp_path / "own"
+    recscope("run", "--gpu", "-o", tmp_path, program, own, env=os.environ | variables)
+    assert (gpu_times(tmp_path), gpu_times(own)) == ({"before": (10, None)}, {"after": (20, None)})
 
 
 def test_the_straggler_under_nccl_is_found_from_its_kernels(run, tmp_path):
