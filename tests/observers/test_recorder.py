@@ -213,8 +213,7 @@ def test_threads_that_come_and_go_take_no_more_memory(tmp_path):
         in_threads(work, 1500)
         before = resident_bytes()
         in_threads(work, 5000)
-        # The rings are still filling, and malloc's arenas grow in steps. State that
-        # outlived its thread would be over a kilobyte for each.
+        # malloc's arenas grow in steps. State that outlived its thread would be over a kilobyte.
         assert resident_bytes() - before < 5000 * 512
     assert (counts(tmp_path), load(tmp_path).losses()) == ({"work": 6500}, {})
 
