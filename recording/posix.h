@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -40,6 +41,18 @@ class Descriptor {
 
   int get() const {
     return fd_;
+  }
+
+  /// Gives it up without closing it.
+  void release() {
+    fd_ = -1;
+  }
+
+  /// Tells files apart. Zero if it is not open.
+  std::pair<dev_t, ino_t> fileId() const {
+    struct stat status{};
+    fstat(fd_, &status);
+    return {status.st_dev, status.st_ino};
   }
 
  private:

@@ -24,11 +24,11 @@ void Slowest::offer(const Record& record) {
   }
   std::vector<Event> events;
   try {
-    events = readEventsDuring(
-        store_.descriptor(),
-        {.start_ns = record.start_ns, .end_ns = record.end_ns});
-  } catch (const std::exception&) {
-    // The job may have closed all its descriptors, as a daemon does.
+    events = store_.readBack([&](const Descriptor& file) {
+      return readEventsDuring(
+          file, {.start_ns = record.start_ns, .end_ns = record.end_ns});
+    });
+  } catch (const std::exception&) { // A scope's end must not throw.
     store_.count(Loss::KeptScopesIncomplete);
     return;
   }

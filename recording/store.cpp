@@ -44,26 +44,38 @@ Store::Store(const std::filesystem::path& directory, const Identity& identity) {
     unlink(path.c_str());
     throwFileError("cannot reserve space for a recording", directory, error);
   }
-  hidden_path_ = path;
+  path_ = path;
+  file_id_ = descriptor_.fileId();
   file_->header.identity = identity;
   file_->header.identity_checksum = checksumOf(identity);
   file_->header.num_paths = 1;
 }
 
 Store::~Store() {
-  if (!hidden_path_.empty()) {
-    unlink(hidden_path_.c_str());
+  if (!is_revealed_) {
+    unlink(path_.c_str());
   }
+  abandon();
 }
 
 void Store::reveal(const std::filesystem::path& path) {
-  std::filesystem::rename(hidden_path_, path);
-  hidden_path_.clear();
+  std::filesystem::rename(path_, path);
+  path_ = path;
+  is_revealed_ = true;
+}
+
+Descriptor Store::reopen() const {
+  Descriptor file = openToRead(path_);
+  if (file.fileId() != file_id_) {
+    throw FormatError("has been replaced");
+  }
+  return file;
 }
 
 void Store::finish(uint64_t now_ns) noexcept {
   try {
-    file_->header.contents_checksum = FileCopy(descriptor_).checksum;
+    file_->header.contents_checksum = readBack(
+        [](const Descriptor& file) { return FileCopy(file).checksum; });
   } catch (const std::exception&) {
     return; // Something else has damaged the file, as a reader will say.
   }
@@ -72,6 +84,9 @@ void Store::finish(uint64_t now_ns) noexcept {
 
 void Store::abandon() noexcept {
   file_.reset();
+  if (!hasDescriptor()) {
+    descriptor_.release();
+  }
   descriptor_ = Descriptor();
 }
 

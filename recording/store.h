@@ -48,8 +48,11 @@ class Store {
     return reinterpret_cast<Kept*>(file_.get() + 1)[index];
   }
 
-  const Descriptor& descriptor() const {
-    return descriptor_;
+  /// Returns `read(descriptor)`. Throws FormatError if the file is out of
+  /// reach.
+  template <typename Read>
+  auto readBack(Read read) const {
+    return hasDescriptor() ? read(descriptor_) : read(reopen());
   }
 
   void count(Loss loss, uint64_t number = 1) {
@@ -80,8 +83,18 @@ class Store {
     return block - file_->block_headers.data();
   }
 
-  std::filesystem::path hidden_path_; // Empty once revealed.
+  // A job that makes itself a daemon closes every descriptor, and then gets the
+  // same numbers for files of its own. The mapping keeps the lock.
+  bool hasDescriptor() const {
+    return descriptor_.fileId() == file_id_;
+  }
+
+  Descriptor reopen() const;
+
+  std::filesystem::path path_;
+  bool is_revealed_ = false;
   Descriptor descriptor_;
+  std::pair<dev_t, ino_t> file_id_;
   Mapping<File> file_;
   std::atomic<uint64_t> next_serial_{0};
   std::atomic<uint64_t> overwritten_until_ns_{0};

@@ -13,6 +13,11 @@
 namespace recscope::recording {
 namespace {
 
+Contents contentsOf(Writer& writer) {
+  return writer.store().readBack(
+      [](const Descriptor& file) { return readContents(file); });
+}
+
 class Recordings : public ::testing::Test {
  protected:
   // A scope whose every field follows from `number`, so a torn one shows.
@@ -83,7 +88,7 @@ TEST_F(Recordings, AReaderBesideWritersSeesOnlyWholeEvents) {
   const recording::Run run(plan.directory);
   EXPECT_EQ(totalCount(run), kThreads * kEach);
   EXPECT_EQ(
-      readContents(writer.store().descriptor()).finished.size() +
+      contentsOf(writer).finished.size() +
           run.losses().at("events overwritten"),
       kThreads * kEach);
 }
@@ -152,7 +157,7 @@ TEST_F(Recordings, DamageToAnyByteIsReportedOrHarmless) {
     write(lane, i, i % 2 == 0 ? "slow" : "other");
   }
   writer.store().finish(1);
-  const Contents intact = readContents(writer.store().descriptor());
+  const Contents intact = contentsOf(writer);
 
   const auto parts = std::to_array<size_t>(
       {0,
@@ -170,7 +175,7 @@ TEST_F(Recordings, DamageToAnyByteIsReportedOrHarmless) {
     for (size_t at = part; at < part + 256; ++at) {
       bytes[at] ^= 0x81U;
       try {
-        const Contents contents = readContents(writer.store().descriptor());
+        const Contents contents = contentsOf(writer);
         EXPECT_EQ(contents.finished, intact.finished) << at;
         EXPECT_EQ(
             contents.paths.at(1).totals.total_ns,

@@ -138,15 +138,35 @@ def test_a_directory_that_is_deleted_during_a_run(tmp_path, capfd):
     assert counts(tmp_path / "run") == {"again": 1}
 
 
-def test_a_job_that_closes_every_descriptor_runs_on(tmp_path):
+@pytest.mark.parametrize("is_moved", [False, True])
+def test_a_job_that_closes_every_descriptor_keeps_those_that_it_opens_next(tmp_path, is_moved):
+    first, moved = tmp_path / "first", tmp_path / "moved"
+
     def work():
-        with record(tmp_path, keep_slowest="step"):
+        os.closerange(3, 1024)
+        with record(first, keep_slowest="step"):
             os.closerange(3, 1024)
+            logs = [
+                os.open(tmp_path / "log", os.O_RDWR | os.O_CREAT | os.O_APPEND) for _ in range(5)
+            ]
+            if is_moved:
+                first.rename(moved)
             pause("step", 1)
+            finish(fork(lambda: [os.write(log, b"c") for log in logs]))
+        for log in logs:
+            os.write(log, b"p")
 
     finish(fork(work))
-    assert counts(tmp_path) == {"step": 1}
-    assert load(tmp_path).losses() == {"slowest scopes kept in part": 1}
+    assert (tmp_path / "log").read_bytes() == b"cccccppppp"
+    directory = moved if is_moved else first
+    assert counts(directory) == {"step": 1}
+    run = load(directory)
+    if is_moved:
+        assert (run.slowest(), run.losses()) == ([], {"slowest scopes kept in part": 1})
+    else:
+        assert (len(run.slowest()), run.losses()) == (1, {})
+        (process,) = json.loads(recscope("report", directory, "--json").stdout)["processes"]
+        assert process["state"] == "stopped"
 
 
 def test_forks_while_other_threads_record(tmp_path):
