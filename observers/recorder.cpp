@@ -266,6 +266,10 @@ Invitation startRecorder(
     }
     gpu = options.gpu ? collectGpuTime(*session) : nullptr;
   } catch (const std::exception&) {
+    if (recorder->gpu && recorder->gives_way) {
+      recorder->owned_session->writer.store().count(
+          recording::Loss::GpuTimeCutShort);
+    }
     unlink(plan.mainFile().c_str());
     throw;
   }
