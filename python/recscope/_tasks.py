@@ -8,7 +8,8 @@ import weakref
 from recscope import _C, _torch_private
 
 # Not a task's address, which a later task may get while a scope of its is still open.
-_ids: "weakref.WeakKeyDictionary[object, int]" = weakref.WeakKeyDictionary()
+# A WeakKeyDictionary would run Python as a task dies, where a signal's handler raises in vain.
+_ids: dict["weakref.ref[object]", int] = {}
 _new_ids = itertools.count(2, 4)  # See classes/context.h.
 
 
@@ -16,7 +17,7 @@ def _running_task() -> int:
     asyncio = sys.modules.get("asyncio")
     loop = None if asyncio is None else asyncio._get_running_loop()
     task = None if asyncio is None or loop is None else asyncio.current_task(loop)
-    return 0 if task is None else _ids.setdefault(task, next(_new_ids))
+    return 0 if task is None else _ids.setdefault(weakref.ref(task, _ids.pop), next(_new_ids))
 
 
 def install() -> None:

@@ -129,7 +129,8 @@ def leave(*_):
     sys.exit(3)
 
 
-def time_out(_number, _frame):
+def time_out(number, frame):
+    del number, frame
     raise TimeoutError(3)
 
 
@@ -166,6 +167,29 @@ def test_what_a_signal_handler_raises_while_the_task_is_looked_up_reaches_the_jo
 
     with record(tmp_path):
         asyncio.run(job())
+
+
+def test_a_task_that_has_ended_is_forgotten():
+    from recscope._tasks import _ids
+
+    async def job():
+        for _ in range(2):
+            with record_function("job"):
+                await asyncio.sleep(0)
+        return len(_ids)
+
+    with observe(lambda _: None):
+        assert len({asyncio.run(job()) for _ in range(5)}) == 1
+
+
+def test_a_function_that_is_given_a_frame_is_no_signal_handler():
+    def describe(frame):
+        raise KeyError(frame.f_lineno)
+
+    with pytest.warns(RuntimeWarning, match="KeyError"):
+        with observe(lambda _: describe(sys._getframe())) as observer, record_function("job"):
+            time.sleep(0)
+    assert observer.errors == 1
 
 
 def test_a_callback_cannot_exit_the_job():
