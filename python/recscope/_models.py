@@ -46,15 +46,17 @@ def _self_of(frame: FrameType) -> Any:
 
 def _holds(owner: torch.nn.Module, module: torch.nn.Module) -> bool:
     key = (id(owner), type(module))
+    may_be_fleeting = not _torch_private.has_parameters(module)
     if (
-        key in _searched_in_vain
+        (may_be_fleeting and key in _searched_in_vain)
         or "_modules" not in vars(owner)  # It is under construction.
         or _torch_private.is_made_by_a_compiler(owner)
     ):
         return False
     if any(each is module for _, each in owner.named_modules()):
         return True
-    if vars(owner).get(LABEL_KEY) is not None:  # So all its present parts have labels too.
+    # If it has a label, so have all the parts that it has now.
+    if may_be_fleeting and vars(owner).get(LABEL_KEY) is not None:
         _searched_in_vain[key] = owner
     return False
 

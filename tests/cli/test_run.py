@@ -310,6 +310,22 @@ def test_modules_made_for_each_call_do_not_each_search_the_model(tmp_path):
     assert counts(tmp_path) == {"Searched": 22, "Searched/Softmax": 22, "Searched/late": 1}
 
 
+def test_modules_names_a_layer_that_is_added_later(tmp_path):
+    code = """
+    class Growing(Net):
+        def forward(self, x):
+            return self.layers[-1](outside(x))
+
+    model, outside = Growing(), nn.Linear(4, 4)
+    model(x)
+    model.layers.append(nn.Linear(4, 4))
+    model(x)
+    """
+    recscope("run", "-o", tmp_path, "--modules", script(tmp_path, MODEL + code))
+    inside = {"Growing/Linear": 2, "Growing/layers.1": 1, "Growing/layers.2": 1}
+    assert counts(tmp_path) == {"Growing": 2, **inside}
+
+
 def test_modules_leaves_the_callers_variables_alone(tmp_path):
     code = """
     import weakref
