@@ -26,7 +26,7 @@ struct Origin {
 };
 
 /// One thread's history. That thread writes it, and any thread may read it.
-class alignas(64) Timeline {
+class Timeline {
  public:
   static constexpr size_t kMaxSpans = 1U << 16U;
 
@@ -69,10 +69,12 @@ class alignas(64) Timeline {
 
   const uint32_t tid_;
   const uint64_t first_node_;
-  std::atomic<PathId> path_{recording::kRootPath};
-  mutable SpinLock lock_; // The writer takes it to change these.
-  uint64_t since_;
+  mutable SpinLock lock_; // The writer takes it to change all but path_.
   std::deque<Span> spans_;
+  // In the middle, so that no other thread's memory shares their cache line.
+  // Aligning the whole would fragment the heap as threads come and go.
+  uint64_t since_;
+  std::atomic<PathId> path_{recording::kRootPath};
   std::deque<Moment> moments_;
 };
 
