@@ -91,7 +91,7 @@ def _steps(width: int) -> Iterator[Row]:
             "empty": labelled(_empty_observer),
             "peer": labelled(profile),
         }
-    times = interleave(samplers, rounds=101)
+    times = interleave(samplers, rounds=301)
     what = f"Training step, width {width}, recorded against plain"
     yield Row(what, times["ours"], times["plain"], 1.02 if width == 128 else None)
     if width == 32:

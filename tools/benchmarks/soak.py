@@ -1,5 +1,6 @@
 """A hundred million scopes, as a long job has them: is memory flat, and the count exact?"""
 
+import statistics
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -12,7 +13,8 @@ from recscope import record_function
 
 SCOPES = 100_000_000
 PER_STEP = 1000
-PER_THREAD = 100 * PER_STEP
+# So that the 1,024 exited threads that a recording remembers have come within the first tenth.
+PER_THREAD = 5 * PER_STEP
 
 
 def run_steps(first: int) -> None:
@@ -41,8 +43,10 @@ def rows() -> Iterator[Row]:
                     thread.join()
                 memory.append(float(resident_bytes()))
         counted = sum(row.count for row in recscope.load(directory).stats())
-    early = max(memory[: len(memory) // 10])
-    yield Row(
-        "Most bytes of the process in 100M scopes, against in 10M", [max(memory)], [early], 1.01
-    )
+    tenth = len(memory) // 10
+    early, late = memory[tenth : 2 * tenth], memory[-tenth:]
+    what = "Median bytes in the last 10M scopes, against in the second"
+    yield Row(what, [statistics.median(late)], [statistics.median(early)], 1.01)
+    what = "Most bytes of the process in 100M scopes, against in 10M"
+    yield Row(what, [max(memory)], [max(memory[:tenth])], 1.01)
     yield Row("Scopes counted, against run", [counted], [SCOPES], 1, near=True)
