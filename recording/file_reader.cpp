@@ -124,6 +124,14 @@ void admit(const Any& event, Contents& contents) {
   contents.last_ns = std::max({contents.last_ns, event.start_ns, event.end_ns});
 }
 
+size_t mostRecordsIn(const std::vector<Chunk>& chunks) {
+  size_t bytes = 0;
+  for (const Chunk& chunk : chunks) {
+    bytes += chunk.bytes.size();
+  }
+  return bytes / sizeof(Record);
+}
+
 void addEvents(
     const FileCopy& copy,
     Detail detail,
@@ -136,13 +144,8 @@ void addEvents(
     open.emplace(event.start_ns, std::move(event));
   }
   if (detail == Detail::Events) {
-    size_t bytes = 0;
-    for (const auto* chunks : {&copy.blocks, &copy.kept}) {
-      for (const Chunk& chunk : *chunks) {
-        bytes += chunk.bytes.size();
-      }
-    }
-    contents.finished.reserve(bytes / sizeof(Record));
+    contents.finished.reserve(
+        mostRecordsIn(copy.blocks) + mostRecordsIn(copy.kept));
   }
   std::optional<View> latest;
   for (const Chunk& block : copy.blocks) {
