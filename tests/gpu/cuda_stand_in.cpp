@@ -1,5 +1,6 @@
 // Stands in for the CUDA driver and for CUPTI, as cupti_activity.h describes
-// them. It fills buffers with real records, which the real library walks.
+// them. It fills buffers with real records, which the real library walks if it
+// can.
 
 #ifdef RECSCOPE_HAS_CUPTI
 
@@ -43,6 +44,7 @@ struct Device {
       {"records_per_buffer", 1000},
       {"next_id", 1}};
   std::set<CUpti_ActivityKind> enabled;
+  std::map<CUpti_ActivityKind, size_t> sizes;
   std::set<std::string> names;
   std::vector<Record> records;
   CUpti_BuffersCallbackRequestFunc request = nullptr;
@@ -76,6 +78,7 @@ uint64_t now() {
 template <typename Activity>
 void add(const Activity& activity, bool is_finished = true) {
   if (device.enabled.contains(activity.kind)) {
+    device.sizes[activity.kind] = sizeof(activity);
     device.records.push_back(
         {{reinterpret_cast<const char*>(&activity), sizeof(activity)},
          is_finished});
@@ -320,7 +323,19 @@ CUptiResult cuptiActivityGetNextRecord(
     uint8_t* buffer,
     size_t valid_bytes,
     CUpti_Activity** record) {
-  return device.get_next_record(buffer, valid_bytes, record);
+  // With no real driver, the real one of CUDA 13.2 overflows the stack.
+  if constexpr (CUDA_VERSION < 13020) {
+    return device.get_next_record(buffer, valid_bytes, record);
+  }
+  const Call call;
+  uint8_t* next = *record == nullptr
+      ? buffer
+      : reinterpret_cast<uint8_t*>(*record) + device.sizes.at((*record)->kind);
+  if (next >= buffer + valid_bytes) {
+    return CUPTI_ERROR_MAX_LIMIT_REACHED;
+  }
+  *record = reinterpret_cast<CUpti_Activity*>(next);
+  return CUPTI_SUCCESS;
 }
 
 CUptiResult
