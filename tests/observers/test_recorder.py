@@ -210,12 +210,14 @@ def test_threads_that_come_and_go_take_no_more_memory(tmp_path):
     weight = torch.ones(1, requires_grad=True)
     work = record_function("work")(weight.neg)
     with record(tmp_path):
-        in_threads(work, 1500)
-        before = resident_bytes()
-        in_threads(work, 5000)
-        # malloc's arenas grow in steps. State that outlived its thread would be over a kilobyte.
-        assert resident_bytes() - before < 5000 * 512
-    assert (counts(tmp_path), load(tmp_path).losses()) == ({"work": 6500}, {})
+        growths = []
+        for _ in range(4):
+            before = resident_bytes()
+            in_threads(work, 2000)
+            growths.append(resident_bytes() - before)
+    # Each of malloc's arenas grows once. State that outlived its thread would show every time.
+    assert min(growths) < 2000 * 128
+    assert (counts(tmp_path), load(tmp_path).losses()) == ({"work": 8000}, {})
 
 
 def test_a_wrong_call_raises_at_once(tmp_path):
