@@ -16,7 +16,23 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import SetupError
 
 FLAGS = runpy.run_path("tools/bazel/flags.bzl")
-PLUGIN_DIRECTORIES = ["classes", "ops", "legacy_compat", "observers", "recording"]
+PLUGIN_DIRECTORIES = [
+    "classes",
+    "ops",
+    "legacy_compat",
+    "observers",
+    "interface",
+    "recording/format",
+    "recording/read",
+    "recording/write",
+]
+READER_DIRECTORIES = [
+    "python/reader",
+    "recording/format",
+    "recording/read",
+    "recording/analysis",
+    "recording/export",
+]
 TORCH = ["-ltorch_cpu", "-lc10"]
 MAX_JOBS = 8  # A compiler that reads LibTorch's headers takes about 1 GB.
 
@@ -24,7 +40,7 @@ MAX_JOBS = 8  # A compiler that reads LibTorch's headers takes about 1 GB.
 def extension(name: str, directories: list[str], link_args: list[str]) -> Extension:
     return Extension(
         name,
-        sources=sorted(str(file) for path in directories for file in Path(path).glob("*.cpp")),
+        sources=sorted(str(file) for path in directories for file in Path(path).rglob("*.cpp")),
         include_dirs=[".", "include"],
         extra_compile_args=[*FLAGS["COPTS"], "-O2", "-g0", "-DNDEBUG"],
         extra_link_args=link_args,
@@ -33,8 +49,8 @@ def extension(name: str, directories: list[str], link_args: list[str]) -> Extens
 
 
 PLUGIN = extension("recscope.librecscope", PLUGIN_DIRECTORIES, [*FLAGS["PLUGIN_LINKOPTS"], *TORCH])
-BINDINGS = extension("recscope._C", ["python/csrc"], ["-lrecscope", "-Wl,-rpath,$ORIGIN", *TORCH])
-READER = extension("recscope._reader", ["python/reader", "recording"], [])
+BINDINGS = extension("recscope._C", ["python/csrc"], ["-ldl"])
+READER = extension("recscope._reader", READER_DIRECTORIES, [])
 
 
 class Build(build_ext):
@@ -53,8 +69,8 @@ class Build(build_ext):
                 "then run `pip install --no-build-isolation` so that the build can see it."
             ) from error
 
-        for target in self.extensions:
-            target.library_dirs += cpp_extension.library_paths()
+        PLUGIN.library_dirs += cpp_extension.library_paths()
+        for target in self.extensions:  # The extensions take only pybind11 from there.
             for path in cpp_extension.include_paths():
                 target.extra_compile_args += ["-isystem", path]
         cuda = runpy.run_path("tools/bazel/cuda_headers.py")["find"]()
@@ -62,7 +78,7 @@ class Build(build_ext):
         for part in cuda.missing:
             self.warn(f"building without {part}, whose headers were not found: set CUDA_HOME")
         self.force = True  # Files left in build/ may be for another torch.
-        self.parallel = None  # The bindings link against the plugin.
+        self.parallel = None  # Files are compiled in parallel instead.
         super().run()
 
         package = self._package_directory()
@@ -70,7 +86,6 @@ class Build(build_ext):
         (package / "torch_version.txt").write_text(torch.__version__)
 
     def build_extensions(self) -> None:
-        BINDINGS.library_dirs.append(str(self._package_directory()))
         compile_in_turn = self.compiler.compile
 
         objects: dict[str, str] = {}  # Two of the libraries share sources.

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "classes/shortcut.h"
+#include "classes/opening.h"
 
 namespace recscope {
 namespace {
@@ -13,6 +13,8 @@ std::vector<MoveListener>& listeners() {
   return all;
 }
 
+std::atomic<UnblockHook> unblock_hook{nullptr};
+
 } // namespace
 
 std::atomic<TaskHook> detail::task_hook{nullptr};
@@ -21,16 +23,32 @@ void setTaskHook(TaskHook hook) {
   detail::task_hook.store(hook, std::memory_order_relaxed);
 }
 
+void setUnblockHook(UnblockHook hook) {
+  unblock_hook.store(hook, std::memory_order_relaxed);
+}
+
+void callUnblocked(void (*work)(void*), void* context) {
+  if (const UnblockHook hook = unblock_hook.load(std::memory_order_relaxed)) {
+    hook(work, context);
+  } else {
+    work(context);
+  }
+}
+
 void addMoveListener(MoveListener listener) {
   listeners().push_back(listener);
 }
 
-void moveScope(const Scope& scope, Move move) {
-  if (scope.record_ != nullptr) {
+void moveRecord(const void* record, Move move) {
+  if (record != nullptr) {
     for (const MoveListener listener : listeners()) {
-      listener(identityOf(scope.record_), move);
+      listener(identityOf(record), move);
     }
   }
+}
+
+void moveScope(const Scope& scope, Move move) {
+  moveRecord(scope.record_, move);
 }
 
 } // namespace recscope

@@ -21,7 +21,7 @@ struct Task {
 /// Returns the task that the calling thread is running.
 using TaskHook = Task (*)();
 
-RECSCOPE_API void setTaskHook(TaskHook hook);
+void setTaskHook(TaskHook hook);
 
 namespace detail {
 extern std::atomic<TaskHook> task_hook;
@@ -33,6 +33,19 @@ inline Task currentTask() {
   return hook != nullptr ? hook() : Task();
 }
 
+/// Calls `work(context)`. If the thread holds a lock that the job's other
+/// threads need in order to run, as Python's GIL is, it lets go meanwhile.
+using UnblockHook = void (*)(void (*work)(void*), void* context);
+
+void setUnblockHook(UnblockHook hook);
+void callUnblocked(void (*work)(void*), void* context);
+
+/// For long work inside a scope's end. Call it with no lock held.
+template <typename Work>
+void withoutBlockingTheJob(Work work) {
+  callUnblocked([](void* context) { (*static_cast<Work*>(context))(); }, &work);
+}
+
 /// How an open scope stops or starts being the parent of new ones.
 enum class Move : uint8_t {
   Suspend, // With the scopes open inside it: its generator has yielded.
@@ -41,6 +54,7 @@ enum class Move : uint8_t {
 };
 
 RECSCOPE_API void moveScope(const Scope& scope, Move move);
+void moveRecord(const void* record, Move move);
 
 /// `record` is the scope's RecordFunction, or what a Shortcut returned for it.
 using MoveListener = void (*)(const void* record, Move move);

@@ -4,6 +4,7 @@
 
 #include "classes/scope_handle.h"
 #include "classes/torch_private.h"
+#include "classes/warning.h"
 
 namespace recscope {
 
@@ -13,7 +14,7 @@ AtLoad::AtLoad(void (*registration)()) noexcept {
       registration();
     }
   } catch (const std::exception& error) {
-    TORCH_WARN("recscope could not register its operators: ", error.what());
+    warn(c10::str("cannot register its operators: ", error.what()));
   }
 }
 

@@ -1,9 +1,10 @@
 #include <ATen/record_function.h>
+#include <c10/util/ScopeExit.h>
 #include <recscope/recscope.h>
 
 #include <string>
 
-#include "classes/shortcut.h"
+#include "classes/opening.h"
 #include "classes/torch_private.h"
 
 namespace recscope {
@@ -28,47 +29,50 @@ bool hasNul(std::string_view text) {
 
 constinit Shortcut shortcut;
 
-// Scope::record_ is a RecordFunction, or one past what the shortcut returned.
+// The record that this thread is starting, if that is a module's call.
+struct ModuleCall {
+  const at::RecordFunction* record = nullptr;
+  std::string_view module_class;
+};
+thread_local ModuleCall starting;
+
+// A record is a RecordFunction, or one past what the shortcut returned.
 bool isShortcut(const void* record) {
   return (reinterpret_cast<uintptr_t>(record) & 1U) != 0;
 }
 
-C10_NOINLINE void* beginRecord(
+C10_NOINLINE void* beginRecordFunction(
     at::StepCallbacks&& callbacks,
-    std::string_view name,
+    const Opening& opening,
     c10::ArrayRef<c10::IValue> inputs) {
   auto record = torch_private::makeRecord(std::move(callbacks));
   const c10::ArrayRef<const c10::IValue> values(inputs.data(), inputs.size());
-  if (hasNul(name)) {
-    record->before(escapeNul(name), values);
+  const ModuleCall outer =
+      std::exchange(starting, {record.get(), opening.module_class});
+  const auto restore = c10::make_scope_exit([&] { starting = outer; });
+  if (hasNul(opening.name)) {
+    record->before(escapeNul(opening.name), values);
   } else {
-    record->before(name, values);
+    record->before(opening.name, values);
   }
   return record.release();
 }
 
-// As with PyTorch's own label, args travel as the only input.
-C10_NOINLINE void* beginLabel(
-    at::StepCallbacks&& callbacks,
-    std::string_view name,
-    const std::string_view* args) {
-  return args != nullptr && callbacks.needs_inputs_
-      ? beginRecord(std::move(callbacks), name, c10::IValue(escapeNul(*args)))
-      : beginRecord(std::move(callbacks), name, {});
-}
-
 C10_ALWAYS_INLINE void* begin(
     at::StepCallbacks&& callbacks,
-    std::string_view name,
-    const std::string_view* args) {
+    const Opening& opening) {
   const auto& pairs = callbacks.callbacks_;
   if (pairs.size() == 1 && pairs[0].start_ == shortcut.callback &&
-      shortcut.callback != nullptr && !hasNul(name) &&
-      (args == nullptr || !hasNul(*args))) {
-    void* record = shortcut.begin(name, args);
+      shortcut.callback != nullptr && !hasNul(opening.name) &&
+      !hasNul(opening.args)) {
+    void* record = shortcut.begin(opening);
     return record != nullptr ? static_cast<char*>(record) + 1 : nullptr;
   }
-  return beginLabel(std::move(callbacks), name, args);
+  // As with PyTorch's own label, args travel as the only input.
+  return opening.args.data() != nullptr && callbacks.needs_inputs_
+      ? beginRecordFunction(
+            std::move(callbacks), opening, c10::IValue(escapeNul(opening.args)))
+      : beginRecordFunction(std::move(callbacks), opening, {});
 }
 
 // Measurably cheaper than getStepCallbacksUnlessEmpty, even when empty.
@@ -86,30 +90,40 @@ const void* identityOf(const void* record) {
   return static_cast<const char*>(record) - (isShortcut(record) ? 1 : 0);
 }
 
-Scope::Scope(std::string_view name) {
-  if (auto callbacks = listeners(); !callbacks.empty()) {
-    record_ = begin(std::move(callbacks), name, nullptr);
-  }
+std::string_view moduleClassOf(const at::RecordFunction& fn) {
+  return starting.record == &fn ? starting.module_class : std::string_view();
 }
 
-Scope::Scope(std::string_view name, std::string_view args) {
-  if (auto callbacks = listeners(); !callbacks.empty()) {
-    record_ = begin(std::move(callbacks), name, &args);
-  }
+void* beginRecord(const Opening& opening) {
+  auto callbacks = listeners();
+  return callbacks.empty() ? nullptr : begin(std::move(callbacks), opening);
 }
 
-Scope::Scope(std::string_view name, c10::ArrayRef<c10::IValue> inputs) {
-  if (auto callbacks = listeners(); !callbacks.empty()) {
-    record_ = beginRecord(std::move(callbacks), name, inputs);
-  }
-}
-
-void Scope::finish(void* record) noexcept {
+void endRecord(void* record) noexcept {
   if (isShortcut(record)) {
     shortcut.end(static_cast<char*>(record) - 1);
   } else {
     delete static_cast<at::RecordFunction*>(record); // Which ends it.
   }
+}
+
+Scope::Scope(std::string_view name) {
+  if (auto callbacks = listeners(); !callbacks.empty()) {
+    record_ = begin(std::move(callbacks), {.name = name});
+  }
+}
+
+Scope::Scope(std::string_view name, std::string_view args)
+    : record_(beginRecord({.name = name, .args = args.empty() ? "" : args})) {}
+
+Scope::Scope(std::string_view name, c10::ArrayRef<c10::IValue> inputs) {
+  if (auto callbacks = listeners(); !callbacks.empty()) {
+    record_ = beginRecordFunction(std::move(callbacks), {.name = name}, inputs);
+  }
+}
+
+void Scope::finish(void* record) noexcept {
+  endRecord(record);
 }
 
 } // namespace recscope

@@ -6,6 +6,7 @@
 #include "classes/context.h"
 #include "classes/shared_label.h"
 #include "classes/torch_private.h"
+#include "classes/warning.h"
 
 namespace recscope {
 
@@ -103,8 +104,8 @@ bool registerScopeHandle() {
   static const bool registered = [] {
     // An exception would abort the process: this runs inside dlopen.
     if (!torch_private::isBuiltForLoadedTorch()) {
-      TORCH_WARN(
-          "recscope was built for torch " TORCH_VERSION
+      warn(
+          "the plugin was built for torch " TORCH_VERSION
           " and stays off under this release. Rebuild it with `pip install "
           "--no-build-isolation --no-deps --force-reinstall <its source>`.");
       return false;

@@ -3,10 +3,10 @@
 #include <torch/custom_class.h>
 
 #include <algorithm>
-#include <mutex>
 #include <ranges>
 #include <thread>
 
+#include "classes/fork.h"
 #include "classes/scope_handle.h"
 
 namespace recscope {
@@ -16,7 +16,7 @@ class SharedLabel final : public torch::CustomClassHolder {
  public:
   void enter(std::string name, std::optional<std::string> args) {
     auto scope = ScopeHandle::open(std::move(name), std::move(args));
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(forkSafeLock(this));
     entries_.push_back({std::move(scope), std::this_thread::get_id()});
   }
 
@@ -24,7 +24,7 @@ class SharedLabel final : public torch::CustomClassHolder {
     // Dropping the handle ends its scope, unless a future shares it. That runs
     // observers, so it happens outside the lock.
     c10::intrusive_ptr<ScopeHandle> dropped;
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(forkSafeLock(this));
     if (!entries_.empty()) {
       const auto entry = ofCaller();
       dropped = std::move(entry->scope);
@@ -33,9 +33,12 @@ class SharedLabel final : public torch::CustomClassHolder {
   }
 
   c10::intrusive_ptr<ScopeHandle> current() {
-    const std::scoped_lock lock(mutex_);
-    TORCH_CHECK(!entries_.empty(), "record_function: no scope is open");
-    return ofCaller()->scope;
+    std::unique_lock lock(forkSafeLock(this));
+    if (!entries_.empty()) {
+      return ofCaller()->scope;
+    }
+    lock.unlock(); // Making the error's backtrace takes other locks.
+    TORCH_CHECK(false, "record_function: no scope is open");
   }
 
  private:
@@ -54,8 +57,7 @@ class SharedLabel final : public torch::CustomClassHolder {
     return std::prev(found == entries_.rend() ? entries_.end() : found.base());
   }
 
-  std::mutex mutex_;
-  std::vector<Entry> entries_;
+  std::vector<Entry> entries_; // Under forkSafeLock(this).
 };
 
 } // namespace

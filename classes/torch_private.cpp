@@ -17,7 +17,7 @@
 #include <mutex>
 #include <typeinfo>
 
-#include "classes/tracing.h"
+#include "classes/fork.h"
 
 namespace recscope::torch_private {
 namespace {
@@ -50,6 +50,8 @@ struct ProfilerState : ProfilerStateBase {
   template <typename Base = ProfilerStateBase>
   static auto ofAllThreads() {
     if constexpr (requires { Base::getGlobal(); }) {
+      // It takes a lock of LibTorch's, which a fork must not find held.
+      const std::scoped_lock lock(forkSafeLock(__builtin_thread_pointer()));
       return Base::getGlobal();
     } else {
       return Base::get(/*global=*/true);
@@ -350,9 +352,7 @@ c10::IValue valueOrThrow(c10::ivalue::Future& future) {
   return value;
 }
 
-} // namespace recscope::torch_private
-
-bool recscope::mayBeTracing() {
+bool mayBeTracing() {
   constexpr c10::DispatchKeySet kTracers(
       {c10::DispatchKey::Tracer,
        c10::DispatchKey::PreDispatch,
@@ -360,3 +360,16 @@ bool recscope::mayBeTracing() {
   return (c10::impl::tls_local_dispatch_key_set().included_.raw_repr() &
           kTracers.raw_repr()) != 0;
 }
+
+bool isMakingGraph() {
+  using c10::impl::TorchDispatchModeKey;
+  using Modes = c10::impl::TorchDispatchModeTLS;
+  return mayBeTracing() &&
+      (c10::impl::tls_local_dispatch_key_set().included_.has_any(
+           c10::DispatchKeySet(
+               {c10::DispatchKey::Tracer, c10::DispatchKey::PreDispatch})) ||
+       Modes::get_mode(TorchDispatchModeKey::FAKE) ||
+       Modes::get_mode(TorchDispatchModeKey::PROXY));
+}
+
+} // namespace recscope::torch_private

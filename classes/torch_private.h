@@ -25,6 +25,13 @@ std::unique_ptr<at::RecordFunction> makeRecord(at::StepCallbacks&& callbacks);
 /// thread.
 void refreshCallbacks();
 
+/// False if no tracer can be recording this thread's operators into a graph.
+/// Cheap enough to ask for every scope.
+bool mayBeTracing();
+
+/// Whether this thread runs code to trace it, or on fake tensors.
+bool isMakingGraph();
+
 /// Whether torch.profiler is collecting or warming up, on any thread.
 bool isKinetoActive();
 

@@ -1,15 +1,15 @@
 #pragma once
 
 #include "observers/timeline.h"
-#include "recording/clock.h"
-#include "recording/writer.h"
+#include "recording/format/clock.h"
+#include "recording/write/writer.h"
 
 namespace recscope::observers {
 
 /// One process's part in one recording.
 struct Session {
-  Session(const recording::Plan& plan, bool ops, bool is_child)
-      : writer(plan, is_child), ops(ops) {}
+  Session(const recording::Plan& plan, const recording::Place& place, bool ops)
+      : writer(plan, place), ops(ops) {}
 
   /// In a child: whether the process that began the recording has stopped it.
   bool isStoppedByMain() const {

@@ -10,7 +10,7 @@
 #include <unordered_map>
 
 #include "observers/spin_lock.h"
-#include "recording/format.h"
+#include "recording/format/format.h"
 
 namespace recscope::observers {
 

@@ -1,10 +1,12 @@
 // The operators that stand for labels in FX graphs. They take and return no
 // handle, so the compilers see nothing but a side effect.
 
+#include <recscope/recscope.h>
+
 #include <algorithm>
 
 #include "classes/registration.h"
-#include "ops/slot_table.h"
+#include "ops/slots.h"
 
 namespace recscope::ops {
 namespace {
@@ -44,16 +46,19 @@ void endScope(int64_t id) {
   }
 }
 
+// There are none when a checkpoint reruns part of a graph.
+thread_local Slots active;
+
 // `fence` is for Inductor, which reads it from the graph.
 void beginSlot(int64_t slot, bool /*fence*/) {
-  if (auto* table = SlotTable::active()) {
-    table->begin(slot);
+  if (active.context != nullptr) {
+    active.begin(active.context, slot);
   }
 }
 
 void endSlot(int64_t slot, bool /*fence*/) {
-  if (auto* table = SlotTable::active()) {
-    table->take(slot).end();
+  if (active.context != nullptr) {
+    active.end(active.context, slot);
   }
 }
 
@@ -68,4 +73,9 @@ const AtLoad registration([] {
 });
 
 } // namespace
+
+Slots exchangeSlots(const Slots& slots) {
+  return std::exchange(active, slots);
+}
+
 } // namespace recscope::ops

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <c10/util/SmallVector.h>
-#include <recscope/recscope.h>
-
-#include <algorithm>
 #include <ranges>
+#include <vector>
 
+#include "python/csrc/plugin.h"
 #include "python/csrc/python.h"
 
 namespace recscope::python {
@@ -42,6 +40,9 @@ struct Caller {
 class Entries {
  public:
   struct Entry {
+    Entry(Scope&& scope, const Caller& caller)
+        : scope(std::move(scope)), caller(caller) {}
+
     Scope scope;
     Caller caller;
     // Set in place of `scope` if a tracer recorded the entry. Records the exit.
@@ -50,30 +51,42 @@ class Entries {
   };
 
   Entry& add(Scope&& scope) {
-    entries_.push_back({.scope = std::move(scope), .caller = Caller::now()});
-    return entries_.back();
+    if (latest_) [[unlikely]] {
+      earlier_.push_back(std::move(*latest_));
+    }
+    return latest_.emplace(std::move(scope), Caller::now());
   }
 
   /// The latest of the entries that were made closest to the caller.
   Entry* ofCaller() {
-    if (entries_.size() <= 1) {
-      return entries_.empty() ? nullptr : entries_.data();
+    Entry* best = latest_ ? &*latest_ : nullptr;
+    if (!earlier_.empty()) [[unlikely]] {
+      const Caller caller = Caller::now();
+      for (Entry& entry : std::views::reverse(earlier_)) {
+        if (best == nullptr ||
+            caller.closenessTo(entry.caller) >
+                caller.closenessTo(best->caller)) {
+          best = &entry;
+        }
+      }
     }
-    const Caller caller = Caller::now();
-    return &*std::ranges::max_element(
-        std::views::reverse(entries_), {}, [&](const Entry& entry) {
-          return caller.closenessTo(entry.caller);
-        });
+    return best;
   }
 
   Entry take(Entry* entry) {
     Entry taken = std::move(*entry);
-    entries_.erase(entry);
+    if (latest_ && entry == &*latest_) [[likely]] {
+      latest_.reset();
+    } else {
+      earlier_.erase(earlier_.begin() + (entry - earlier_.data()));
+    }
     return taken;
   }
 
  private:
-  c10::SmallVector<Entry, 1> entries_;
+  // Apart, so that a label with one scope allocates nothing.
+  std::optional<Entry> latest_;
+  std::vector<Entry> earlier_;
 };
 
 } // namespace recscope::python

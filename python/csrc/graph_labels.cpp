@@ -2,13 +2,12 @@
 
 #include <array>
 
-#include "ops/slot_table.h"
 #include "python/csrc/label.h"
+#include "python/csrc/module_calls.h"
+#include "python/csrc/slot_table.h"
 
 namespace recscope::python {
 namespace {
-
-using ops::SlotTable;
 
 struct Table {
   PyObject base;
@@ -22,25 +21,30 @@ SlotTable& slotsOf(PyObject* self) {
   return reinterpret_cast<Table*>(self)->slots;
 }
 
-bool add(SlotTable& slots, PyObject* object) {
-  Label* label = checkedLabel(object);
-  if (label == nullptr) {
-    return false;
+// Has `text` view the UTF-8 of `object`, which may be None.
+bool hold(PyObject* object, RecscopeText& text, Ref& owner) {
+  if (object == Py_None) {
+    return true;
   }
-  const Utf8 name(label->name);
-  if (!name) {
-    return false;
+  Utf8 utf8(object);
+  text = textOf(*utf8);
+  owner = utf8.releaseOwner(object);
+  return text.data != nullptr;
+}
+
+// `object` is a label, or else a module.
+bool fill(SlotTable::Slot& slot, PyObject* object) {
+  if (const Label* label = labelIn(object)) {
+    return hold(label->name, slot.name, slot.name_owner) &&
+        hold(label->args, slot.args, slot.args_owner);
   }
-  SlotTable::Slot slot{.name = std::string(*name)};
-  if (label->args != Py_None) {
-    const Utf8 args(label->args);
-    if (!args) {
-      return false;
-    }
-    slot.args = *args;
+  auto label = labelOfCall(object);
+  if (label) {
+    slot.name = label->name;
+    slot.module_class = label->module_class;
+    slot.name_owner = std::move(label->owner);
   }
-  slots.add(std::move(slot));
-  return true;
+  return label.has_value();
 }
 
 PyObject* create(PyTypeObject* type, PyObject* labels, PyObject* /*keywords*/) {
@@ -48,9 +52,10 @@ PyObject* create(PyTypeObject* type, PyObject* labels, PyObject* /*keywords*/) {
   if (!self) {
     return nullptr;
   }
-  SlotTable& slots = *new (&slotsOf(self.get())) SlotTable;
-  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(labels); ++i) {
-    if (!add(slots, PyTuple_GET_ITEM(labels, i))) {
+  auto& slots = (new (&slotsOf(self.get())) SlotTable)->slots;
+  slots.resize(PyTuple_GET_SIZE(labels));
+  for (size_t i = 0; i < slots.size(); ++i) {
+    if (!fill(slots[i], PyTuple_GET_ITEM(labels, i))) {
       return nullptr;
     }
   }
@@ -58,7 +63,6 @@ PyObject* create(PyTypeObject* type, PyObject* labels, PyObject* /*keywords*/) {
 }
 
 void deallocate(PyObject* self) {
-  slotsOf(self).endAll();
   slotsOf(self).~SlotTable();
   Py_TYPE(self)->tp_free(self);
 }
@@ -77,7 +81,7 @@ PyObject* end(PyObject* self, PyObject* args) {
   if (PyArg_ParseTuple(args, "n", &number) == 0) {
     return nullptr;
   }
-  slotsOf(self).take(number).end();
+  slotsOf(self).take(number);
   Py_RETURN_NONE;
 }
 
@@ -89,9 +93,9 @@ PyObject* withLabel(PyObject* args, Action action) {
   if (PyArg_ParseTuple(args, "nO", &number, &object) == 0) {
     return nullptr;
   }
-  Label* label = checkedLabel(object);
+  Label* label = labelIn(object);
   if (label == nullptr) {
-    return nullptr;
+    return PyErr_Format(PyExc_TypeError, "expected a label");
   }
   action(number, label->entries);
   return Py_NewRef(object);
@@ -118,9 +122,11 @@ runGraph(PyObject* /*module*/, PyObject* const* values, Py_ssize_t count) {
   }
   const Ref table(reinterpret_cast<PyObject*>(std::exchange(pending, nullptr)));
   SlotTable* slots = table ? &slotsOf(table.get()) : nullptr;
-  const SlotTable::Activation activation(slots);
+  const RecscopeSlots outer = plugin.exchange_slots(
+      slots != nullptr ? slots->forPlugin() : RecscopeSlots{});
   PyObject* result =
       PyObject_Vectorcall(values[0], values + 1, count - 1, nullptr);
+  plugin.exchange_slots(outer);
   if (result == nullptr && slots != nullptr) {
     slots->endAll();
   }
@@ -147,7 +153,7 @@ PyTypeObject table_type = {
     .tp_basicsize = sizeof(Table),
     .tp_dealloc = &deallocate,
     .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_doc = "SlotTable(*labels): the labels of one call of a compiled graph.",
+    .tp_doc = "The labels and modules of one call of a compiled graph.",
     .tp_methods = methods.data(),
     .tp_new = &create,
 };

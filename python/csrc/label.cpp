@@ -3,8 +3,6 @@
 
 #include "python/csrc/label.h"
 
-#include "classes/context.h"
-#include "classes/tracing.h"
 #include "python/csrc/cheap_method.h"
 #include "python/csrc/free_list.h"
 
@@ -103,7 +101,7 @@ int initialize(PyObject* self, PyObject* positional, PyObject* keywords) {
   return setName(self, name, nullptr) < 0 ? -1 : setArgs(self, args, nullptr);
 }
 
-C10_NOINLINE PyObject* createWithKeywords(
+[[gnu::noinline]] PyObject* createWithKeywords(
     PyObject* const* values,
     Py_ssize_t count,
     PyObject* keywords) {
@@ -161,10 +159,8 @@ bool checkCount(const char* method, Py_ssize_t given, Py_ssize_t expected) {
 }
 
 bool begin(Label& label) {
-  if (C10_UNLIKELY(mayBeTracing())) {
-    const Ref trace = importFrom("recscope._tracing", "trace_entry");
-    Ref trace_exit(
-        trace ? PyObject_CallOneArg(trace.get(), &label.base) : nullptr);
+  if (plugin.may_be_tracing()) [[unlikely]] {
+    Ref trace_exit = traceEntry(label.name, label.args);
     if (!trace_exit) {
       return false;
     }
@@ -180,12 +176,13 @@ bool begin(Label& label) {
     return false;
   }
   if (label.args == Py_None) {
-    label.entries.add(Scope(*name));
+    label.entries.add(Scope(plugin.begin_scope(textOf(*name), {})));
     return true;
   }
+  const Ref args_owner(Py_NewRef(label.args));
   const Utf8 args(label.args);
   if (args) {
-    label.entries.add(Scope(*name, *args));
+    label.entries.add(Scope(plugin.begin_scope(textOf(*name), textOf(*args))));
   }
   return static_cast<bool>(args);
 }
@@ -209,7 +206,7 @@ PyObject* exit(PyObject* self, PyObject* const* /*values*/, Py_ssize_t count) {
   Entries& entries = asLabel(self)->entries;
   if (auto* entry = entries.ofCaller()) {
     const Entries::Entry ended = entries.take(entry);
-    if (C10_UNLIKELY(ended.trace_exit)) {
+    if (ended.trace_exit) [[unlikely]] {
       return PyObject_CallNoArgs(ended.trace_exit.get());
     }
   }
@@ -228,11 +225,11 @@ endOnFuture(PyObject* self, PyObject* positional, PyObject* keywords) {
           &future) == 0) {
     return nullptr;
   }
-  const Ref check = importFrom("recscope._future", "check");
+  const Ref check = importFrom("recscope._labels.future", "check");
   if (!check || !Ref(PyObject_CallOneArg(check.get(), future))) {
     return nullptr;
   }
-  const Ref chain = importFrom("recscope._future", "exit_on_completion");
+  const Ref chain = importFrom("recscope._labels.future", "exit_on_completion");
   Label& label = *asLabel(self);
   const Ref heir(
       chain ? construct(free_list.allocate(&label_type), label.name, label.args)
@@ -252,29 +249,29 @@ endOnFuture(PyObject* self, PyObject* positional, PyObject* keywords) {
   if (entry != nullptr) {
     // The entry stays, empty, for the __exit__ that is still to come.
     entry->given_to_future = true;
-    moveScope(
-        asLabel(heir.get())->entries.add(std::move(entry->scope)).scope,
-        Move::Detach);
+    asLabel(heir.get())
+        ->entries.add(std::move(entry->scope))
+        .scope.move(RecscopeMove::Detach);
   }
   return PyObject_CallFunctionObjArgs(chain.get(), heir.get(), future, nullptr);
 }
 
-template <Move Kind>
+template <RecscopeMove Kind>
 PyObject* move(PyObject* self, PyObject* /*unused*/) {
   if (const auto* entry = asLabel(self)->entries.ofCaller()) {
-    moveScope(entry->scope, Kind);
+    entry->scope.move(Kind);
   }
   Py_RETURN_NONE;
 }
 
 PyObject* decorate(PyObject* self, PyObject* positional, PyObject* keywords) {
-  const Ref function = importFrom("recscope._decorator", "decorate");
+  const Ref function = importFrom("recscope._labels.decorator", "decorate");
   const Ref method(function ? PyMethod_New(function.get(), self) : nullptr);
   return method ? PyObject_Call(method.get(), positional, keywords) : nullptr;
 }
 
 PyObject* reduce(PyObject* self, PyObject* /*unused*/) {
-  const Ref function = importFrom("recscope._pickling", "reduce");
+  const Ref function = importFrom("recscope._labels.pickling", "reduce");
   return function ? PyObject_CallOneArg(function.get(), self) : nullptr;
 }
 
@@ -295,15 +292,15 @@ std::array<PyMethodDef, 7> methods = {{
      "End the open scope when `fut` completes, not when `with` is left.\n\n"
      "Returns a future with the same value or error, which completes after\n"
      "the scope has ended."},
-    {"_suspend", &move<Move::Suspend>, METH_NOARGS, nullptr},
-    {"_resume", &move<Move::Resume>, METH_NOARGS, nullptr},
+    {"_suspend", &move<RecscopeMove::Suspend>, METH_NOARGS, nullptr},
+    {"_resume", &move<RecscopeMove::Resume>, METH_NOARGS, nullptr},
     {"__reduce__", &reduce, METH_NOARGS, nullptr},
     {},
 }};
 
 // TorchScript copies this attribute when it takes over a label from Python.
 PyObject* scriptState(PyObject* /*self*/, void* /*closure*/) {
-  const Ref make = importFrom("recscope._script", "new_state");
+  const Ref make = importFrom("recscope._labels.tracing", "new_script_state");
   return make ? PyObject_CallNoArgs(make.get()) : nullptr;
 }
 
@@ -336,12 +333,16 @@ PyTypeObject label_type = {
 
 } // namespace
 
-Label* checkedLabel(PyObject* object) {
-  if (PyObject_TypeCheck(object, &label_type) == 0) {
-    reject("expected a label", object);
-    return nullptr;
-  }
-  return asLabel(object);
+Label* labelIn(PyObject* object) {
+  return PyObject_TypeCheck(object, &label_type) != 0 ? asLabel(object)
+                                                      : nullptr;
+}
+
+Ref traceEntry(PyObject* name, PyObject* args) {
+  const Ref trace = importFrom("recscope._labels.tracing", "trace_entry");
+  return Ref(
+      trace ? PyObject_CallFunctionObjArgs(trace.get(), name, args, nullptr)
+            : nullptr);
 }
 
 bool addLabelType(PyObject* module) {

@@ -15,8 +15,12 @@ struct Label {
   bool was_entered;
 };
 
-/// `object` as a label, or null with an error set if it is none.
-Label* checkedLabel(PyObject* object);
+/// `object` as a label, or null if it is none.
+Label* labelIn(PyObject* object);
+
+/// Puts a label's entry into the graph that a tracer is recording. Returns what
+/// to call for its exit, None if no graph wants it, or null with an error set.
+Ref traceEntry(PyObject* name, PyObject* args);
 
 /// Adds the record_function type. Returns false with an error set on failure.
 bool addLabelType(PyObject* module);

@@ -1,23 +1,46 @@
+#include "python/csrc/bindings.h"
 #include "python/csrc/graph_labels.h"
+#include "python/csrc/hooks.h"
 #include "python/csrc/label.h"
-#include "python/csrc/observers.h"
-#include "python/csrc/python.h"
-#include "python/csrc/recorder.h"
-#include "python/csrc/tasks.h"
+#include "python/csrc/module_calls.h"
 
-// NOLINTNEXTLINE(bugprone-reserved-identifier): CPython derives the name
-PyMODINIT_FUNC PyInit__C() {
-  static PyModuleDef definition = {
-      .m_base = PyModuleDef_HEAD_INIT,
-      .m_name = "recscope._C",
-      .m_size = -1,
-  };
-  using namespace recscope::python;
-  Ref module(PyModule_Create(&definition));
-  if (!module || !addLabelType(module.get()) || !addGraphLabels(module.get()) ||
-      !addObservers(module.get()) || !addRecorder(module.get()) ||
-      !addTasks(module.get())) {
-    return nullptr;
+namespace recscope::python {
+
+void check(const RecscopeError* error) {
+  if (error == nullptr) {
+    return;
   }
-  return module.release();
+  const py::str message = decode({error->message.data, error->message.size});
+  switch (error->kind) {
+    case RecscopeErrorKind::File:
+      setFileError(error->error_number, {error->path.data, error->path.size});
+      break;
+    case RecscopeErrorKind::BadArgument:
+      py::set_error(PyExc_ValueError, message);
+      break;
+    case RecscopeErrorKind::GpuUnavailable:
+      py::set_error(PyExc_NotImplementedError, message);
+      break;
+    case RecscopeErrorKind::OutOfMemory:
+      py::set_error(PyExc_MemoryError, message);
+      break;
+    case RecscopeErrorKind::Other:
+      py::set_error(PyExc_RuntimeError, message);
+      break;
+  }
+  throw py::error_already_set();
 }
+
+// NOLINTNEXTLINE: the macro's own code
+PYBIND11_MODULE(_C, module) {
+  if (!connectToPlugin() || !addLabelType(module.ptr()) ||
+      !addModuleCalls(module.ptr()) || !addGraphLabels(module.ptr())) {
+    throw py::error_already_set();
+  }
+  module.def("set_hooks", [](py::handle finder) { setHooks(finder.ptr()); });
+  module.def("remove_hooks", &removeHooks);
+  bindObservers(module);
+  bindRecorder(module);
+}
+
+} // namespace recscope::python

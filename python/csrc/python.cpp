@@ -21,7 +21,7 @@ void passOnIfFromHandler() {
   PyException_SetTraceback(error, traceback != nullptr ? traceback : Py_None);
   Py_XDECREF(type);
   Py_XDECREF(traceback);
-  const Ref ask = importFrom("recscope._signals", "is_from_a_handler");
+  const Ref ask = importFrom("recscope._labels.signals", "is_from_a_handler");
   const Ref answer(ask ? PyObject_CallOneArg(ask.get(), error) : nullptr);
   if (answer.get() != Py_True || Py_AddPendingCall(&raiseAgain, error) != 0) {
     Py_DECREF(error);

@@ -4,6 +4,9 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include <cxxabi.h>
+#include <unistd.h>
+
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -41,6 +44,11 @@ class Utf8 {
     return view_;
   }
 
+  /// Returns what keeps the view valid. `text` is what this was made from.
+  Ref releaseOwner(PyObject* text) {
+    return escaped_ ? std::move(escaped_) : Ref(Py_NewRef(text));
+  }
+
  private:
   void encode(PyObject* text);
 
@@ -63,6 +71,30 @@ class CallIntoPython {
   PyObject* type_ = nullptr;
   PyObject* value_ = nullptr;
   PyObject* traceback_ = nullptr;
+};
+
+/// Lets other threads run Python for as long as it lives.
+class WithoutGil {
+ public:
+  WithoutGil() : thread_(PyEval_SaveThread()) {}
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+
+  ~WithoutGil() {
+    // While the interpreter shuts down, it ends a thread that asks for the GIL
+    // by unwinding it, and that would abort the process in a destructor. So the
+    // thread waits for the exit, as it does from Python 3.14 on.
+    try {
+      PyEval_RestoreThread(thread_);
+    } catch (const abi::__forced_unwind&) {
+      while (true) {
+        pause();
+      }
+    }
+  }
+
+ private:
+  PyThreadState* thread_;
 };
 
 /// `module`.`name`, for the parts of the package that are written in Python.

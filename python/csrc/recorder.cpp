@@ -1,112 +1,75 @@
-#include "python/csrc/recorder.h"
-
-#include <array>
-
-#include "observers/gpu_unavailable.h"
-#include "observers/recorder.h"
-#include "python/csrc/convert.h"
+#include "python/csrc/bindings.h"
 
 namespace recscope::python {
 namespace {
 
-// (directory, ops, gpu, keep_slowest[, run, epoch_ns])
-bool parseInvitation(PyObject* args, observers::Invitation& invitation) {
-  const char* directory = nullptr;
-  int ops = 0;
-  int gpu = 0;
-  const char* keep_slowest = nullptr;
-  unsigned long long run = 0;
-  long long epoch_ns = 0;
-  if (PyArg_ParseTuple(
-          args,
-          "yppz|KL",
-          &directory,
-          &ops,
-          &gpu,
-          &keep_slowest,
-          &run,
-          &epoch_ns) == 0) {
-    return false;
-  }
-  invitation = {
-      .directory = directory,
-      .options = {.ops = ops != 0, .gpu = gpu != 0},
-      .run = run,
-      .epoch_ns = epoch_ns};
-  if (keep_slowest != nullptr) {
-    invitation.options.keep_slowest = keep_slowest;
-  }
-  return true;
+// The recorder may wait for the disk, for the GPU or for other threads.
+template <typename Function, typename... Arguments>
+void callWithoutGil(Function function, Arguments... arguments) {
+  check([&] {
+    const WithoutGil released;
+    return function(arguments...);
+  }());
 }
 
-PyObject* startRecording(PyObject* /*module*/, PyObject* args) {
-  observers::Invitation asked;
-  return !parseInvitation(args, asked) ? nullptr : guarded([&] {
-    try {
-      const auto started = withoutGil([&] {
-        return observers::startRecorder(asked.directory, asked.options);
-      });
-      return Py_BuildValue(
-          "NN", toPython(started.run), toPython(started.epoch_ns));
-    } catch (const observers::GpuUnavailable& error) {
-      PyErr_SetString(PyExc_NotImplementedError, error.what());
-      throw PythonError();
-    }
-  });
-}
+// A copy of an Invitation of _capture/invitation.py.
+class Invitation {
+ public:
+  explicit Invitation(py::handle given)
+      : directory_(given.attr("directory").cast<std::string>()),
+        keep_slowest_(
+            given.attr("keep_slowest").cast<std::optional<std::string>>()),
+        fields{
+            .directory = textOf(directory_),
+            .keep_slowest =
+                keep_slowest_ ? textOf(*keep_slowest_) : RecscopeText{},
+            .ops = given.attr("ops").cast<bool>(),
+            .gpu = given.attr("gpu").cast<bool>(),
+            .is_restored = given.attr("is_restored").cast<bool>(),
+            .run = given.attr("run").cast<uint64_t>(),
+            .epoch_ns = given.attr("epoch_ns").cast<int64_t>()} {}
+  Invitation(const Invitation&) = delete;
+  Invitation& operator=(const Invitation&) = delete;
 
-template <void (*Join)(const observers::Invitation&)>
-PyObject* join(PyObject* /*module*/, PyObject* args) {
-  observers::Invitation invitation;
-  return !parseInvitation(args, invitation) ? nullptr : guarded([&] {
-    Join(invitation);
-    Py_RETURN_NONE;
-  });
-}
+ private:
+  std::string directory_;
+  std::optional<std::string> keep_slowest_;
 
-PyObject* stopRecording(PyObject* /*module*/, PyObject* args) {
-  unsigned long long run = 0;
-  if (PyArg_ParseTuple(args, "K", &run) == 0) {
-    return nullptr;
-  }
-  withoutGil([&] { observers::stopRecorder(run); });
-  Py_RETURN_NONE;
-}
-
-PyObject* setRank(PyObject* /*module*/, PyObject* args) {
-  int rank = 0;
-  unsigned int world_size = 0;
-  if (PyArg_ParseTuple(args, "iI", &rank, &world_size) == 0) {
-    return nullptr;
-  }
-  withoutGil([&] { observers::setRank(rank, world_size); });
-  Py_RETURN_NONE;
-}
-
-template <void (*Function)()>
-PyObject* call(PyObject* /*module*/, PyObject* /*unused*/) {
-  return guarded([] {
-    withoutGil(Function);
-    Py_RETURN_NONE;
-  });
-}
-
-std::array<PyMethodDef, 9> functions = {{
-    {"check_gpu", &call<&observers::checkGpu>, METH_NOARGS, nullptr},
-    {"attach_gpu", &call<&observers::attachGpu>, METH_NOARGS, nullptr},
-    {"yield_gpu", &call<&observers::yieldGpuToProfiler>, METH_NOARGS, nullptr},
-    {"start_recording", &startRecording, METH_VARARGS, nullptr},
-    {"join_recording", &join<&observers::joinRecording>, METH_VARARGS, nullptr},
-    {"host_recording", &join<&observers::hostRecording>, METH_VARARGS, nullptr},
-    {"stop_recording", &stopRecording, METH_VARARGS, nullptr},
-    {"set_rank", &setRank, METH_VARARGS, nullptr},
-    {},
-}};
+ public:
+  RecscopeInvitation fields;
+};
 
 } // namespace
 
-bool addRecorder(PyObject* module) {
-  return PyModule_AddFunctions(module, functions.data()) == 0;
+void bindRecorder(py::module_& module) {
+  module.def("start_recording", [](py::handle given) {
+    Invitation invitation(given);
+    callWithoutGil(plugin.start_recording, &invitation.fields);
+    return std::pair(invitation.fields.run, invitation.fields.epoch_ns);
+  });
+  module.def("join_recording", [](py::handle given) {
+    const Invitation invitation(given);
+    callWithoutGil(plugin.join_recording, &invitation.fields);
+  });
+  module.def("host_recording", [](py::handle given) {
+    const Invitation invitation(given);
+    callWithoutGil(plugin.host_recording, &invitation.fields);
+  });
+  module.def("stop_recording", [](uint64_t run) {
+    callWithoutGil(plugin.stop_recording, run);
+  });
+  module.def("set_rank", [](int32_t rank, uint32_t world_size) {
+    callWithoutGil(plugin.set_rank, rank, world_size);
+  });
+  module.def("set_role", [](std::string_view role) {
+    callWithoutGil(plugin.set_role, textOf(role));
+  });
+  module.def("count_loss", [](std::string_view cause) {
+    callWithoutGil(plugin.count_loss, textOf(cause));
+  });
+  module.def("check_gpu", [] { callWithoutGil(plugin.check_gpu); });
+  module.def("attach_gpu", [] { callWithoutGil(plugin.attach_gpu); });
+  module.def("yield_gpu", [] { callWithoutGil(plugin.yield_gpu); });
 }
 
 } // namespace recscope::python

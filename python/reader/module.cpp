@@ -1,12 +1,13 @@
-// recscope._reader, which needs neither torch nor the plugin. _snapshot.py
-// names the fields of each tuple.
-
-#include <array>
+// recscope._reader, which needs neither torch nor the plugin.
+// _reading/snapshot.py names the fields of each tuple.
 
 #include "python/csrc/convert.h"
-#include "recording/chrome_trace.h"
-#include "recording/histogram.h"
-#include "recording/straggler.h"
+
+#include <pybind11/functional.h>
+
+#include "recording/analysis/straggler.h"
+#include "recording/export/chrome_trace.h"
+#include "recording/format/histogram.h"
 
 namespace recscope::python {
 namespace {
@@ -17,34 +18,38 @@ using recording::Process;
 using recording::Run;
 using recording::Tree;
 
-struct Reader {
-  PyObject base;
-  const Run* run;
-};
-
-const Run& runOf(PyObject* self) {
-  return *reinterpret_cast<Reader*>(self)->run;
-}
-
-template <typename... Values>
-PyObject* tupleOf(const Values&... values) {
-  const std::array<Ref, sizeof...(Values)> items = {Ref(toPython(values))...};
-  return toTuple(items, [](const Ref& item) { return Py_XNewRef(item.get()); });
-}
-
-void call(PyObject* function, PyObject* arguments) {
-  const Ref owned(arguments);
-  if (!owned || !Ref(PyObject_CallObject(function, arguments))) {
-    throw PythonError();
+template <typename Items, typename Convert>
+py::list listOf(Items&& items, Convert convert) {
+  py::list list;
+  for (const auto& item : std::forward<Items>(items)) {
+    list.append(convert(item));
   }
+  return list;
 }
 
-std::optional<int32_t> rankFrom(PyObject* rank) {
-  int number = 0;
-  if (rank != Py_None && PyArg_Parse(rank, "i", &number) == 0) {
-    throw PythonError();
-  }
-  return rank == Py_None ? std::nullopt : std::optional(number);
+py::list columns() {
+  using py::literals::operator""_a;
+  constexpr std::array kUnits = {"count", "ns", "text"};
+  constexpr std::array kSums = {
+      "total", "charged", "least", "most", "percentile", "agreed"};
+  constexpr std::array kShown = {"always", "if measured", "in details"};
+  return listOf(recording::kColumns, [&](const recording::Column& column) {
+    return py::dict(
+        "name"_a = column.name,
+        "heading"_a = column.heading,
+        "title"_a = column.title,
+        "meaning"_a = column.meaning,
+        "unit"_a = kUnits.at(static_cast<size_t>(column.unit)),
+        "sum"_a = kSums.at(static_cast<size_t>(column.sum)),
+        "shown"_a = kShown.at(static_cast<size_t>(column.shown)),
+        "whole"_a = column.whole,
+        "dropped"_a = column.dropped);
+  });
+}
+
+py::object toPython(const recording::Figure& figure) {
+  const auto* text = std::get_if<std::string>(&figure);
+  return text != nullptr ? py::object(decode(*text)) : py::cast(figure);
 }
 
 std::optional<int32_t> rankOf(const Process& process) {
@@ -52,281 +57,227 @@ std::optional<int32_t> rankOf(const Process& process) {
   return rank < 0 ? std::nullopt : std::optional(rank);
 }
 
-PyObject* create(PyTypeObject* type, PyObject* args, PyObject* /*keywords*/) {
-  const char* path = nullptr;
-  int has_events = 1;
-  PyObject* rank = Py_None;
-  long long since_ns = std::numeric_limits<int64_t>::min();
-  PyObject* on_progress = Py_None;
-  if (PyArg_ParseTuple(
-          args, "y|pOLO", &path, &has_events, &rank, &since_ns, &on_progress) ==
-      0) {
-    return nullptr;
-  }
-  return guarded([&] {
-    Run::Options options{
-        .detail = has_events != 0 ? recording::Detail::Events
-                                  : recording::Detail::Summary,
-        .rank = rankFrom(rank),
-        .since_unix_ns = since_ns};
-    if (on_progress != Py_None) {
-      options.on_progress = [&](size_t done, size_t files) {
-        call(on_progress, tupleOf(done, files));
-      };
-    }
-    const auto read = [&] {
-      return std::make_unique<const Run>(path, options);
-    };
-    auto run = options.on_progress ? read() : withoutGil(read);
-    PyObject* self = type->tp_alloc(type, 0);
-    if (self != nullptr) {
-      reinterpret_cast<Reader*>(self)->run = run.release();
-    }
-    return self;
-  });
-}
-
-void deallocate(PyObject* self) {
-  delete &runOf(self);
-  Py_TYPE(self)->tp_free(self);
-}
-
-PyObject* nodes(const Run& run) {
-  return toTuple(run.tree().nodes(), [](const Tree::Node& node) {
-    return tupleOf(node.parent, node.name);
-  });
-}
-
-PyObject* stats(const Run& run) {
-  return toTuple(run.tree().stats(), [](const Tree::Row& row) {
-    return tupleOf(
-        row.node,
-        row.count,
-        row.total_ns,
-        row.self_ns,
-        row.min_ns,
-        row.max_ns,
-        row.p50_ns,
-        row.p90_ns,
-        row.p99_ns,
-        row.backward_ns,
-        row.gpu_ns,
-        row.gpu_backward_ns);
-  });
-}
-
-PyObject* histograms(const Run& run) {
-  return toTuple(run.tree().nodes(), [](const Tree::Node& node) {
-    return toTuple(node.totals.buckets, [](const auto& bucket) {
-      return tupleOf(
-          recording::lowestOf(bucket.first),
-          recording::lowestOf(bucket.first + 1),
-          bucket.second);
-    });
-  });
-}
-
-PyObject* kernels(const Run& run) {
-  return toTuple(run.tree().nodes(), [](const Tree::Node& node) {
-    return toTuple(node.kernels, [](const auto& entry) {
-      const auto& [kernel, totals] = entry;
-      return tupleOf(
-          kernel.first, totals.count, totals.total_ns, kernel.second);
-    });
-  });
-}
-
-PyObject* processes(const Run& run) {
-  return toTuple(run.processes(), [](const Process& process) {
-    const Contents& contents = process.contents;
-    return tupleOf(
-        process.host(),
-        process.identity().pid,
-        rankOf(process),
-        process.identity().world_size,
-        process.identity().num_kept != 0,
-        process.is_worker,
-        static_cast<int>(process.state),
-        contents.unixNs(contents.first_ns),
-        contents.unixNs(contents.last_ns));
-  });
-}
-
-PyObject* describe(const Process& process, std::span<const Event> events) {
-  std::vector<const Event*> scopes;
-  for (const Event& event : events) {
-    if (event.type == recording::RecordType::Scope) {
-      scopes.push_back(&event);
-    }
-  }
+py::list describe(const Process& process, std::span<const Event> events) {
   const Contents& contents = process.contents;
-  return toTuple(scopes, [&](const Event* event) {
-    return tupleOf(
-        contents.nameOf(*event),
-        process.nodes[event->path],
-        event->args,
-        contents.unixNs(event->start_ns),
-        event->end_ns == 0 ? std::nullopt
-                           : std::optional(contents.unixNs(event->end_ns)),
-        event->pid,
-        event->tid,
-        rankOf(process),
-        event->task);
-  });
+  const auto is_scope = [](const Event& event) {
+    return event.type == recording::RecordType::Scope;
+  };
+  py::list list;
+  for (const Event& event : events) {
+    if (is_scope(event)) {
+      list.append(
+          py::make_tuple(
+              decode(contents.nameOf(event)),
+              process.nodes[event.path],
+              event.args ? py::object(decode(*event.args)) : py::none(),
+              contents.unixNs(event.start_ns),
+              event.end_ns == 0 ? std::nullopt
+                                : std::optional(contents.unixNs(event.end_ns)),
+              event.pid,
+              event.tid,
+              rankOf(process),
+              event.task));
+    }
+  }
+  return list;
 }
 
-template <std::vector<Event> Contents::* List>
-PyObject* events(const Run& run) {
-  return toTuple(run.processes(), [](const Process& process) {
-    return describe(process, process.contents.*List);
-  });
-}
+class Reader {
+ public:
+  Reader(
+      const std::string& path,
+      py::function on_problem,
+      std::optional<int32_t> rank,
+      std::optional<int64_t> since_ns,
+      std::function<void(size_t, size_t)> on_progress)
+      : run_([&] {
+          const Run::Options options{
+              .rank = rank,
+              .since_unix_ns = since_ns.value_or(INT64_MIN),
+              .on_progress = std::move(on_progress)};
+          const WithoutGil released;
+          return Run(path, options);
+        }()),
+        on_problem_([tell = std::move(on_problem)](const std::string& text) {
+          tell(decode(text));
+        }) {}
 
-PyObject* latest(const Run& run) {
-  return toTuple(run.processes(), [](const Process& process) {
-    const auto& event = process.contents.latest;
+  py::list nodes() const {
+    return listOf(run_.tree().nodes(), [](const Tree::Node& node) {
+      return py::make_tuple(node.parent, decode(node.name));
+    });
+  }
+
+  py::list stats() const {
+    return listOf(run_.tree().stats(), [](const Tree::Row& row) {
+      return py::make_tuple(row.node, listOf(row.figures, &toPython));
+    });
+  }
+
+  py::list histograms() const {
+    return listOf(run_.tree().nodes(), [](const Tree::Node& node) {
+      return listOf(node.totals.buckets, [](const auto& bucket) {
+        return py::make_tuple(
+            recording::lowestOf(bucket.first),
+            recording::lowestOf(bucket.first + 1),
+            bucket.second);
+      });
+    });
+  }
+
+  py::list kernels() const {
+    return listOf(run_.tree().nodes(), [](const Tree::Node& node) {
+      return listOf(node.kernels, [](const auto& entry) {
+        const auto& [kernel, totals] = entry;
+        return py::make_tuple(
+            decode(kernel.first), totals.count, totals.total_ns, kernel.second);
+      });
+    });
+  }
+
+  py::list processes() const {
+    return listOf(run_.processes(), [](const Process& process) {
+      const Contents& contents = process.contents;
+      return py::make_tuple(
+          decode(process.host()),
+          process.identity().pid,
+          rankOf(process),
+          process.identity().world_size,
+          process.identity().num_kept != 0,
+          recording::kRoleNames.at(static_cast<size_t>(process.role)),
+          contents.header.attempt,
+          static_cast<int>(process.state),
+          contents.unixNs(contents.first_ns),
+          contents.unixNs(contents.last_ns));
+    });
+  }
+
+  template <std::vector<Event> Contents::* List>
+  py::list byProcess() const {
+    return listOf(run_.processes(), [](const Process& process) {
+      return describe(process, process.contents.*List);
+    });
+  }
+
+  py::list latest(size_t index) const {
+    const Process& process = run_.processes().at(index);
+    const auto event = process.latest(on_problem_);
     return describe(
         process, event ? std::span(&*event, 1) : std::span<const Event>());
-  });
-}
+  }
 
-PyObject* kept(const Run& run) {
-  return toTuple(run.processes(), [](const Process& process) {
-    return toTuple(process.contents.kept, [&](const auto& events) {
+  // The open scopes and the finished ones. Given two Unix times, it leaves out
+  // the finished ones that were not open between them.
+  py::tuple events(
+      size_t index,
+      std::optional<std::pair<int64_t, int64_t>> between) const {
+    const Process& process = run_.processes().at(index);
+    recording::Period period;
+    if (between) {
+      const auto epoch_ns = static_cast<uint64_t>(process.identity().epoch_ns);
+      period = {between->first - epoch_ns, between->second - epoch_ns};
+    }
+    const auto all = process.events(on_problem_, period);
+    return py::make_tuple(
+        describe(process, all.open), describe(process, all.finished));
+  }
+
+  py::list keptEvents(size_t index) const {
+    const Process& process = run_.processes().at(index);
+    return listOf(process.events(on_problem_).kept, [&](const auto& events) {
       return describe(process, events);
     });
-  });
-}
-
-template <typename Map>
-PyObject* pairs(const Map& map) {
-  return toTuple(map, [](const auto& entry) {
-    return tupleOf(entry.first, entry.second);
-  });
-}
-
-PyObject* losses(const Run& run) {
-  return pairs(run.losses());
-}
-
-PyObject* collectiveTimes(const Run& run) {
-  return pairs(recording::collectiveTimes(run));
-}
-
-PyObject* straggler(const Run& run) {
-  const auto found = recording::findStraggler(run);
-  return !found ? Py_NewRef(Py_None)
-                : tupleOf(
-                      found->rank,
-                      found->waited_ns,
-                      found->node,
-                      found->is_backward,
-                      found->lost_ns);
-}
-
-PyObject* problems(const Run& run) {
-  return toTuple(run.problems());
-}
-
-template <PyObject* (*Query)(const Run&)>
-PyMethodDef query(const char* name) {
-  const PyCFunction function = [](PyObject* self, PyObject* /*unused*/) {
-    return guarded([&] { return Query(runOf(self)); });
-  };
-  return {name, function, METH_NOARGS, nullptr};
-}
-
-// The finished scopes of one process, for a run that was read without them.
-// Given two Unix times, it may leave out those that were not open between them.
-PyObject* reread(PyObject* self, PyObject* args) {
-  Py_ssize_t index = 0;
-  long long start_ns = 0;
-  long long end_ns = 0;
-  if (PyArg_ParseTuple(args, "n|(LL)", &index, &start_ns, &end_ns) == 0) {
-    return nullptr;
   }
-  return guarded([&] {
-    const Process& known = runOf(self).processes().at(index);
-    recording::Period period;
-    if (PyTuple_GET_SIZE(args) > 1) {
-      const auto epoch_ns = static_cast<uint64_t>(known.identity().epoch_ns);
-      period = {.start_ns = start_ns - epoch_ns, .end_ns = end_ns - epoch_ns};
-    }
-    Process process =
-        readProcess(known.file, recording::Detail::Events, period);
-    process.nodes = known.nodes;
-    // Meanwhile it may have met new paths, or another may have taken its file.
-    const bool is_same = process.contents.header.identity_checksum ==
-        known.contents.header.identity_checksum;
-    std::erase_if(process.contents.finished, [&](const Event& event) {
-      return !is_same || event.path >= known.nodes.size();
-    });
-    return describe(process, process.contents.finished);
-  });
-}
 
-PyObject* writeTrace(PyObject* self, PyObject* args) {
-  PyObject* write = nullptr;
-  PyObject* rank = Py_None;
-  int is_slowest_only = 0;
-  if (PyArg_ParseTuple(args, "O|Op", &write, &rank, &is_slowest_only) == 0) {
-    return nullptr;
+  py::object straggler() const {
+    const auto found = recording::findStraggler(run_);
+    return !found ? py::object(py::none())
+                  : py::make_tuple(
+                        found->rank,
+                        found->waited_ns,
+                        found->node,
+                        found->is_backward,
+                        found->lost_ns);
   }
-  return guarded([&] {
+
+  void writeTrace(
+      const py::function& write,
+      std::optional<int32_t> rank,
+      bool is_slowest_only) const {
     recording::writeChromeTrace(
-        runOf(self),
-        {.rank = rankFrom(rank), .is_slowest_only = is_slowest_only != 0},
-        [&](std::string_view piece) {
-          // A backslash escape for a stray byte would not be valid in JSON.
-          call(write, Py_BuildValue("(N)", toPython(piece, "replace")));
-        });
-    Py_RETURN_NONE;
-  });
-}
+        run_,
+        {.rank = rank, .is_slowest_only = is_slowest_only},
+        // A backslash escape for a stray byte would not be valid in JSON.
+        [&](std::string_view piece) { write(decode(piece, "replace")); },
+        on_problem_);
+  }
 
-auto methods = std::to_array<PyMethodDef>({
-    query<&nodes>("nodes"),
-    query<&stats>("stats"),
-    query<&histograms>("histograms"),
-    query<&kernels>("kernels"),
-    query<&processes>("processes"),
-    query<&events<&Contents::finished>>("finished"),
-    query<&events<&Contents::open>>("open"),
-    query<&latest>("latest"),
-    query<&kept>("kept"),
-    query<&losses>("losses"),
-    query<&collectiveTimes>("collective_times"),
-    query<&straggler>("straggler"),
-    query<&problems>("problems"),
-    {"reread", &reread, METH_VARARGS, nullptr},
-    {"write_trace", &writeTrace, METH_VARARGS, nullptr},
-    {},
-});
+  const Run& run() const {
+    return run_;
+  }
 
-PyTypeObject reader_type = {
-    .ob_base = {PyObject_HEAD_INIT(nullptr) 0},
-    .tp_name = "recscope._reader.Reader",
-    .tp_basicsize = sizeof(Reader),
-    .tp_dealloc = &deallocate,
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_methods = methods.data(),
-    .tp_new = &create,
+ private:
+  const Run run_;
+  const recording::OnProblem on_problem_;
 };
 
-} // namespace
-} // namespace recscope::python
-
-// NOLINTNEXTLINE(bugprone-reserved-identifier): CPython derives the name
-PyMODINIT_FUNC PyInit__reader() {
-  static PyModuleDef definition = {
-      .m_base = PyModuleDef_HEAD_INIT,
-      .m_name = "recscope._reader",
-      .m_size = -1,
-  };
-  recscope::python::Ref module(PyModule_Create(&definition));
-  if (!module ||
-      PyModule_AddType(module.get(), &recscope::python::reader_type) < 0) {
-    return nullptr;
+// NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11's signature
+void translate(std::exception_ptr thrown) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const std::filesystem::filesystem_error& error) {
+    setFileError(error.code().value(), error.path1().native());
+  } catch (const recording::FormatError& error) {
+    py::set_error(PyExc_ValueError, decode(error.what()));
   }
-  return module.release();
 }
+
+} // namespace
+
+// NOLINTNEXTLINE: the macro's own code
+PYBIND11_MODULE(_reader, module) {
+  using py::literals::operator""_a;
+  py::register_local_exception_translator(&translate);
+  module.def("columns", &columns);
+  py::class_<Reader>(module, "Reader")
+      .def(
+          py::init<
+              const std::string&,
+              py::function,
+              std::optional<int32_t>,
+              std::optional<int64_t>,
+              std::function<void(size_t, size_t)>>(),
+          "path"_a,
+          "on_problem"_a,
+          "rank"_a = py::none(),
+          "since_ns"_a = py::none(),
+          "on_progress"_a = py::none())
+      .def("nodes", &Reader::nodes)
+      .def("stats", &Reader::stats)
+      .def("histograms", &Reader::histograms)
+      .def("kernels", &Reader::kernels)
+      .def("processes", &Reader::processes)
+      .def("open", &Reader::byProcess<&Contents::open>)
+      .def("kept", &Reader::byProcess<&Contents::kept>)
+      .def("latest", &Reader::latest)
+      .def("events", &Reader::events, "process"_a, "between"_a = py::none())
+      .def("kept_events", &Reader::keptEvents)
+      .def("straggler", &Reader::straggler)
+      .def(
+          "write_trace",
+          &Reader::writeTrace,
+          "write"_a,
+          "rank"_a = py::none(),
+          "slowest"_a = false)
+      .def("losses", [](const Reader& self) { return self.run().losses(); })
+      .def(
+          "collective_times",
+          [](const Reader& self) { return collectiveTimes(self.run()); })
+      .def("problems", [](const Reader& self) {
+        return listOf(self.run().problems(), [](const std::string& text) {
+          return decode(text);
+        });
+      });
+}
+
+} // namespace recscope::python

@@ -1,28 +1,83 @@
-"""record_function for PyTorch, cheap and safe enough to leave on."""
+"""record_function for PyTorch, cheap and safe enough to leave on.
 
-import os as _os
+Importing it does not import torch, so that reading a recording starts at once. The plugin is
+loaded as soon as the program has imported both, or uses a name that needs it.
+"""
+
+import importlib as _importlib
 import sys as _sys
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from recscope._import_hook import when_imported as _when_imported
+from recscope._library import include_path, library_path
+from recscope._warning import warn as _warn
+
 __version__ = "0.1.0"
 
+__all__ = [
+    "Event",
+    "ModuleLabels",
+    "Observer",
+    "PathStats",
+    "RecordedEvent",
+    "Recording",
+    "Run",
+    "fence_compiled_scopes",
+    "forbid_legacy_ops",
+    "include_path",
+    "label_modules",
+    "legacy_uses",
+    "library_path",
+    "load",
+    "migrate",
+    "observe",
+    "record",
+    "record_function",
+    "strip_labels",
+    "to_object_handle",
+    "to_tensor_handle",
+]
 
-def _is_the_command() -> bool:
-    """Whether this process is `recscope` or `python -m recscope`, which must start at once."""
-    argv: list[str] = getattr(_sys, "argv", None) or [""]
-    if argv[0] == "-m":  # Until Python has found the module.
-        return _sys.orig_argv[-len(argv) :][:1] in (["recscope"], ["-mrecscope"])
-    return _os.path.basename(argv[0]) == "recscope"
+# Where to find the names that need no torch. The rest are in _job.py.
+_WITHOUT_TORCH = {
+    **dict.fromkeys(["PathStats", "RecordedEvent", "Run", "load"], "recscope._run"),
+    "migrate": "recscope._legacy.migration",
+}
 
 
-if _TYPE_CHECKING or not _is_the_command():
-    from recscope._api import *  # noqa: F403
-    from recscope._api import __all__ as __all__
+def _enter_the_job() -> None:
+    job = _importlib.import_module("recscope._job")
+    globals().update({name: getattr(job, name) for name in job.__all__})
+
+
+def _enter_inside_the_import_of_torch() -> None:
+    try:
+        _enter_the_job()
+    except Exception as error:  # The job's own import must not fail for it.
+        _warn(str(error))
+
+
+if _TYPE_CHECKING:
+    from recscope._job import *  # noqa: F403
+    from recscope._legacy.migration import migrate
+    from recscope._run import PathStats, RecordedEvent, Run, load
 else:
 
     def __getattr__(name: str) -> object:
-        if name.startswith("_") and name != "__all__":
+        if name in _WITHOUT_TORCH:
+            globals()[name] = getattr(_importlib.import_module(_WITHOUT_TORCH[name]), name)
+        elif name in __all__:
+            _importlib.import_module("torch")
+            _enter_the_job()  # Again, to raise what went wrong inside that import.
+        else:
             raise AttributeError(f"module 'recscope' has no attribute {name!r}")
-        from recscope import _api
+        return globals()[name]
 
-        return getattr(_api, name)
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+if _sys.modules.get("torch") is not None:
+    _enter_the_job()
+else:
+    _when_imported("torch", _enter_inside_the_import_of_torch)

@@ -1,5 +1,5 @@
 import sys
 
-from recscope._cli import main
+from recscope._commands import main
 
 sys.exit(main())

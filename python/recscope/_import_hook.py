@@ -9,7 +9,7 @@ from typing import Any
 
 
 def when_imported(name: str, action: Callable[[], None]) -> None:
-    if name in sys.modules:
+    if sys.modules.get(name) is not None:
         action()
     else:
         sys.meta_path.insert(0, _Finder(name, action))

@@ -1,9 +1,9 @@
 """Writes a file so that a failure leaves whatever was there."""
 
+import errno
 import gzip
 import io
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,12 +11,20 @@ from pathlib import Path
 from typing import TextIO
 
 
+def file_path(name: str | os.PathLike[str]) -> Path:
+    """Return the path of a file to write, as a user typed it."""
+    # Path drops a final slash, and would make a file of a directory that is missing.
+    if os.fspath(name).endswith(os.sep):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(name))
+    return Path(os.path.expanduser(name))
+
+
 @contextmanager
 def replacing(path: Path, is_precious: bool = True) -> Iterator[Path]:
     """An empty file that takes the place of `path` if the block succeeds."""
     target = Path(os.path.realpath(path))
     # Not tempfile, whose files ignore the umask and are readable only by their owner.
-    draft = target.with_name(f".recscope-{secrets.token_hex(8)}.tmp")
+    draft = target.with_name(f".recscope-{os.urandom(8).hex()}.tmp")
     try:
         draft.touch(exist_ok=False)
         try:

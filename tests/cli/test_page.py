@@ -3,7 +3,7 @@
 import pytest
 
 from browser import chromium_page
-from recscope._page import render
+from recscope._views.page import render
 
 MS = 10**6
 STEP, FORWARD, ATTENTION, MLP, BACKWARD = range(5)

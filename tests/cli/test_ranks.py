@@ -146,7 +146,8 @@ def test_hosts_with_equal_pids_stay_apart(tmp_path):
 
 
 def test_a_long_read_shows_progress_on_a_terminal_only(tmp_path, monkeypatch, capsys):
-    from recscope._cli import reading, terminal
+    from recscope._commands import reading
+    from recscope._views import terminal
 
     for rank in range(2):
         with as_rank(tmp_path, rank, 2):

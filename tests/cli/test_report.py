@@ -88,7 +88,8 @@ def test_the_page_of_a_real_run(run, tmp_path):
 
 
 def test_the_page_takes_recent_steps_apart_where_none_were_kept(tmp_path):
-    from recscope._cli import reading, slowest
+    from recscope._analysis import slowest
+    from recscope._commands import reading
 
     with record(tmp_path):
         for step in range(9):
@@ -106,7 +107,8 @@ def test_the_page_takes_recent_steps_apart_where_none_were_kept(tmp_path):
 
 @pytest.mark.parametrize("later_events", [0, 300_000], ids=["in the rings", "overwritten"])
 def test_a_kept_step_is_taken_apart_from_its_own_events_alone(tmp_path, later_events):
-    from recscope._cli import reading, slowest
+    from recscope._analysis import slowest
+    from recscope._commands import reading
 
     with record(tmp_path, keep_slowest="step"):
         for step in range(9):
@@ -121,7 +123,7 @@ def test_a_kept_step_is_taken_apart_from_its_own_events_alone(tmp_path, later_ev
     counts = {snapshot.names[part.node]: part.count for part in step.parts}
     assert counts == {"step": 1, "layer": 3}
     assert step.culprit.total_ns >= 210 * MS
-    names = [row[0] for row in snapshot.reader.reread(0, (step.event.start_ns, step.event.end_ns))]
+    names = [e.name for e in snapshot.finished_events(0, (step.event.start_ns, step.event.end_ns))]
     assert names.count("layer") == 3
     assert "later" not in names
 
@@ -144,7 +146,7 @@ def test_reading_imports_no_torch(run, command):
 
 def test_the_installed_script_imports_no_torch_until_asked(tmp_path):
     (tmp_path / "recscope").write_text(
-        "import sys, recscope._cli\n"
+        "import sys, recscope._commands\n"
         "assert 'torch' not in sys.modules\n"
         "from recscope import record_function\n"
     )

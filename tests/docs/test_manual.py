@@ -19,7 +19,7 @@ import pytest
 import torch
 
 import recscope
-from recscope._cli import _parser
+from recscope._commands import _parser
 
 ROOT = Path(__file__).absolute().parents[2]
 # Under Bazel, ROOT has only the manual, as links into the checkout.

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from recscope._cli import main
+from recscope._commands import main
 from recscope._legacy import rewrite
 from recscope._legacy.migration import find_uses, migrate
 

@@ -170,7 +170,7 @@ def test_what_a_signal_handler_raises_while_the_task_is_looked_up_reaches_the_jo
 
 
 def test_a_task_that_has_ended_is_forgotten():
-    from recscope._tasks import _ids
+    from recscope._labels.tasks import _ids
 
     async def job():
         for _ in range(2):

@@ -153,5 +153,5 @@ def test_no_room_is_an_error_at_the_start_and_a_warning_in_a_child(tmp_path):
         tmp_path,
     )
     assert result.stdout == f"{tmp_path}/full\n"
-    assert result.stderr.count("does not record process") == 1
+    assert result.stderr.count("is not recorded") == 1
     assert [len(list((tmp_path / name).iterdir())) for name in ("parent", "full")] == [1, 0]

@@ -3,9 +3,9 @@
 #include <random>
 #include <thread>
 
-#include "recording/clock.h"
-#include "recording/histogram.h"
-#include "recording/names.h"
+#include "recording/format/clock.h"
+#include "recording/format/histogram.h"
+#include "recording/format/names.h"
 
 namespace recscope::recording {
 namespace {

@@ -8,12 +8,12 @@
 
 #include <fcntl.h>
 
-#include "recording/checksum.h"
-#include "recording/chrome_trace.h"
-#include "recording/file_reader.h"
-#include "recording/lane_inline.h"
-#include "recording/straggler.h"
-#include "recording/writer.h"
+#include "recording/analysis/straggler.h"
+#include "recording/export/chrome_trace.h"
+#include "recording/format/checksum.h"
+#include "recording/read/file_reader.h"
+#include "recording/write/lane_inline.h"
+#include "recording/write/writer.h"
 
 namespace recscope::recording {
 namespace {
@@ -22,9 +22,8 @@ namespace fs = std::filesystem;
 
 // One of everything that a file can hold.
 fs::path writeRank(const fs::path& directory, int32_t rank) {
-  Plan plan = Plan::create(directory, "step");
-  plan.membership = {.rank = rank, .world_size = 2};
-  Writer writer(plan, /*is_child=*/false);
+  const Plan plan = Plan::create(directory, "step");
+  Writer writer(plan, {.membership = {.rank = rank, .world_size = 2}});
   Lane lane(writer);
   uint64_t now = writer.store().file().header.identity.start_ns;
   const auto open = [&](PathId parent, std::string_view name) {
@@ -52,7 +51,9 @@ fs::path writeRank(const fs::path& directory, int32_t rank) {
       kernel.type = RecordType::Kernel;
       lane.addKernel(scope.record.path, "gemm", PathKind::Kernel, kernel, link);
     }
+    lane.noteClass(step, "Model");
     lane.close(step, now += 10, 5);
+    writer.slowest().offer(step.record);
   }
   open(kRootPath, "open");
   return plan.mainFile();
@@ -72,7 +73,7 @@ class Subject {
       const auto line =
           all.subspan(i & ~size_t{7})
               .first(std::min<size_t>(8, all.size() - (i & ~size_t{7})));
-      if (i < sizeof(Header) / sizeof(uint64_t) ||
+      if (i < offsetof(Header, sections) / sizeof(uint64_t) ||
           std::ranges::any_of(line, std::identity())) {
         targets_.push_back(i);
         originals_.push_back(all[i]);
@@ -121,6 +122,7 @@ class Subject {
   void mendChecksums() {
     File& file = *mapping_;
     file.header.identity_checksum = checksumOf(file.header.identity);
+    file.header.sections_checksum = checksumOf(file.header.sections);
     for (PathEntry& entry : std::span(file.paths).first(12)) {
       if (size_t{entry.name_offset} + entry.name_bytes <= kTextBytes) {
         entry.checksum = checksumOf(
@@ -141,9 +143,8 @@ class Subject {
 Outcome readEdited(std::span<const uint8_t> edits) {
   static Subject subject;
   subject.edit(edits);
-  const Run run(
-      subject.directory(),
-      {.detail = edits.size() % 2 == 0 ? Detail::Events : Detail::Summary});
+  const Run run(subject.directory());
+  const auto ignore = [](const std::string& /*problem*/) {};
   Outcome outcome{
       .files = run.processes().size(),
       .has_straggler = findStraggler(run).has_value()};
@@ -153,9 +154,13 @@ Outcome readEdited(std::span<const uint8_t> edits) {
   outcome.bytes += run.losses().size() + collectiveTimes(run).size();
   for (const bool is_slowest_only : {false, true}) {
     writeChromeTrace(
-        run, {.is_slowest_only = is_slowest_only}, [&](std::string_view piece) {
-          outcome.bytes += piece.size();
-        });
+        run,
+        {.is_slowest_only = is_slowest_only},
+        [&](std::string_view piece) { outcome.bytes += piece.size(); },
+        ignore);
+  }
+  for (const Process& process : run.processes()) {
+    outcome.bytes += process.latest(ignore).has_value() ? 1 : 0;
   }
   return outcome;
 }

@@ -1,4 +1,4 @@
-#include "recording/writer.h"
+#include "recording/write/writer.h"
 
 #include <gtest/gtest.h>
 
@@ -6,30 +6,34 @@
 #include <random>
 #include <thread>
 
-#include "recording/file_reader.h"
-#include "recording/lane_inline.h"
-#include "recording/run.h"
+#include "recording/read/file_reader.h"
+#include "recording/read/run.h"
+#include "recording/write/lane_inline.h"
 
 namespace recscope::recording {
 namespace {
 
-Contents contentsOf(Writer& writer) {
-  return writer.store().readBack(
-      [](const Descriptor& file) { return readContents(file); });
+std::pair<Contents, Events> readAll(Writer& writer) {
+  return writer.store().readBack([](const Source& source) {
+    const Contents contents = readContents(source);
+    return std::pair(contents, readEvents(source, contents));
+  });
 }
 
 class Recordings : public ::testing::Test {
  protected:
   // A scope whose every field follows from `number`, so a torn one shows.
   static void
-  write(Lane& lane, uint64_t number, std::string_view name = "scope") {
+  write(Writer& writer, Lane& lane, uint64_t number, std::string_view name) {
     Opened scope;
     const std::string args(number % 50, static_cast<char>('a' + (number % 26)));
     const std::string_view view = args;
     lane.prepare(scope, kRootPath, name, PathKind::Scope, &view);
     scope.record.tid = static_cast<uint32_t>(number);
     lane.open(scope, number);
-    lane.close(scope, number + 10, 10);
+    if (lane.close(scope, number + 10, 10)) {
+      writer.slowest().offer(scope.record);
+    }
   }
 
   static bool isWhole(const Event& event) {
@@ -43,7 +47,7 @@ class Recordings : public ::testing::Test {
   static uint64_t totalCount(const recording::Run& run) {
     uint64_t count = 0;
     for (const auto& row : run.tree().stats()) {
-      count += row.count;
+      count += row.number("count").value_or(0);
     }
     return count;
   }
@@ -58,7 +62,7 @@ class Recordings : public ::testing::Test {
 TEST_F(Recordings, AReaderBesideWritersSeesOnlyWholeEvents) {
   constexpr uint64_t kThreads = 3;
   constexpr uint64_t kEach = 300'000;
-  Writer writer(plan, /*is_child=*/false);
+  Writer writer(plan);
   std::atomic<uint64_t> running = kThreads;
   std::vector<std::jthread> threads;
   threads.reserve(kThreads);
@@ -67,6 +71,7 @@ TEST_F(Recordings, AReaderBesideWritersSeesOnlyWholeEvents) {
       Lane lane(writer);
       for (uint64_t i = 1; i <= kEach; ++i) {
         write(
+            writer,
             lane,
             (thread * kEach) + i,
             i % 1000 == 0 ? "slow" : "name " + std::to_string(i % 700));
@@ -77,9 +82,12 @@ TEST_F(Recordings, AReaderBesideWritersSeesOnlyWholeEvents) {
   uint64_t last_count = 0;
   while (running != 0) {
     const recording::Run run(plan.directory);
-    const Contents& contents = run.processes()[0].contents;
-    ASSERT_TRUE(std::ranges::all_of(contents.finished, &isWhole));
-    ASSERT_TRUE(std::ranges::all_of(contents.open, &isWhole));
+    const Events events =
+        run.processes()[0].events([](const std::string& problem) {
+          EXPECT_TRUE(problem.ends_with("since it was loaded")) << problem;
+        });
+    ASSERT_TRUE(std::ranges::all_of(events.finished, &isWhole));
+    ASSERT_TRUE(std::ranges::all_of(events.open, &isWhole));
     ASSERT_GE(totalCount(run), std::exchange(last_count, totalCount(run)));
   }
   threads.clear();
@@ -88,7 +96,7 @@ TEST_F(Recordings, AReaderBesideWritersSeesOnlyWholeEvents) {
   const recording::Run run(plan.directory);
   EXPECT_EQ(totalCount(run), kThreads * kEach);
   EXPECT_EQ(
-      contentsOf(writer).finished.size() +
+      readAll(writer).second.finished.size() +
           run.losses().at("events overwritten"),
       kThreads * kEach);
 }
@@ -96,24 +104,24 @@ TEST_F(Recordings, AReaderBesideWritersSeesOnlyWholeEvents) {
 TEST_F(Recordings, CountsStayExactWhenLanesRunOutOfCellsAndBlocks) {
   constexpr uint64_t kLanes = 1100;
   constexpr uint64_t kNames = 60;
-  Writer writer(plan, /*is_child=*/false);
+  Writer writer(plan);
   for (uint64_t i = 1; i <= kLanes; ++i) {
     Lane lane(writer);
     for (uint64_t name = 0; name < kNames; ++name) {
-      write(lane, i, std::string(name + 1, 'x'));
+      write(writer, lane, i, std::string(name + 1, 'x'));
     }
   }
   const recording::Run run(plan.directory);
   ASSERT_EQ(run.tree().stats().size(), kNames);
   for (const auto& row : run.tree().stats()) {
-    EXPECT_EQ(row.count, kLanes);
-    EXPECT_EQ(row.p99_ns, 10);
+    EXPECT_EQ(row.number("count"), kLanes);
+    EXPECT_EQ(row.number("p99_ns"), 10);
   }
   EXPECT_GT(run.losses().at("events dropped"), 0);
 }
 
 TEST_F(Recordings, PercentilesSurviveManyThreadsWithManyPaths) {
-  Writer writer(plan, /*is_child=*/false);
+  Writer writer(plan);
   for (int thread = 0; thread < 64; ++thread) {
     Lane lane(writer);
     for (uint64_t i = 0; i < uint64_t{400} * 8; ++i) {
@@ -130,12 +138,12 @@ TEST_F(Recordings, PercentilesSurviveManyThreadsWithManyPaths) {
   }
   const recording::Run run(plan.directory);
   for (const auto& row : run.tree().stats()) {
-    EXPECT_NEAR(static_cast<double>(row.p50_ns.value_or(0)), 512, 10);
+    EXPECT_NEAR(static_cast<double>(row.number("p50_ns").value_or(0)), 512, 10);
   }
 }
 
 TEST_F(Recordings, NamesPastEveryLimitAreStillCounted) {
-  Writer writer(plan, /*is_child=*/false);
+  Writer writer(plan);
   Lane lane(writer);
   PathId parent = kRootPath;
   for (uint32_t depth = 0; depth < kMaxPaths + 100; ++depth) {
@@ -151,16 +159,18 @@ TEST_F(Recordings, NamesPastEveryLimitAreStillCounted) {
 }
 
 TEST_F(Recordings, DamageToAnyByteIsReportedOrHarmless) {
-  Writer writer(plan, /*is_child=*/false);
+  Writer writer(plan);
   Lane lane(writer);
   for (uint64_t i = 1; i <= 50; ++i) {
-    write(lane, i, i % 2 == 0 ? "slow" : "other");
+    write(writer, lane, i, i % 2 == 0 ? "slow" : "other");
   }
   writer.store().finish(1);
-  const Contents intact = contentsOf(writer);
+  const auto [intact, intact_events] = readAll(writer);
 
   const auto parts = std::to_array<size_t>(
       {0,
+       offsetof(Header, role),
+       offsetof(Header, checksums),
        offsetof(File, paths),
        offsetof(File, text),
        offsetof(File, cells),
@@ -168,6 +178,7 @@ TEST_F(Recordings, DamageToAnyByteIsReportedOrHarmless) {
        offsetof(File, open_slots),
        offsetof(File, block_headers),
        offsetof(File, blocks),
+       offsetof(File, module_classes),
        sizeof(File)});
   auto* bytes = reinterpret_cast<unsigned char*>(&writer.store().file());
   size_t reported = 0;
@@ -175,8 +186,8 @@ TEST_F(Recordings, DamageToAnyByteIsReportedOrHarmless) {
     for (size_t at = part; at < part + 256; ++at) {
       bytes[at] ^= 0x81U;
       try {
-        const Contents contents = contentsOf(writer);
-        EXPECT_EQ(contents.finished, intact.finished) << at;
+        const auto [contents, events] = readAll(writer);
+        EXPECT_EQ(events.finished, intact_events.finished) << at;
         EXPECT_EQ(
             contents.paths.at(1).totals.total_ns,
             intact.paths[1].totals.total_ns)
@@ -188,6 +199,38 @@ TEST_F(Recordings, DamageToAnyByteIsReportedOrHarmless) {
     }
   }
   EXPECT_GT(reported, 1000);
+}
+
+// As a later release might write it.
+TEST_F(Recordings, UnknownSectionsPathsAndLossesAreSkipped) {
+  Writer writer(plan);
+  Lane lane(writer);
+  const auto later_kind = static_cast<PathKind>(200);
+  PathId parent = kRootPath;
+  for (const PathKind kind : {PathKind::Scope, later_kind, PathKind::Scope}) {
+    Opened scope;
+    lane.prepare(
+        scope, parent, kind == later_kind ? "new" : "old", kind, nullptr);
+    lane.open(scope, 1);
+    lane.close(scope, 2, 1);
+    parent = scope.record.path;
+  }
+  Header& header = writer.store().file().header;
+  std::ranges::rotate(header.sections, header.sections.end() - 1);
+  header.sections[0] = {static_cast<SectionKind>(1000), sizeof(Header), 64};
+  header.sections_checksum = checksumOf(header.sections);
+  header.losses.back() = 7;
+  writer.store().finish(3);
+
+  const recording::Run run(plan.directory);
+  const auto rows = run.tree().stats();
+  ASSERT_EQ(rows.size(), 2);
+  EXPECT_EQ(
+      run.tree().pathOf(rows[1].node),
+      (std::vector<std::string_view>{"old", "old"}));
+  const auto fail = [](const std::string& problem) { FAIL() << problem; };
+  EXPECT_EQ(run.processes()[0].events(fail).finished.size(), 2);
+  EXPECT_EQ(run.losses().at("losses that a later recscope names"), 7);
 }
 
 } // namespace

@@ -112,6 +112,7 @@ def test_a_disk_that_fills_up_during_a_run(tmp_path):
                     os._exit(0)
             assert os.wait()[1] == 0
         assert sum(row.count for row in recscope.load(sys.argv[1]).stats()) == 400_000
+        assert recscope.load(sys.argv[1]).losses()["processes without a file"] == 1
         with pytest.raises(OSError, match="No space"):
             recscope.record(sys.argv[1])
         assert len(os.listdir(sys.argv[1])) == 2
@@ -120,7 +121,7 @@ def test_a_disk_that_fills_up_during_a_run(tmp_path):
     command = [*mount, sys.executable, program, tmp_path / "disk"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert result.stderr.count("does not record process") == 1
+    assert result.stderr.count("is not recorded") == 1
 
 
 def test_a_directory_that_is_deleted_during_a_run(tmp_path, capfd):

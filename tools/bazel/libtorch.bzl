@@ -4,7 +4,16 @@ RECSCOPE_PYTHON names the interpreter (default: python3). LibTorch is the one
 inside its torch package, or the unpacked one that LIBTORCH_ROOT names.
 """
 
-_HEADER_DIRECTORIES = ["ATen", "c10", "caffe2", "fmt", "kineto", "torch"]
+# Each with the directory of the repository that it goes into.
+_HEADER_DIRECTORIES = {
+    "ATen": "include",
+    "c10": "include",
+    "caffe2": "include",
+    "fmt": "include",
+    "kineto": "include",
+    "pybind11": "pybind11",
+    "torch": "include",
+}
 
 _LIBTORCH_BUILD = """\
 load("@rules_cc//cc:defs.bzl", "cc_library")
@@ -21,6 +30,13 @@ cc_library(
     defines = ["NDEBUG"],
     includes = ["include", "include/torch/csrc/api/include"],
     linkopts = {linkopts},
+)
+
+# Every torch comes with these headers, so the build needs nothing else.
+cc_library(
+    name = "pybind11",
+    hdrs = glob(["pybind11/**/*.h"]),
+    includes = ["pybind11"],
 )
 """
 
@@ -87,10 +103,10 @@ def _libtorch_impl(ctx):
     # conda-forge's package links to the libraries in its prefix, where the
     # headers and LibTorch's own dependencies are too.
     lib = library.realpath.dirname
-    for name in _HEADER_DIRECTORIES:
+    for name, parent in _HEADER_DIRECTORIES.items():
         for include in [root.get_child("include"), lib.dirname.get_child("include")]:
             if include.get_child(name).exists:
-                ctx.symlink(include.get_child(name), "include/" + name)
+                ctx.symlink(include.get_child(name), parent + "/" + name)
                 break
 
     ctx.file("torch_version.txt", _version(ctx, root), executable = False)

@@ -17,10 +17,6 @@ def recscope_library(name, deps = [], **kwargs):
         **kwargs
     )
 
-def recscope_exported_headers(name, hdrs):
-    """Headers of what the plugin exports for the Python extension alone."""
-    cc_library(name = name, hdrs = hdrs, visibility = ["//python:__pkg__"], deps = ["//include"])
-
 def recscope_cc_test(name, deps = [], **kwargs):
     """The GoogleTest cases in NAME.cpp, against the real librecscope.so."""
     cc_test(

@@ -3,7 +3,7 @@
 #include <recscope/recscope.h>
 #include <unistd.h>
 
-#include "recording/clock.h"
+#include "recording/format/clock.h"
 
 namespace {
 

@@ -1,0 +1,41 @@
+// What a Scope is made of: a record, which is null unless something observes
+// it.
+#pragma once
+
+#include <ATen/record_function.h>
+
+#include <string_view>
+
+namespace recscope {
+
+/// What a scope is opened with. A view whose data is null is absent.
+struct Opening {
+  std::string_view name;
+  std::string_view args;
+  std::string_view module_class;
+};
+
+void* beginRecord(const Opening& opening);
+/// `record` is not null.
+void endRecord(void* record) noexcept;
+
+/// What a MoveListener knows a record as.
+const void* identityOf(const void* record);
+
+/// The class of the module whose call `fn` is, if any. A RecordFunction has no
+/// place for it, so it is valid only in a start callback.
+std::string_view moduleClassOf(const at::RecordFunction& fn);
+
+/// A RecordFunction costs as much as recording it does. So while `callback` is
+/// the only one that LibTorch has for a Scope, the Scope calls these instead.
+struct Shortcut {
+  at::RecordFunctionCallback::StartCallback callback = nullptr;
+  /// Returns an even address to pass to `end`, or null for no such call.
+  void* (*begin)(const Opening& opening) = nullptr;
+  void (*end)(void* record) = nullptr;
+};
+
+/// Call it while the library loads.
+void setShortcut(const Shortcut& functions);
+
+} // namespace recscope

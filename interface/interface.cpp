@@ -1,0 +1,238 @@
+#include "interface/interface.h"
+
+#include "classes/context.h"
+#include "classes/opening.h"
+#include "classes/torch_private.h"
+#include "observers/callbacks/kinds.h"
+#include "observers/callbacks/operators.h"
+#include "observers/gpu/gpu_unavailable.h"
+#include "observers/recorder/recorder.h"
+#include "ops/slots.h"
+
+namespace recscope {
+namespace {
+
+std::string_view viewOf(RecscopeText text) {
+  return {text.data, text.size};
+}
+
+RecscopeText textOf(std::string_view view) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it has the size
+  return {view.data(), view.size()};
+}
+
+const RecscopeError* describeCurrentException() noexcept {
+  thread_local std::exception_ptr kept; // It owns the texts.
+  thread_local RecscopeError described;
+  using enum RecscopeErrorKind;
+  kept = std::current_exception();
+  try {
+    throw;
+  } catch (const std::filesystem::filesystem_error& error) {
+    described = {
+        File,
+        textOf(error.what()),
+        error.code().value(),
+        textOf(error.path1().native())};
+  } catch (const std::invalid_argument& error) {
+    described = {BadArgument, textOf(error.what())};
+  } catch (const observers::GpuUnavailable& error) {
+    described = {GpuUnavailable, textOf(error.what())};
+  } catch (const std::bad_alloc& error) {
+    described = {OutOfMemory, textOf(error.what())};
+  } catch (const std::exception& error) {
+    described = {Other, textOf(error.what())};
+  }
+  return &described;
+}
+
+// `Function` as one that returns its exception.
+template <auto Function, typename... Arguments>
+const RecscopeError* guarded(Arguments... arguments) {
+  try {
+    Function(arguments...);
+    return nullptr;
+  } catch (const std::exception&) {
+    return describeCurrentException();
+  }
+}
+
+C10_ALWAYS_INLINE RecscopeScope* begin(const Opening& opening) {
+  try {
+    return static_cast<RecscopeScope*>(beginRecord(opening));
+  } catch (const std::bad_alloc&) {
+    return nullptr; // The job may well go on without this scope.
+  }
+}
+
+static_assert(
+    static_cast<Move>(RecscopeMove::Suspend) == Move::Suspend &&
+    static_cast<Move>(RecscopeMove::Resume) == Move::Resume &&
+    static_cast<Move>(RecscopeMove::Detach) == Move::Detach);
+
+RecscopeSlots exchangeSlots(RecscopeSlots slots) {
+  const auto old = ops::exchangeSlots({slots.begin, slots.end, slots.context});
+  return {old.begin, old.end, old.context};
+}
+
+void setTaskHookFromC(RecscopeTask (*hook)()) {
+  static std::atomic<RecscopeTask (*)()> given{nullptr};
+  if (hook == nullptr) {
+    setTaskHook(nullptr);
+    return;
+  }
+  given = hook;
+  setTaskHook([] {
+    const RecscopeTask task = given.load(std::memory_order_relaxed)();
+    return Task{.id = task.id, .step = task.step};
+  });
+}
+
+const Event& eventOf(const RecscopeEvent* event) {
+  return *reinterpret_cast<const Event*>(event);
+}
+
+const RecscopeEvent* handleOf(const Event* event) {
+  return reinterpret_cast<const RecscopeEvent*>(event);
+}
+
+void addObserver(
+    const RecscopeObserverOptions* given,
+    RecscopeObserver** added) {
+  ObserverOptions options{
+      .kinds = {}, .inputs = given->inputs, .sample = given->sample};
+  for (const RecscopeText kind : std::span(given->kinds, given->num_kinds)) {
+    options.kinds.push_back(observers::kindNamed(viewOf(kind)));
+  }
+  const auto wrap = [call = given->call](void* callback) {
+    return callback == nullptr
+        ? Observer::Callback()
+        : [=](const Event& event) { call(callback, handleOf(&event)); };
+  };
+  *added = reinterpret_cast<RecscopeObserver*>(new Observer(
+      wrap(given->on_enter), wrap(given->on_exit), std::move(options)));
+}
+
+RecscopeEvent* copyEvent(const RecscopeEvent* event) {
+  try {
+    return reinterpret_cast<RecscopeEvent*>(new Event(eventOf(event)));
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  }
+}
+
+RecscopeEventFields describeEvent(const RecscopeEvent* handle) {
+  const Event& event = eventOf(handle);
+  return {
+      .name = textOf(event.name),
+      .args = event.args ? textOf(*event.args) : RecscopeText{},
+      .kind = textOf(observers::nameOf(event.kind)),
+      .sequence_nr = event.sequence_nr,
+      .thread_id = event.thread_id,
+      .duration_ns = event.duration_ns.value_or(-1),
+      .has_inputs = event.inputs_owner != nullptr,
+      .parent = handleOf(event.parent.get())};
+}
+
+void offerInputs(const RecscopeEvent* event) {
+  observers::offerInputs(eventOf(event));
+}
+
+observers::Invitation invitationOf(const RecscopeInvitation& given) {
+  observers::Invitation invitation{
+      .directory = std::string(viewOf(given.directory)),
+      .options = {.ops = given.ops, .gpu = given.gpu},
+      .run = given.run,
+      .epoch_ns = given.epoch_ns,
+      .is_restored = given.is_restored};
+  if (given.keep_slowest.data != nullptr) {
+    invitation.options.keep_slowest = viewOf(given.keep_slowest);
+  }
+  return invitation;
+}
+
+void startRecording(RecscopeInvitation* given) {
+  const auto asked = invitationOf(*given);
+  const auto started = observers::startRecorder(asked.directory, asked.options);
+  given->run = started.run;
+  given->epoch_ns = started.epoch_ns;
+}
+
+template <void (*Join)(const observers::Invitation&)>
+void join(const RecscopeInvitation* given) {
+  Join(invitationOf(*given));
+}
+
+// The value of an enumeration that has `name` among its `names`.
+template <typename Enum>
+Enum named(std::span<const std::string_view> names, RecscopeText name) {
+  const auto found = std::ranges::find(names, viewOf(name));
+  if (found == names.end()) {
+    throw std::invalid_argument("unknown name: " + std::string(viewOf(name)));
+  }
+  return static_cast<Enum>(found - names.begin());
+}
+
+void setRole(RecscopeText role) {
+  observers::setRole(named<recording::Role>(recording::kRoleNames, role));
+}
+
+void countLoss(RecscopeText cause) {
+  observers::countLoss(named<recording::Loss>(recording::kLossNames, cause));
+}
+
+constexpr RecscopeInterface kInterface = {
+    .version = kRecscopeInterfaceVersion,
+
+    .may_be_tracing = &torch_private::mayBeTracing,
+    .is_making_graph = &torch_private::isMakingGraph,
+    .begin_scope =
+        [](RecscopeText name, RecscopeText args) {
+          return begin({.name = viewOf(name), .args = viewOf(args)});
+        },
+    .begin_call =
+        [](RecscopeText name, RecscopeText of) {
+          return begin({.name = viewOf(name), .module_class = viewOf(of)});
+        },
+    .end_scope = [](RecscopeScope* scope) { endRecord(scope); },
+    .move_scope =
+        [](const RecscopeScope* scope, RecscopeMove move) {
+          moveRecord(scope, static_cast<Move>(move));
+        },
+    .exchange_slots = &exchangeSlots,
+
+    .set_task_hook = &setTaskHookFromC,
+    .set_unblock_hook = &setUnblockHook,
+
+    .add_observer = &guarded<&addObserver>,
+    .remove_observer =
+        [](RecscopeObserver* observer) {
+          reinterpret_cast<Observer*>(observer)->remove();
+        },
+    .free_observer =
+        [](RecscopeObserver* observer) {
+          delete reinterpret_cast<Observer*>(observer);
+        },
+    .copy_event = &copyEvent,
+    .free_event = [](RecscopeEvent* event) { delete &eventOf(event); },
+    .describe_event = &describeEvent,
+    .offer_inputs = &guarded<&offerInputs>,
+
+    .start_recording = &guarded<&startRecording>,
+    .join_recording = &guarded<&join<&observers::joinRecording>>,
+    .host_recording = &guarded<&join<&observers::hostRecording>>,
+    .stop_recording = &guarded<&observers::stopRecorder>,
+    .set_rank = &guarded<&observers::setRank>,
+    .set_role = &guarded<&setRole>,
+    .count_loss = &guarded<&countLoss>,
+    .check_gpu = &guarded<&observers::checkGpu>,
+    .attach_gpu = &guarded<&observers::attachGpu>,
+    .yield_gpu = &guarded<&observers::yieldGpuToProfiler>,
+};
+
+} // namespace
+} // namespace recscope
+
+const RecscopeInterface* recscopeInterface() {
+  return &recscope::kInterface;
+}

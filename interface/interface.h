@@ -1,0 +1,137 @@
+// All that the Python extension knows of the plugin. It has only plain structs
+// and functions, and names nothing of LibTorch's, so one build of the extension
+// serves every release of torch, and one build of the plugin every release of
+// Python.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+extern "C" {
+
+/// Raise it with every change to this file.
+constexpr uint32_t kRecscopeInterfaceVersion = 1;
+
+/// UTF-8, or a path's bytes. It is absent if `data` is null.
+struct RecscopeText {
+  const char* data;
+  size_t size;
+};
+
+enum class RecscopeErrorKind : uint8_t {
+  BadArgument,
+  File,
+  GpuUnavailable,
+  OutOfMemory,
+  Other,
+};
+
+/// Valid until the thread's next call of a function that can return one.
+struct RecscopeError {
+  RecscopeErrorKind kind;
+  RecscopeText message;
+  // For an error of the kind File.
+  int error_number;
+  RecscopeText path;
+};
+
+struct RecscopeScope;
+struct RecscopeObserver;
+struct RecscopeEvent;
+
+/// As recscope::Move in classes/context.h.
+enum class RecscopeMove : uint8_t { Suspend, Resume, Detach };
+
+/// As recscope::Task in classes/context.h.
+struct RecscopeTask {
+  const void* id;
+  uint64_t step;
+};
+
+/// As recscope::ops::Slots in ops/slots.h.
+struct RecscopeSlots {
+  void (*begin)(void* context, int64_t number);
+  void (*end)(void* context, int64_t number);
+  void* context;
+};
+
+/// Its views are valid as long as the event is.
+struct RecscopeEventFields {
+  RecscopeText name;
+  RecscopeText args;
+  RecscopeText kind;
+  int64_t sequence_nr;
+  int64_t thread_id;
+  int64_t duration_ns; // Negative until it has ended.
+  bool has_inputs;
+  const RecscopeEvent* parent;
+};
+
+struct RecscopeObserverOptions {
+  void (*call)(void* callback, const RecscopeEvent* event);
+  // What to pass to `call`, or null for no call.
+  void* on_enter;
+  void* on_exit;
+  const RecscopeText* kinds;
+  size_t num_kinds;
+  bool inputs;
+  double sample;
+};
+
+/// As recscope::observers::Invitation in observers/recorder/recorder.h.
+struct RecscopeInvitation {
+  RecscopeText directory;
+  RecscopeText keep_slowest;
+  bool ops;
+  bool gpu;
+  bool is_restored;
+  uint64_t run;
+  int64_t epoch_ns;
+};
+
+/// A function that can fail returns an error or null. None of them throws.
+struct RecscopeInterface {
+  uint32_t version; // It stays first in every version.
+
+  // Scopes. One that nothing observes is null, and need not be ended.
+  bool (*may_be_tracing)();
+  bool (*is_making_graph)();
+  RecscopeScope* (*begin_scope)(RecscopeText name, RecscopeText args);
+  RecscopeScope* (*begin_call)(RecscopeText name, RecscopeText module_class);
+  void (*end_scope)(RecscopeScope* scope);
+  void (*move_scope)(const RecscopeScope* scope, RecscopeMove move);
+  RecscopeSlots (*exchange_slots)(RecscopeSlots slots);
+
+  // What the plugin asks of the interpreter. See classes/context.h.
+  void (*set_task_hook)(RecscopeTask (*hook)());
+  void (*set_unblock_hook)(void (*hook)(void (*work)(void*), void* context));
+
+  // Observers. Removing one waits for its callbacks, and so does freeing it.
+  const RecscopeError* (*add_observer)(
+      const RecscopeObserverOptions* options,
+      RecscopeObserver** added);
+  void (*remove_observer)(RecscopeObserver* observer);
+  void (*free_observer)(RecscopeObserver* observer);
+  RecscopeEvent* (*copy_event)(const RecscopeEvent* event); // Or null.
+  void (*free_event)(RecscopeEvent* event);
+  RecscopeEventFields (*describe_event)(const RecscopeEvent* event);
+  const RecscopeError* (*offer_inputs)(const RecscopeEvent* event);
+
+  // The recorder. See observers/recorder/recorder.h.
+  const RecscopeError* (*start_recording)(RecscopeInvitation* to_complete);
+  const RecscopeError* (*join_recording)(const RecscopeInvitation* invitation);
+  const RecscopeError* (*host_recording)(const RecscopeInvitation* invitation);
+  const RecscopeError* (*stop_recording)(uint64_t run);
+  const RecscopeError* (*set_rank)(int32_t rank, uint32_t world_size);
+  const RecscopeError* (*set_role)(RecscopeText role);
+  const RecscopeError* (*count_loss)(RecscopeText cause);
+  const RecscopeError* (*check_gpu)();
+  const RecscopeError* (*attach_gpu)();
+  const RecscopeError* (*yield_gpu)();
+};
+
+/// The one symbol that the extension looks up.
+__attribute__((visibility("default"))) const RecscopeInterface*
+recscopeInterface();
+
+} // extern "C"

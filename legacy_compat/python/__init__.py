@@ -1,1 +1,0 @@
-"""Moving off tensor handles. Installed as recscope._legacy."""

@@ -1,0 +1,395 @@
+#include "observers/gpu/cupti.h"
+
+#ifdef RECSCOPE_HAS_CUPTI
+
+#include <cupti_driver_cbid.h>
+#include <cupti_runtime_cbid.h>
+
+#include <future>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <unordered_map>
+#include <utility>
+
+#include "classes/fork.h"
+#include "observers/gpu/cupti_library.h"
+
+namespace recscope::observers::cupti {
+namespace {
+
+using recording::RecordType;
+
+// Kineto has CUSTOM0 and CUSTOM1.
+constexpr auto kIdKind = CUPTI_EXTERNAL_CORRELATION_KIND_CUSTOM2;
+
+// External ids come only with the records of calls, and Triton calls the
+// driver.
+constexpr std::array kKinds = {
+    CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
+    CUPTI_ACTIVITY_KIND_MEMCPY,
+    CUPTI_ACTIVITY_KIND_MEMCPY2,
+    CUPTI_ACTIVITY_KIND_MEMSET,
+    CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION,
+    CUPTI_ACTIVITY_KIND_RUNTIME,
+    CUPTI_ACTIVITY_KIND_DRIVER};
+
+// Calls that PyTorch makes for nearly every operator, and that launch nothing.
+constexpr std::array kIdleRuntimeCalls = {
+    CUPTI_RUNTIME_TRACE_CBID_cudaGetDevice_v3020,
+    CUPTI_RUNTIME_TRACE_CBID_cudaSetDevice_v3020,
+    CUPTI_RUNTIME_TRACE_CBID_cudaGetLastError_v3020,
+    CUPTI_RUNTIME_TRACE_CBID_cudaPeekAtLastError_v3020,
+    CUPTI_RUNTIME_TRACE_CBID_cudaEventQuery_v3020,
+    CUPTI_RUNTIME_TRACE_CBID_cudaStreamIsCapturing_v10000};
+constexpr std::array kIdleDriverCalls = {
+    CUPTI_DRIVER_TRACE_CBID_cuCtxGetCurrent,
+    CUPTI_DRIVER_TRACE_CBID_cuDevicePrimaryCtxGetState};
+
+// CUPTI numbered its releases in turn until CUDA 13.
+constexpr uint32_t kCuda12 = 19;
+constexpr uint32_t kCuda12_9 = 27;
+constexpr uint32_t kLastOfCuda12 = 28;
+constexpr uint32_t kMajorStep = 10000;
+
+constexpr size_t kBufferBytes = 1U << 20U;
+constexpr size_t kMaxBuffers = 128;
+using Buffer = std::array<uint64_t, kBufferBytes / sizeof(uint64_t)>;
+
+struct State {
+  // Set by start(), before any other thread has a reason to look.
+  Library library{};
+  uint32_t version = 0;
+  CUpti_SubscriberHandle subscriber = nullptr;
+  bool is_initialized = false;
+  bool is_forked = false;
+
+  // CUPTI may hold a lock of its own while it waits for either of these.
+  std::mutex buffers_mutex;
+  std::unordered_map<void*, std::unique_ptr<Buffer>> lent;
+  std::mutex sink_mutex;
+  Sink* sink = nullptr;
+};
+
+// Leaked on purpose: CUPTI's thread may call back while the process exits.
+State& state = *new State;
+const AtFork at_fork({.in_child = [] {
+  state.is_forked = state.is_initialized;
+}});
+thread_local bool has_pushed_id = false;
+
+void onBufferRequested(uint8_t** buffer, size_t* size, size_t* max_records) {
+  *buffer = nullptr;
+  *size = *max_records = 0;
+  const std::scoped_lock lock(state.buffers_mutex);
+  // A refusal makes CUPTI drop and count records, but can crash it before 12.9.
+  if (state.lent.size() < kMaxBuffers || state.version < kCuda12_9) {
+    auto added = std::make_unique_for_overwrite<Buffer>();
+    *buffer = reinterpret_cast<uint8_t*>(added->data());
+    *size = kBufferBytes;
+    state.lent[*buffer] = std::move(added);
+  }
+}
+
+// Later revisions of each record keep these fields where they are.
+template <typename Record>
+const Record& as(const CUpti_Activity& record) {
+  return reinterpret_cast<const Record&>(record);
+}
+
+template <typename Record>
+Work workOf(RecordType type, const Record& record) {
+  return {
+      .type = type,
+      .start = record.start,
+      .end = record.end,
+      .device = record.deviceId,
+      .stream = record.streamId,
+      .correlation = record.correlationId};
+}
+
+std::string_view nameOfCopy(uint8_t kind) {
+  switch (kind) {
+    case CUPTI_ACTIVITY_MEMCPY_KIND_HTOD:
+      return "Memcpy HtoD";
+    case CUPTI_ACTIVITY_MEMCPY_KIND_DTOH:
+      return "Memcpy DtoH";
+    case CUPTI_ACTIVITY_MEMCPY_KIND_DTOD:
+      return "Memcpy DtoD";
+    case CUPTI_ACTIVITY_MEMCPY_KIND_PTOP:
+      return "Memcpy PtoP";
+    default:
+      return "Memcpy";
+  }
+}
+
+void deliver(const CUpti_Activity& record, Sink& sink) {
+  switch (record.kind) {
+    case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: {
+      const auto& kernel = as<CUpti_ActivityKernel9>(record);
+      sink.onWork(
+          workOf(RecordType::Kernel, kernel),
+          kernel.name != nullptr ? kernel.name : "(unnamed)");
+      break;
+    }
+    case CUPTI_ACTIVITY_KIND_MEMCPY: {
+      const auto& copy = as<CUpti_ActivityMemcpy5>(record);
+      sink.onWork(workOf(RecordType::Copy, copy), nameOfCopy(copy.copyKind));
+      break;
+    }
+    case CUPTI_ACTIVITY_KIND_MEMCPY2:
+      sink.onWork(
+          workOf(RecordType::Copy, as<CUpti_ActivityMemcpyPtoP4>(record)),
+          nameOfCopy(CUPTI_ACTIVITY_MEMCPY_KIND_PTOP));
+      break;
+    case CUPTI_ACTIVITY_KIND_MEMSET:
+      sink.onWork(
+          workOf(RecordType::Memset, as<CUpti_ActivityMemset4>(record)),
+          "Memset");
+      break;
+    case CUPTI_ACTIVITY_KIND_RUNTIME:
+    case CUPTI_ACTIVITY_KIND_DRIVER: {
+      const auto& call = as<CUpti_ActivityAPI>(record);
+      sink.onCall(call.correlationId, call.start, call.end);
+      break;
+    }
+    case CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION: {
+      const auto& mark = as<CUpti_ActivityExternalCorrelation>(record);
+      if (mark.externalKind == kIdKind) {
+        sink.onExternalId(mark.correlationId, mark.externalId);
+      }
+      break;
+    }
+    default:
+      break;
+  }
+}
+
+void onBufferCompleted(
+    CUcontext context,
+    uint32_t stream,
+    uint8_t* buffer,
+    size_t /*size*/,
+    size_t valid_bytes) {
+  std::unique_ptr<Buffer> owned; // Null if an earlier client lent it.
+  {
+    const std::scoped_lock lock(state.buffers_mutex);
+    if (auto entry = state.lent.extract(buffer)) {
+      owned = std::move(entry.mapped());
+    }
+  }
+  size_t dropped = 0;
+  state.library.countDropped(context, stream, &dropped);
+  const std::scoped_lock lock(state.sink_mutex);
+  if (state.sink == nullptr) {
+    return;
+  }
+  try {
+    state.sink->onBuffer();
+    CUpti_Activity* record = nullptr;
+    CUptiResult result = CUPTI_ERROR_MAX_LIMIT_REACHED;
+    while (valid_bytes != 0 &&
+           (result = state.library.getNextRecord(
+                buffer, valid_bytes, &record)) == CUPTI_SUCCESS) {
+      deliver(*record, *state.sink);
+    }
+    // There is no telling how many follow a record that is incomplete.
+    dropped += result == CUPTI_ERROR_MAX_LIMIT_REACHED ? 0 : 1;
+  } catch (const std::exception&) {
+    ++dropped; // Out of memory, and CUPTI is C.
+  }
+  state.sink->onBufferEnd(dropped);
+}
+
+void setSink(Sink* sink) {
+  const std::scoped_lock lock(state.sink_mutex);
+  state.sink = sink;
+}
+
+void require(CUptiResult result, const char* step) {
+  if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) {
+    throw GpuUnavailable(
+        "another tool holds CUPTI (error 39). That is Nsight, a debugger, or "
+        "torch.profiler, which keeps it after use unless TEARDOWN_CUPTI=1");
+  }
+  if (result != CUPTI_SUCCESS) {
+    throw GpuUnavailable(
+        std::string("CUPTI failed to ") + step + " (error " +
+        std::to_string(result) + ")");
+  }
+}
+
+// With no working driver, libcupti can crash in any call.
+void initialize() {
+  check();
+  if (state.is_initialized) {
+    return;
+  }
+  state.library = Library::load();
+  if (const CUresult result = state.library.init(0); result != CUDA_SUCCESS) {
+    throw GpuUnavailable(
+        result == CUDA_ERROR_NO_DEVICE ? "the NVIDIA driver finds no GPU"
+                                       : "the NVIDIA driver does not start "
+                                         "(error " +
+                std::to_string(result) + ")");
+  }
+  require(state.library.getVersion(&state.version), "give its version");
+  const bool is_12 = state.version >= kCuda12 && state.version <= kLastOfCuda12;
+  if (!is_12 && state.version / kMajorStep != 13) {
+    throw GpuUnavailable(
+        "it knows the CUPTI of CUDA 12 and 13, and this one has version " +
+        std::to_string(state.version));
+  }
+  state.is_initialized = true;
+}
+
+void enableAll() {
+  const Library& library = state.library;
+  require(
+      library.registerCallbacks(&onBufferRequested, &onBufferCompleted),
+      "take buffers");
+  for (const CUpti_ActivityKind kind : kKinds) {
+    require(library.enable(kind), "begin collecting");
+  }
+  if (library.enableRuntimeCall != nullptr &&
+      library.enableDriverCall != nullptr) {
+    for (const auto call : kIdleRuntimeCalls) {
+      library.enableRuntimeCall(call, 0);
+    }
+    for (const auto call : kIdleDriverCalls) {
+      library.enableDriverCall(call, 0);
+    }
+  }
+}
+
+void disableAll() {
+  for (const CUpti_ActivityKind kind : kKinds) {
+    state.library.disable(kind);
+  }
+}
+
+// Only where a context exists already: making one takes a GPU's memory.
+void synchronizeDevices() {
+  const Library& library = state.library;
+  int devices = 0;
+  library.countDevices(&devices);
+  for (int i = 0; i < devices; ++i) {
+    CUdevice device = 0;
+    unsigned flags = 0;
+    int is_active = 0;
+    CUcontext context = nullptr;
+    if (library.getDevice(&device, i) != CUDA_SUCCESS ||
+        library.getContextState(device, &flags, &is_active) != CUDA_SUCCESS ||
+        is_active == 0 ||
+        library.retainContext(&context, device) != CUDA_SUCCESS) {
+      continue;
+    }
+    if (library.pushContext(context) == CUDA_SUCCESS) {
+      library.synchronize();
+      library.popContext(&context);
+    }
+    library.releaseContext(device);
+  }
+}
+
+} // namespace
+
+void check() {
+  if (state.is_forked) {
+    throw GpuUnavailable("this process was forked from one that used CUDA");
+  }
+  Library::load();
+}
+
+void start(Sink& sink) {
+  initialize();
+  // The subscription gets no callbacks. It is how CUPTI's clients take turns.
+  const CUpti_CallbackFunc ignore = [](auto... /*unused*/) {};
+  require(
+      state.library.subscribe(&state.subscriber, ignore, nullptr), "subscribe");
+  setSink(&sink);
+  try {
+    enableAll();
+  } catch (const GpuUnavailable&) {
+    disableAll();
+    abandon();
+    throw;
+  }
+}
+
+void flush() {
+  state.library.flushAll(0);
+  const std::scoped_lock lock(state.sink_mutex);
+  state.sink->onBuffer();
+  state.sink->onBufferEnd(0);
+}
+
+// The driver's wait has no limit, and a collective may wait for ever.
+void waitForDevices() {
+  constexpr std::chrono::seconds kLimit(10);
+  std::packaged_task<void()> wait(&synchronizeDevices);
+  const auto done = wait.get_future();
+  try {
+    std::thread(std::move(wait)).detach();
+    done.wait_for(kLimit);
+  } catch (const std::system_error&) {
+    return; // With no thread to spare, what is unfinished counts as a loss.
+  }
+}
+
+// Not cuptiFinalize, which races with other threads and with CUDA graphs.
+void stop() {
+  disableAll();
+  state.library.flushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  abandon();
+}
+
+void forget() {
+  setSink(nullptr);
+}
+
+void abandon() {
+  forget();
+  state.library.unsubscribe(state.subscriber);
+}
+
+void setExternalId(uint64_t id) {
+  if (state.is_forked) {
+    return;
+  }
+  if (std::exchange(has_pushed_id, false)) {
+    uint64_t popped = 0;
+    state.library.popId(kIdKind, &popped);
+  }
+  if (id != 0) {
+    has_pushed_id = state.library.pushId(kIdKind, id) == CUPTI_SUCCESS;
+  }
+}
+
+} // namespace recscope::observers::cupti
+
+#else
+
+namespace recscope::observers::cupti {
+
+void check() {
+  throw GpuUnavailable(
+      "it was built without the CUPTI headers of CUDA 12 or 13. Set CUDA_HOME "
+      "and rebuild it");
+}
+
+void start(Sink& /*sink*/) {
+  check();
+}
+
+// Nothing can have started.
+void flush() {}
+void waitForDevices() {}
+void stop() {}
+void abandon() {}
+void forget() {}
+void setExternalId(uint64_t /*id*/) {}
+
+} // namespace recscope::observers::cupti
+
+#endif

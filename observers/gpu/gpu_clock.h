@@ -1,0 +1,83 @@
+#pragma once
+
+#include <c10/util/ApproximateClock.h>
+
+#include <optional>
+
+#include "recording/format/clock.h"
+
+namespace recscope::observers {
+
+/// Turns CUPTI's times into the recording's. They are Unix time until
+/// torch.profiler has run, which leaves them in the CPU's ticks for good. No
+/// call says which, but only one of the two puts a time within the recording.
+class GpuClock {
+ public:
+  GpuClock() : first_(read()), last_(first_) {}
+
+  /// Call it before converting times that came after the last call.
+  void update() {
+    last_ = read();
+    epoch_ns_ = static_cast<uint64_t>(recording::epochNs());
+  }
+
+  struct Span {
+    uint64_t start_ns;
+    uint64_t end_ns;
+  };
+
+  /// Nothing if it is unfinished, or by a clock that this does not know.
+  std::optional<Span> convert(uint64_t start, uint64_t end) const {
+    if (start == 0 || end < start) {
+      return std::nullopt;
+    }
+    for (const Span span :
+         {Span{start - epoch_ns_, end - epoch_ns_},
+          Span{fromTicks(start), fromTicks(end)}}) {
+      if (isPlausible(span.start_ns) && isPlausible(span.end_ns)) {
+        return span;
+      }
+    }
+    return std::nullopt;
+  }
+
+ private:
+  struct Reading {
+    uint64_t ticks;
+    uint64_t ns;
+  };
+
+  // The tightest of a few, in case the thread is interrupted between the two.
+  static Reading read() {
+    Reading best{};
+    uint64_t least = UINT64_MAX;
+    for (int i = 0; i < 3; ++i) {
+      const uint64_t before = recording::monotonicNs();
+      const uint64_t ticks = c10::getApproximateTime();
+      const uint64_t gap = recording::monotonicNs() - before;
+      if (gap < least) {
+        least = gap;
+        best = {ticks, before + (gap / 2)};
+      }
+    }
+    return best;
+  }
+
+  uint64_t fromTicks(uint64_t ticks) const {
+    const auto ago = static_cast<__int128>(last_.ticks) - ticks;
+    const auto ago_ns = ago * static_cast<int64_t>(last_.ns - first_.ns) /
+        std::max<uint64_t>(last_.ticks - first_.ticks, 1);
+    return last_.ns - static_cast<uint64_t>(ago_ns);
+  }
+
+  bool isPlausible(uint64_t ns) const {
+    constexpr uint64_t kSlackNs = 1'000'000'000;
+    return ns != 0 && ns + kSlackNs >= first_.ns && ns <= last_.ns + kSlackNs;
+  }
+
+  Reading first_;
+  Reading last_;
+  uint64_t epoch_ns_ = 0;
+};
+
+} // namespace recscope::observers

@@ -1,0 +1,313 @@
+#include "python/csrc/module_calls.h"
+
+#include <array>
+#include <unordered_map>
+
+#include "python/csrc/label.h"
+
+namespace recscope::python {
+namespace {
+
+// The items of a ModuleLabel in _labels/modules.py.
+enum Field : uint8_t { kName, kEvalName, kClass, kIsAutomatic };
+
+// A module's place in the table, and its labelled call. It lasts as long as the
+// module, because __call__ reads the override twice: were the label removed in
+// between, a callable would be followed by None.
+struct Entry {
+  PyObject base;
+  PyObject* module; // Borrowed, and null once that has died.
+  PyObject* watcher; // A weak reference to it, which then calls forget.
+  PyObject* label; // A ModuleLabel, or null.
+  std::array<RecscopeText, kIsAutomatic> texts; // Of `label`.
+  bool is_automatic;
+  bool was_explicit;
+};
+
+// Under the GIL. Leaked on purpose: modules may die after static objects.
+auto& entries = *new std::unordered_map<const PyObject*, Entry*>;
+PyObject* calling_code = nullptr; // That of nn.Module's __call__.
+PyObject* labeller = nullptr; // Labels a module that has no label, if set.
+
+struct Names {
+  PyObject* override = nullptr;
+  PyObject* call_with_hooks = nullptr;
+  PyObject* training = nullptr;
+} names;
+
+Entry* find(const PyObject* module) {
+  const auto found = entries.find(module);
+  return found == entries.end() ? nullptr : found->second;
+}
+
+// What the module itself has as its override, or None.
+PyObject* ownOverride(PyObject* module) {
+  const Ref state(PyObject_GenericGetDict(module, nullptr));
+  PyObject* own = state ? PyDict_GetItem(state.get(), names.override) : nullptr;
+  return state ? Py_NewRef(own != nullptr ? own : Py_None) : nullptr;
+}
+
+// Returns false with an error set on failure.
+bool labelIfAutomatic(PyObject* module, Entry*& entry) {
+  if (labeller == nullptr || (entry != nullptr && entry->label != nullptr) ||
+      plugin.is_making_graph()) [[likely]] {
+    return true;
+  }
+  const Ref done(PyObject_CallOneArg(labeller, module));
+  entry = find(module);
+  return done != nullptr;
+}
+
+CallLabel labelOf(const Entry& entry) {
+  CallLabel label{
+      .owner = Ref(Py_XNewRef(entry.label)),
+      .name = entry.texts[kName],
+      .module_class = entry.texts[kClass]};
+  if (const RecscopeText eval_name = entry.texts[kEvalName]; eval_name.data) {
+    const Ref training(PyObject_GetAttr(entry.module, names.training));
+    PyErr_Clear(); // A frozen TorchScript module has no mode.
+    label.name = training.get() == Py_False ? eval_name : label.name;
+  }
+  return label;
+}
+
+PyObject* callAsUsual(PyObject* module, PyObject* args, PyObject* keywords) {
+  Ref call(ownOverride(module));
+  if (call.get() == Py_None) {
+    call.reset(PyObject_GetAttr(module, names.call_with_hooks));
+  }
+  return call ? PyObject_Call(call.get(), args, keywords) : nullptr;
+}
+
+// Calls the module, and then `trace_exit` even if that raised.
+PyObject* callAndTraceExit(
+    PyObject* module,
+    PyObject* args,
+    PyObject* keywords,
+    PyObject* trace_exit) {
+  Ref result(callAsUsual(module, args, keywords));
+  if (!result) {
+    const CallIntoPython keeps_the_error;
+    const Ref ignored(PyObject_CallNoArgs(trace_exit));
+    return nullptr;
+  }
+  return Ref(PyObject_CallNoArgs(trace_exit)) ? result.release() : nullptr;
+}
+
+// Only __call__ gets hold of an entry, so its `self` keeps the module alive.
+PyObject* call(PyObject* self, PyObject* args, PyObject* keywords) {
+  const Entry& entry = *reinterpret_cast<Entry*>(self);
+  if (entry.module == nullptr) [[unlikely]] {
+    return PyErr_Format(PyExc_ReferenceError, "the module no longer exists");
+  }
+  const bool is_automatic = entry.is_automatic;
+  CallLabel label = labelOf(entry);
+  if (label.name.data != nullptr && plugin.may_be_tracing()) [[unlikely]] {
+    if (!is_automatic) {
+      const Ref trace_exit =
+          traceEntry(PyTuple_GET_ITEM(label.owner.get(), kName), Py_None);
+      if (trace_exit.get() != Py_None) {
+        return trace_exit
+            ? callAndTraceExit(entry.module, args, keywords, trace_exit.get())
+            : nullptr;
+      }
+    } else if (plugin.is_making_graph()) {
+      label.name = {};
+    }
+  }
+  const Scope scope(
+      label.name.data != nullptr
+          ? plugin.begin_call(label.name, label.module_class)
+          : nullptr);
+  return callAsUsual(entry.module, args, keywords);
+}
+
+void deallocate(PyObject* self) {
+  Py_XDECREF(reinterpret_cast<Entry*>(self)->label);
+  PyObject_Free(self);
+}
+
+PyTypeObject entry_type = {
+    .ob_base = {PyObject_HEAD_INIT(nullptr) 0},
+    .tp_name = "recscope._C.labelled_call",
+    .tp_basicsize = sizeof(Entry),
+    .tp_dealloc = &deallocate,
+    .tp_call = &call,
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+};
+
+bool isReadByCall() {
+#if PY_VERSION_HEX >= 0x030C0000
+  auto* frame =
+      static_cast<_PyInterpreterFrame*>(const_cast<void*>(Caller::now().frame));
+  const Ref code(
+      frame != nullptr ? PyUnstable_InterpreterFrame_GetCode(frame) : nullptr);
+#else
+  PyFrameObject* frame = PyEval_GetFrame();
+  const Ref code(
+      frame != nullptr ? reinterpret_cast<PyObject*>(PyFrame_GetCode(frame))
+                       : nullptr);
+#endif
+  return code.get() == calling_code;
+}
+
+PyObject* getOverride(PyObject* module, void* /*closure*/) {
+  Entry* entry = find(module);
+  if ((entry == nullptr && labeller == nullptr) || !isReadByCall()) {
+    return ownOverride(module);
+  }
+  if (!labelIfAutomatic(module, entry)) {
+    return nullptr;
+  }
+  // A trace keeps even the line of __call__ that led to each operator.
+  const bool stands_aside =
+      entry == nullptr || (!entry->was_explicit && plugin.is_making_graph());
+  return stands_aside ? ownOverride(module) : Py_NewRef(&entry->base);
+}
+
+int setOverride(PyObject* module, PyObject* value, void* /*closure*/) {
+  const Ref state(PyObject_GenericGetDict(module, nullptr));
+  if (!state) {
+    return -1;
+  }
+  if (value != nullptr) {
+    return PyDict_SetItem(state.get(), names.override, value);
+  }
+  if (PyDict_GetItem(state.get(), names.override) == nullptr) {
+    PyErr_SetObject(PyExc_AttributeError, names.override);
+    return -1;
+  }
+  return PyDict_DelItem(state.get(), names.override);
+}
+
+PyObject* forget(PyObject* self, PyObject* /*reference*/) {
+  auto* entry = reinterpret_cast<Entry*>(self);
+  entries.erase(std::exchange(entry->module, nullptr));
+  Py_CLEAR(entry->watcher);
+  Py_RETURN_NONE;
+}
+
+// The entry owns its watcher, whose callback owns the entry, until forget.
+Entry* addEntry(PyObject* module) {
+  static PyMethodDef definition = {"forget", &forget, METH_O, nullptr};
+  const Ref owned(PyType_GenericAlloc(&entry_type, 0));
+  const Ref callback(
+      owned ? PyCFunction_New(&definition, owned.get()) : nullptr);
+  Ref watcher(callback ? PyWeakref_NewRef(module, callback.get()) : nullptr);
+  if (!watcher) {
+    return nullptr;
+  }
+  // Allocating may have run a collection, and so another thread.
+  auto* entry = reinterpret_cast<Entry*>(owned.get());
+  const auto [place, is_new] = entries.emplace(module, entry);
+  if (is_new) {
+    entry->module = module;
+    entry->watcher = watcher.release();
+  }
+  return place->second;
+}
+
+PyObject* setLabel(PyObject* /*self*/, PyObject* args) {
+  PyObject* module = nullptr;
+  PyObject* label = nullptr;
+  if (PyArg_ParseTuple(args, "OO", &module, &label) == 0) {
+    return nullptr;
+  }
+  decltype(Entry::texts) texts{};
+  int is_automatic = 0;
+  auto& [name, eval_name, of] = texts;
+  if (label != Py_None &&
+      PyArg_ParseTuple(
+          label,
+          "z#z#z#p",
+          &name.data,
+          &name.size,
+          &eval_name.data,
+          &eval_name.size,
+          &of.data,
+          &of.size,
+          &is_automatic) == 0) {
+    return nullptr;
+  }
+  Entry* entry = find(module);
+  if (entry == nullptr && (entry = addEntry(module)) == nullptr) {
+    return nullptr;
+  }
+  entry->texts = texts;
+  entry->is_automatic = is_automatic != 0;
+  entry->was_explicit = entry->was_explicit || !entry->is_automatic;
+  Py_XSETREF(entry->label, label != Py_None ? Py_NewRef(label) : nullptr);
+  Py_RETURN_NONE;
+}
+
+PyObject* getLabel(PyObject* /*self*/, PyObject* module) {
+  const Entry* entry = find(module);
+  return Py_NewRef(
+      entry != nullptr && entry->label != nullptr ? entry->label : Py_None);
+}
+
+PyObject* hasLabel(PyObject* /*self*/, PyObject* module) {
+  const Entry* entry = find(module);
+  return Py_NewRef(
+      entry != nullptr && entry->label != nullptr ? Py_True : Py_False);
+}
+
+PyObject* setLabeller(PyObject* /*self*/, PyObject* function) {
+  labeller = Py_NewRef(function); // Never released: a thread may be calling it.
+  Py_RETURN_NONE;
+}
+
+PyObject* makeDescriptor(PyObject* /*self*/, PyObject* args) {
+  PyTypeObject* type = nullptr;
+  PyObject* code = nullptr;
+  const char* override = nullptr;
+  const char* call_with_hooks = nullptr;
+  if (PyArg_ParseTuple(
+          args,
+          "O!Oss",
+          &PyType_Type,
+          &type,
+          &code,
+          &override,
+          &call_with_hooks) == 0) {
+    return nullptr;
+  }
+  calling_code = Py_NewRef(code);
+  names = {
+      PyUnicode_InternFromString(override),
+      PyUnicode_InternFromString(call_with_hooks),
+      PyUnicode_InternFromString("training")};
+  if (PyErr_Occurred() != nullptr) {
+    return nullptr;
+  }
+  // Of CPython's own type, which Dynamo reads as it would a plain attribute.
+  static PyGetSetDef definition = {nullptr, &getOverride, &setOverride};
+  definition.name = PyUnicode_AsUTF8(names.override);
+  return PyDescr_NewGetSet(type, &definition);
+}
+
+std::array<PyMethodDef, 6> functions = {{
+    {"set_module_label", &setLabel, METH_VARARGS, nullptr},
+    {"module_label", &getLabel, METH_O, nullptr},
+    {"has_module_label", &hasLabel, METH_O, nullptr},
+    {"set_module_labeller", &setLabeller, METH_O, nullptr},
+    {"make_call_descriptor", &makeDescriptor, METH_VARARGS, nullptr},
+    {},
+}};
+
+} // namespace
+
+std::optional<CallLabel> labelOfCall(PyObject* module) {
+  Entry* entry = find(module);
+  if (!labelIfAutomatic(module, entry)) {
+    return std::nullopt;
+  }
+  return entry != nullptr ? labelOf(*entry) : CallLabel();
+}
+
+bool addModuleCalls(PyObject* module) {
+  return PyType_Ready(&entry_type) == 0 &&
+      PyModule_AddFunctions(module, functions.data()) == 0;
+}
+
+} // namespace recscope::python

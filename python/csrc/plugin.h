@@ -1,0 +1,51 @@
+// The extension's side of interface/interface.h.
+#pragma once
+
+#include <string_view>
+#include <utility>
+
+#include "interface/interface.h"
+
+namespace recscope::python {
+
+/// Set by connectToPlugin.
+extern RecscopeInterface plugin;
+
+/// Finds the plugin that the process has loaded. Returns false with an error
+/// set if there is none, or it has another version of the interface.
+bool connectToPlugin();
+
+inline RecscopeText textOf(std::string_view view) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it has the size
+  return {view.data(), view.size()};
+}
+
+/// Owns a scope of the plugin's, and ends it when it is destroyed.
+class Scope {
+ public:
+  Scope() = default;
+  explicit Scope(RecscopeScope* scope) : scope_(scope) {}
+  Scope(Scope&& other) noexcept
+      : scope_(std::exchange(other.scope_, nullptr)) {}
+
+  Scope& operator=(Scope&& other) noexcept {
+    const Scope old(
+        std::exchange(scope_, std::exchange(other.scope_, nullptr)));
+    return *this;
+  }
+
+  ~Scope() {
+    if (scope_ != nullptr) {
+      plugin.end_scope(scope_);
+    }
+  }
+
+  void move(RecscopeMove kind) const {
+    plugin.move_scope(scope_, kind);
+  }
+
+ private:
+  RecscopeScope* scope_ = nullptr;
+};
+
+} // namespace recscope::python

@@ -1,0 +1,84 @@
+"""What has changed between two runs."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from recscope._reading.snapshot import Snapshot
+
+Key = tuple[tuple[str, ...], str]
+
+
+class Figure(NamedTuple):
+    ns: float
+    count: int  # type: ignore[assignment]
+    total_ns: int
+    share: float  # Of the largest total of its kind in the run.
+
+
+class Change(NamedTuple):
+    path: tuple[str, ...]
+    measure: str
+    old: Figure | None
+    new: Figure | None
+
+    @property
+    def percent(self) -> float | None:
+        if self.old is None or self.new is None or self.old.ns == 0:
+            return None
+        return 100 * (self.new.ns - self.old.ns) / self.old.ns
+
+    @property
+    def effect_ns(self) -> float:
+        """What the change adds to the second run."""
+        if self.new is None:
+            return -self.old.total_ns if self.old else 0
+        if self.old is None or self.new.ns == 0:
+            return self.new.total_ns
+        return self.new.total_ns * (1 - self.old.ns / self.new.ns)
+
+
+class Verdict(NamedTuple):
+    slower: list[Change]
+    added: list[Change]  # New outermost scopes, whose time no parent shows.
+    too_small: int  # How many more were slower, but too small a share to count.
+
+
+def figures_of(snapshot: Snapshot, nodes: Sequence[int], by: str) -> dict[Key, Figure]:
+    """Return each path's own time, and each time that is charged to it, by mean, percentile or
+    total. What is charged has no percentiles."""
+    is_percentile = by not in ("mean", "total")
+    figures = {}
+    for column in snapshot.columns:
+        is_own = column.name == "total_ns"
+        if not is_own and (is_percentile or column.sum != "charged" or column.unit != "ns"):
+            continue
+        largest = max((getattr(s, column.whole) or 0 for s in snapshot.scopes.values()), default=0)
+        for scope in map(snapshot.scopes.__getitem__, nodes):
+            total_ns = scope[column]
+            if not scope.count or total_ns is None:
+                continue
+            ns = total_ns if by == "total" else total_ns / scope.count
+            if is_percentile:
+                ns = getattr(scope, f"{by}_ns") or ns
+            key = snapshot.path(scope.node), "cpu" if is_own else column.heading
+            figures[key] = Figure(ns, scope.count, total_ns, total_ns / max(largest, 1))
+    return figures
+
+
+def compare(old: dict[Key, Figure], new: dict[Key, Figure]) -> list[Change]:
+    """Return the largest change first."""
+    changes = (Change(*key, old.get(key), new.get(key)) for key in old | new)
+    return sorted(changes, key=lambda change: -abs(change.effect_ns))
+
+
+def judge(changes: list[Change], fail_above: float, min_share: float) -> Verdict:
+    slower = [change for change in changes if (change.percent or 0) > fail_above]
+    failed = [c for c in slower if c.new and 100 * c.new.share >= min_share]
+    outermost = [c for c in changes if c.new and len(c.path) == 1 and c.measure == "cpu"]
+    known_ns = sum(change.new.total_ns for change in outermost if change.new and change.old)
+    added = [
+        change
+        for change in outermost
+        if change.old is None and 100 * change.effect_ns > max(fail_above, min_share) * known_ns
+    ]
+    return Verdict(failed, added, len(slower) - len(failed))

@@ -1,0 +1,29 @@
+"""Which ranks a run has, lacks and waits in."""
+
+from recscope._reading.snapshot import COLLECTIVES, Snapshot, State
+
+
+def ranks_of(snapshot: Snapshot) -> list[int]:
+    return sorted({process.rank for process in snapshot.processes if process.rank is not None})
+
+
+def missing_ranks(snapshot: Snapshot) -> set[int]:
+    # Bounded, since the size comes from a file.
+    world_size = min(max(process.world_size for process in snapshot.processes), 2**20)
+    ranks = ranks_of(snapshot)
+    return set(range(world_size)) - set(ranks) if ranks else set()
+
+
+def stuck_ranks(snapshot: Snapshot) -> list[int]:
+    """Those in a collective that has lasted longer than any that ended, or never will end."""
+    return [
+        process.rank
+        for process, events in zip(snapshot.processes, snapshot.open_events, strict=True)
+        for event in events
+        if process.rank is not None
+        and event.name.startswith(COLLECTIVES)
+        and (
+            process.state == State.GONE
+            or process.last_ns - event.start_ns > max(snapshot.scopes[event.node].max_ns or 0, 1e9)
+        )
+    ]

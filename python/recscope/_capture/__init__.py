@@ -1,0 +1,1 @@
+"""What observes scopes in the job: recordings, their children, and callbacks."""

@@ -1,0 +1,48 @@
+"""When a process takes CUPTI, and when it gives it up."""
+
+import atexit
+import functools
+import multiprocessing.util
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from recscope import _C, _patching, _torch_private
+from recscope._warning import warn
+
+
+def _prepare_profiler(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    _C.yield_gpu()  # torch.profiler touches CUPTI even for the CPU alone.
+    return original(*args, **kwargs)
+
+
+@functools.cache
+def _yield_to_the_profiler() -> None:
+    target = "torch.autograd.profiler:profile._prepare_trace"
+    patch = _patching.Patch(target, "self, ...", _prepare_profiler)
+    _patching.apply("handing CUPTI to torch.profiler before it starts", [patch])
+
+
+def hand_back_in_time(run: int) -> None:
+    """Before torch.profiler needs CUPTI, and at exit while CUDA can still deliver its records."""
+    _yield_to_the_profiler()
+    atexit.register(_C.stop_recording, run)
+
+
+def attach_when_cuda_starts(run: int) -> None:
+    """Starting CUDA for a program would fix its visible devices, and break its forked children."""
+
+    def attach() -> None:
+        _yield_to_the_profiler()
+        _C.attach_gpu()
+        if multiprocessing.parent_process() is not None:  # It may leave by os._exit.
+            multiprocessing.util.Finalize(None, _C.stop_recording, (run,), exitpriority=0)
+
+    _torch_private.when_cuda_starts(attach)
+
+
+def note_if_there_was_no_gpu() -> None:
+    """At exit, since counting the devices may start CUDA."""
+    if torch.cuda.device_count() == 0:
+        warn("measured no GPU time: torch finds no GPU")

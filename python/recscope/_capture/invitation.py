@@ -1,0 +1,63 @@
+"""Brings the children of multiprocessing into a recording. It imports no torch, since a child that
+has no use for torch must not pay for importing it."""
+
+import functools
+import multiprocessing
+import os
+from typing import Any, NamedTuple
+
+from recscope._import_hook import when_imported
+from recscope._warning import warn
+
+_CONFIG_KEY = "recscope"
+
+
+class Invitation(NamedTuple):
+    """All that a process needs to take part in a recording. See observers/recorder/recorder.h."""
+
+    directory: bytes
+    ops: bool
+    gpu: bool
+    keep_slowest: str | None
+    run: int = 0
+    epoch_ns: int = 0
+    is_restored: bool = False
+
+
+class _Ticket:
+    """multiprocessing pickles its parent's config into each child that it does not fork.
+    Unpickling this joins the recording."""
+
+    def __init__(self, invitation: Invitation) -> None:
+        self.invitation = invitation
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _accept, (self.invitation,)
+
+
+def _accept(invitation: Invitation) -> _Ticket:
+    when_imported("torch", functools.partial(_join, invitation))
+    return _Ticket(invitation)
+
+
+def _join(invitation: Invitation) -> None:
+    try:
+        from recscope._capture.joining import join
+
+        join(invitation)
+    except Exception as error:  # This may be inside the job's import of torch.
+        warn(f"process {os.getpid()} is not recorded: {error}")
+
+
+def _config() -> dict[str, Any]:
+    config: dict[str, Any] = vars(multiprocessing.current_process())["_config"]
+    return config
+
+
+def invite_children(invitation: Invitation) -> None:
+    _config()[_CONFIG_KEY] = _Ticket(invitation)
+
+
+def withdraw(invitation: Invitation) -> None:
+    if _CONFIG_KEY in _config() and _config()[_CONFIG_KEY].invitation == invitation:
+        del _config()[_CONFIG_KEY]

@@ -1,0 +1,49 @@
+"""Brings a process into a recording that another began, once it has imported torch."""
+
+import atexit
+import os
+from typing import Any
+
+from recscope._capture.invitation import Invitation
+from recscope._library import load_plugin
+from recscope._names import printable
+
+# recscope may not have seen the import of torch yet, since this runs inside it.
+load_plugin()
+
+from recscope import _C  # noqa: E402
+from recscope._capture import gpu, record, roles  # noqa: E402
+from recscope._labels import automatic  # noqa: E402
+
+_HOSTED = "RECSCOPE_RUN_HOSTED"
+
+
+def join(invitation: Invitation, is_host: bool = False) -> None:
+    roles.watch()
+    (_C.host_recording if is_host else _C.join_recording)(invitation)
+    if invitation.gpu:
+        gpu.attach_when_cuda_starts(invitation.run)
+
+
+def join_run(plan: dict[str, Any], is_main: bool) -> None:
+    """For a process that `recscope run` started, or any of its descendants."""
+    if plan["gpu"] and is_main:
+        _C.check_gpu()
+        atexit.register(gpu.note_if_there_was_no_gpu)
+    invitation = Invitation(
+        os.fsencode(plan["directory"]),
+        plan["ops"],
+        plan["gpu"],
+        printable(plan["keep_slowest"]),
+        plan["run"],
+        plan["epoch_ns"],
+        is_restored=True,
+    )
+    # After an exec, the main file is that of the program before.
+    is_host = is_main and os.environ.get(_HOSTED) != str(plan["run"])
+    join(invitation, is_host)
+    if is_host:
+        os.environ[_HOSTED] = str(plan["run"])
+    record.directory_of_run = plan["directory"]
+    if plan["modules"]:
+        automatic.label_every_module()

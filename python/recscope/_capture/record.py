@@ -1,0 +1,69 @@
+"""Starts and stops a recording."""
+
+import os
+from pathlib import Path
+
+from recscope import _C
+from recscope._capture import gpu as _gpu
+from recscope._capture import roles
+from recscope._capture.invitation import Invitation, invite_children, withdraw
+from recscope._names import printable
+from recscope._warning import warn
+
+# Where `recscope run` is recording this process, if it is.
+directory_of_run: str | None = None
+
+
+def _note_end_of_run() -> None:
+    global directory_of_run
+    if directory_of_run is not None:
+        ended, directory_of_run = directory_of_run, None
+        warn(
+            f"process {os.getpid()} begins a recording of its own, "
+            f"so it records no more into {ended}"
+        )
+
+
+class Recording:
+    """What `record` returns. Also a context manager."""
+
+    def __init__(self, directory: Path, ops: bool, gpu: bool, keep_slowest: str | None) -> None:
+        self.directory = directory
+        asked = Invitation(os.fsencode(directory), bool(ops), bool(gpu), keep_slowest)
+        roles.watch()
+        run, epoch_ns = _C.start_recording(asked)
+        _note_end_of_run()
+        if gpu:
+            _gpu.hand_back_in_time(run)
+        self._invitation = asked._replace(run=run, epoch_ns=epoch_ns)
+        invite_children(self._invitation)
+
+    def stop(self) -> None:
+        """Stop recording, here and in the children. Later calls do nothing."""
+        withdraw(self._invitation)
+        _C.stop_recording(self._invitation.run)
+
+    def __enter__(self) -> "Recording":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.stop()
+
+
+def record(
+    directory: str | os.PathLike[str],
+    ops: bool = False,
+    gpu: bool = False,
+    keep_slowest: str | None = None,
+) -> Recording:
+    """Record every scope of every thread, task and child process into `directory`, from now on.
+
+    `ops` adds operators under their scopes. `gpu` charges GPU work to the scope that launched it,
+    or raises NotImplementedError with the reason why it cannot. `keep_slowest` names a scope
+    whose slowest instances are kept, with all that ran inside them.
+    """
+    if keep_slowest is not None and not isinstance(keep_slowest, str):
+        raise TypeError(f"keep_slowest must be a scope's name, not {type(keep_slowest).__name__}")
+    if not os.fspath(directory) or "\0" in os.fsdecode(directory):
+        raise ValueError(f"record needs a directory, not {os.fspath(directory)!r}")
+    return Recording(Path(directory).expanduser().absolute(), ops, gpu, printable(keep_slowest))

@@ -1,0 +1,38 @@
+"""Tells the recorder what this process is: a rank, or a DataLoader's worker."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from recscope import _C, _patching
+
+
+def _note_rank() -> None:
+    if torch.distributed.is_initialized():
+        _C.set_role("rank")
+        if "RANK" not in os.environ:  # As under `multiprocessing.spawn`.
+            _C.set_rank(torch.distributed.get_rank(), torch.distributed.get_world_size())
+
+
+def _set_default_group(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    original(*args, **kwargs)
+    _note_rank()
+
+
+def _be_a_worker(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    _C.set_role("loader worker")
+    original(*args, **kwargs)
+
+
+@functools.cache
+def watch() -> None:
+    worker = _patching.Patch("torch.utils.data._utils.worker:_worker_loop", "...", _be_a_worker)
+    _patching.apply("telling a DataLoader's workers from other children", [worker])
+    if torch.distributed.is_available():
+        target = "torch.distributed.distributed_c10d:_update_default_pg"
+        group = _patching.Patch(target, "...", _set_default_group)
+        _patching.apply("learning ranks from torch.distributed", [group])
+        _note_rank()

@@ -1,0 +1,69 @@
+"""The `recscope` command. Each subcommand is a module with `add_to(commands)`.
+
+None imports torch until it needs it, so those that read a recording start at once.
+"""
+
+import argparse
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from recscope import __version__
+from recscope._commands import diff, migrate, report, run, stacks, top, trace
+from recscope._views.text import escape
+
+# As for grep and diff, 1 is an answer and 2 is trouble.
+_FAILED = 2
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="recscope",
+        description="Record where a PyTorch job's time goes, and read the recording.",
+        epilog="Start with: recscope run --modules train.py",
+    )
+    parser.add_argument("--version", action="version", version=f"recscope {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
+    for command in (run, report, trace, top, stacks, diff, migrate):
+        command.add_to(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    own, program = run.split_off_program(sys.argv[1:] if argv is None else argv)
+    options = _parser().parse_args(own)
+    options.program = program
+    return execute(options)
+
+
+def execute(options: argparse.Namespace) -> int:
+    """Call `options.run`, and turn what it raises into one line and a status."""
+    # Each is None if it was closed, and print would then take the other.
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status: int = options.run(options)
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        _discard_output()
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        message = f"{error.filename or 'cannot write the output'}: {error.strerror or error}"
+        if error.filename is None:
+            _discard_output()
+    except (ValueError, ImportError) as error:
+        message = str(error)
+    print(f"recscope {options.command}: {escape(message)}", file=sys.stderr)
+    return _FAILED
+
+
+def _discard_output() -> None:
+    """Or Python would try to write it once more as it exits, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,64 @@
+"""`recscope diff`."""
+
+import argparse
+
+from recscope._analysis.diff import compare, figures_of, judge
+from recscope._commands import arguments
+from recscope._commands.reading import read
+from recscope._views import diff as view
+
+_SLOWER = 1
+
+
+def add_to(commands: arguments.Commands) -> None:
+    parser = commands.add_parser(
+        "diff",
+        help="compare two runs",
+        description="Compare the time of each path in two runs, the largest change first. "
+        "The time is per call, so the runs need not be equally long.",
+        epilog="Exit status: 0, 1 if --fail-above finds a slower path, and 2 on an error.",
+    )
+    parser.add_argument("old", metavar="OLD", type=arguments.path, help="the run to compare with")
+    parser.add_argument("new", metavar="NEW", type=arguments.path, help="the run to judge")
+    arguments.add_selection(parser)
+    parser.add_argument(
+        "--by",
+        choices=["mean", "p50", "p99", "total"],
+        default="mean",
+        help="default: mean. Backward and GPU time have no percentiles, and are left out of those",
+    )
+    parser.add_argument(
+        "--fail-above",
+        metavar="PERCENT",
+        type=arguments.amount,
+        help="exit with 1 if a path has become slower by more than this",
+    )
+    parser.add_argument(
+        "--min-share",
+        metavar="PERCENT",
+        type=arguments.amount,
+        default=1.0,
+        help="--fail-above passes a path that takes less of the new run than this (default: 1)",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.set_defaults(run=_run)
+
+
+def _run(options: argparse.Namespace) -> int:
+    snapshots = read(options.old), read(options.new)
+    old, new = (
+        figures_of(each, each.select(options.depth, options.filter), options.by)
+        for each in snapshots
+    )
+    if options.fail_above is not None and not old.keys() & new.keys():
+        raise ValueError("the runs have no path in common, so there is nothing to judge")
+    changes = compare(old, new)
+    if options.json:
+        view.print_json(changes)
+    else:
+        view.print_table(changes, snapshots, options.by)
+    if options.fail_above is None:
+        return 0
+    verdict = judge(changes, options.fail_above, options.min_share)
+    view.print_verdict(verdict, options.min_share)
+    return _SLOWER if verdict.slower or verdict.added else 0

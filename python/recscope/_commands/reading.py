@@ -1,0 +1,28 @@
+"""Reads a recording for a command."""
+
+import os
+from pathlib import Path
+
+from recscope._reader import Reader
+from recscope._reading.snapshot import Snapshot
+from recscope._views.terminal import Progress
+from recscope._views.text import escape
+from recscope._warning import warn
+
+
+def _tell(problem: str) -> None:
+    warn(f"warning: {escape(problem)}")
+
+
+def read(directory: Path, rank: int | None = None, since_ns: int | None = None) -> Snapshot:
+    """Read it with a progress bar, and warn of the files that were left out."""
+    with Progress() as progress:
+        reader = Reader(os.fsencode(directory), _tell, rank, since_ns, progress)
+    for problem in reader.problems():
+        _tell(problem)
+    return Snapshot(reader)
+
+
+def read_quietly(directory: Path, rank: int | None = None, since_ns: int | None = None) -> Snapshot:
+    """Read it once more, and print nothing."""
+    return Snapshot(Reader(os.fsencode(directory), lambda _: None, rank, since_ns))

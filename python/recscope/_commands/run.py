@@ -1,0 +1,131 @@
+"""`recscope run`.
+
+It becomes the program, by exec, so the process id, signals, tracebacks and exit status are the
+program's own. _capture/startup/sitecustomize.py does the rest, there and in every descendant.
+"""
+
+import argparse
+import json
+import os
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from recscope._commands import arguments
+from recscope._views.text import escape
+
+_STARTUP = Path(__file__).absolute().parent.parent / "_capture" / "startup"
+_TAKE_A_VALUE = ("--output", "--keep-slowest")
+
+
+def add_to(commands: arguments.Commands) -> None:
+    parser = commands.add_parser(
+        "run",
+        usage="%(prog)s [OPTIONS] (SCRIPT | -m MODULE) [ARGS...]",
+        help="record a script or a module",
+        description="Run a Python program unchanged, record it and its child processes, "
+        "and print a summary on standard error.",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="DIR",
+        type=arguments.path,
+        help="where to record; default: a new directory in recscope-runs",
+    )
+    parser.add_argument("--modules", action="store_true", help="give every nn.Module a scope")
+    parser.add_argument("--ops", action="store_true", help="record operators too")
+    parser.add_argument("--gpu", action="store_true", help="charge GPU time to the scopes")
+    parser.add_argument(
+        "--keep-slowest",
+        metavar="NAME",
+        help="keep the five slowest scopes of this name, with all that ran inside them",
+    )
+    parser.add_argument("-q", "--quiet", action="store_true", help="print no summary")
+    parser.set_defaults(run=_run)
+
+
+def split_off_program(argv: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Return recscope's arguments and the program's, which argparse would pick at."""
+    words = list(argv)
+    if words[:1] != ["run"]:
+        return words, []
+    at = 1
+    while at < len(words) and words[at].startswith("-"):
+        word = words[at]
+        if word == "--":
+            return words[:at], words[at + 1 :]
+        # Short options may stand together, as in -qo DIR and -qm MODULE.
+        if module := re.fullmatch(r"-([qh]*)(m.*)", word):
+            flags = [f"-{module[1]}"] if module[1] else []
+            return [*words[:at], *flags], [f"-{module[2]}", *words[at + 1 :]]
+        at += 2 if word in _TAKE_A_VALUE or re.fullmatch(r"-[qh]*o", word) else 1
+    return words[:at], words[at:]
+
+
+def _checked(program: list[str]) -> tuple[str, list[str]]:
+    """Return a name for the program, and its arguments for Python."""
+    if program in ([], ["-m"]):
+        raise ValueError("give a SCRIPT or -m MODULE to run")
+    if program[0].startswith("-m"):
+        return program[0][2:] or program[1], program
+    script = os.path.expanduser(program[0])
+    if script in ("python", "python3", "torchrun") and not os.path.exists(script):
+        instead = "-m torch.distributed.run" if script == "torchrun" else "the script alone"
+        raise ValueError(f"it runs Python itself: in place of {script}, give {instead}")
+    os.stat(script)
+    return Path(script).absolute().stem, ["--"] * script.startswith("-") + [script, *program[1:]]
+
+
+def _python_options() -> list[str]:
+    """Those before the -m of `python -u -m recscope`."""
+    words = sys.orig_argv[1 : -len(sys.argv)]
+    if not words or not words[-1].endswith("m"):
+        return []
+    if sys.flags.ignore_environment or sys.flags.no_site:
+        raise ValueError("it cannot reach a Python that was started with -E, -I or -S")
+    return words[:-1] + [words[-1][:-1]] * (words[-1] != "-m")
+
+
+def _new_directory(name: str) -> Path:
+    if "TORCHELASTIC_RUN_ID" in os.environ:  # The ranks that one agent starts must agree.
+        return Path("recscope-runs", f"{name}-{time.strftime('%Y%m%d')}-{os.getppid()}")
+    return Path("recscope-runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
+
+
+def _prepare(directory: Path) -> None:
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=directory).close()
+    except OSError as error:
+        cause = "Not a directory" if isinstance(error, FileExistsError) else error.strerror
+        raise ValueError(f"cannot record into {directory}: {cause}") from None
+
+
+def _run(options: argparse.Namespace) -> int:
+    name, program = _checked(options.program)
+    python = [sys.executable, *_python_options()]
+    directory = options.output or _new_directory(name)
+    _prepare(directory)
+    summary = [str(directory.absolute()), str(time.time_ns())]
+    is_speaker = not options.quiet and os.environ.get("RANK", "0") == "0"
+    plan = {
+        "directory": str(directory.absolute()),
+        "modules": options.modules,
+        "ops": options.ops,
+        "gpu": options.gpu,
+        "keep_slowest": options.keep_slowest,
+        "run": int.from_bytes(os.urandom(8), "little") | 1 << 63,
+        "epoch_ns": time.time_ns() - time.monotonic_ns(),
+        "main": [os.uname().nodename, os.getpid()],
+        "summary": [sys.executable, *summary] if is_speaker else None,
+    }
+    search_path = [str(_STARTUP), *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment = {"RECSCOPE_RUN": json.dumps(plan), "PYTHONPATH": os.pathsep.join(search_path)}
+    if is_speaker:
+        print(f"recscope: recording into {escape(str(directory))}", file=sys.stderr, flush=True)
+    os.execve(sys.executable, [*python, *program], os.environ | environment)

@@ -1,0 +1,70 @@
+"""`recscope trace`."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from recscope._commands import arguments
+from recscope._commands.reading import read
+from recscope._output import writing_text
+from recscope._reading.snapshot import Snapshot
+from recscope._views import terminal
+from recscope._views.table import format_losses
+from recscope._views.terminal import Progress
+from recscope._views.text import escape
+
+
+def add_to(commands: arguments.Commands) -> None:
+    parser = commands.add_parser(
+        "trace",
+        help="write a timeline for Perfetto",
+        description="Write the recent events as Chrome trace JSON, for https://ui.perfetto.dev.",
+    )
+    arguments.add_recording(parser)
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        type=arguments.name,
+        required=True,
+        help="gzipped if it ends in .gz, and standard output if it is -. A directory, or a name "
+        "that ends in /, gets a file for each rank, as Holistic Trace Analysis reads",
+    )
+    parser.add_argument(
+        "--slowest", action="store_true", help="only the steps that --keep-slowest kept"
+    )
+    parser.set_defaults(run=_run)
+
+
+def _run(options: argparse.Namespace) -> int:
+    snapshot = read(options.directory, options.rank)
+    if options.slowest and not any(snapshot.kept_events):
+        raise ValueError(
+            f"{options.directory} holds no kept steps: record with --keep-slowest NAME, "
+            "where NAME is that of a scope"
+        )
+    output = arguments.path(options.output)
+    if options.output.endswith(os.sep) or output.is_dir():
+        _write_each_rank(snapshot, output, options.slowest)
+    else:
+        with terminal.output(output) as file:
+            snapshot.reader.write_trace(file.write, None, options.slowest)
+    for loss in format_losses(snapshot):
+        print(f"recscope trace: {loss}", file=sys.stderr)
+    return 0
+
+
+def _write_each_rank(snapshot: Snapshot, directory: Path, slowest: bool) -> None:
+    directory.mkdir(parents=True, exist_ok=True)
+    ranks = {process.rank for process in snapshot.processes}
+    if len(ranks) > 1:
+        ranks.discard(None)  # A launcher, which would pass for a second rank 0.
+    names = {f"rank-{rank or 0}.json" for rank in ranks}
+    if left := sorted({file.name for file in directory.glob("rank-*.json")} - names):
+        print(f"recscope trace: warning: {escape(left[0])} is from another export", file=sys.stderr)
+    with Progress() as progress:
+        for done, rank in enumerate(ranks, 1):
+            with writing_text(directory / f"rank-{rank or 0}.json") as file:
+                snapshot.reader.write_trace(file.write, rank, slowest)
+            progress(done, len(ranks))

@@ -1,0 +1,1 @@
+"""Labels under Dynamo, Inductor, export and TorchScript."""

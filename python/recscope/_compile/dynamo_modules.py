@@ -1,0 +1,128 @@
+"""Teaches Dynamo the labels of modules. It traces past the descriptor that opens their scopes.
+
+A graph does not hold a module's label. It has a slot, which the compiled code fills from the
+module that it is called with, so one graph serves every instance of a model.
+"""
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._dynamo.guards import GuardManagerType, get_verbose_code_parts, install_guard
+from torch._dynamo.variables.nn_module import NNModuleVariable, UnspecializedNNModuleVariable
+
+from recscope import _C
+from recscope._compile.dynamo_graph import GraphLabels
+from recscope._compile.dynamo_text import is_exporting
+from recscope._compile.dynamo_variables import (
+    LabelVariable,
+    OpenScope,
+    SlotScope,
+    enclosing_operator,
+)
+from recscope._labels import automatic
+from recscope._torch_private import is_made_by_a_compiler
+
+# On a frame's translator: the module whose call it is tracing.
+_CALLING = "_recscope_calling"
+
+
+class _Thread(threading.local):
+    is_capturing_to_save = False
+
+
+_thread = _Thread()
+
+
+def capture_to_save(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Ahead-of-time compilation comes through here."""
+    outer, _thread.is_capturing_to_save = _thread.is_capturing_to_save, True
+    try:
+        return original(*args, **kwargs)
+    finally:
+        _thread.is_capturing_to_save = outer
+
+
+def call_module(original: Callable[..., Any], module: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+    return _in_scope(module, tx, lambda: original(module, tx, args, kwargs))
+
+
+def call_method(original: Callable[..., Any], method: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+    """`module.__call__(x)`, as code that checkpoints a module often has it."""
+    call = functools.partial(original, method, tx, args, kwargs)
+    for owner in method.self_args():
+        is_module = isinstance(owner, UnspecializedNNModuleVariable)
+        if is_module and method.get_function() is type(owner.value).__call__:
+            return _in_scope(owner, tx, call)
+    return call()
+
+
+def _in_scope(module: Any, tx: Any, call: Callable[[], Any]) -> Any:
+    """If the graph breaks in the call, Dynamo discards all of this and makes the call uncompiled,
+    where the module opens its scope as usual."""
+    outer = getattr(tx, _CALLING, None)
+    # Dynamo may turn either way to call a module into the other.
+    scope = None if outer is module.value else _begin(module, tx)
+    if scope is None:
+        return call()
+    setattr(tx, _CALLING, module.value)
+    try:
+        return call()
+    finally:
+        setattr(tx, _CALLING, outer)
+        scope.end(tx)
+
+
+def _begin(module: Any, tx: Any) -> OpenScope | None:
+    label = _C.module_label(module.value)
+    name = None if label is None or label.is_automatic else label.name
+    # What is saved must run without recscope, unless the program has asked for labels.
+    is_saved = _thread.is_capturing_to_save or tx.output.package is not None
+    has_no_slot = is_exporting(tx) or module.source is None or enclosing_operator(tx) is not None
+    if not (automatic.is_on or is_saved or has_no_slot):
+        # So that adding or removing labels takes effect on a model that has been compiled.
+        guard = _guard_labelled if label is not None else _guard_unlabelled
+        install_guard(module.source.make_guard(guard))
+    if _stays_a_call(module):
+        return None
+    if name is not None and has_no_slot:
+        return LabelVariable.of(_C.record_function(name), None).begin(tx)
+    if name is None:
+        if not automatic.is_on or is_exporting(tx) or is_made_by_a_compiler(module.value):
+            return None
+        if is_saved or has_no_slot:
+            automatic.count_dropped_label()
+            return None
+    labels = GraphLabels.of(tx)
+    return SlotScope(labels, labels.begin(lambda codegen: codegen(module.source)))
+
+
+def _guard_labelled(builder: Any, guard: Any) -> None:
+    _add_guard(builder, guard, has_label=True)
+
+
+def _guard_unlabelled(builder: Any, guard: Any) -> None:
+    _add_guard(builder, guard, has_label=False)
+
+
+def _add_guard(builder: Any, guard: Any, has_label: bool) -> None:
+    # Dynamo may skip the guards of a module whose attributes are unchanged, but never a lambda's.
+    code = f"recscope has labelled {guard.name}"
+    manager = builder.get_guard_manager(guard).lambda_manager(
+        _C.has_module_label, code, has_label, GuardManagerType.GUARD_MANAGER
+    )
+    add = manager.add_true_match_guard if has_label else manager.add_false_match_guard
+    parts = get_verbose_code_parts(f"({code}) is {has_label}", guard)
+    try:
+        add(parts, guard.user_stack)
+    except TypeError:  # Earlier releases take no stack.
+        add(parts)
+
+
+def _stays_a_call(module: Any) -> bool:
+    """Whether the graph will call the module itself, which then opens its own scope."""
+    is_builtin = type(module.value).__module__.startswith(("torch.nn.", "torch.ao."))
+    is_unrolled = isinstance(module.value, torch.nn.Sequential)
+    return type(module) is NNModuleVariable and is_builtin and not is_unrolled

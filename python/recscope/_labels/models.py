@@ -1,0 +1,69 @@
+"""For a program that labels nothing: which model a module is part of, and what to call that."""
+
+import inspect
+import itertools
+import sys
+import weakref
+from types import FrameType
+from typing import Any
+
+import torch
+
+from recscope import _C, _torch_private
+
+_named: "weakref.WeakValueDictionary[str, torch.nn.Module]" = weakref.WeakValueDictionary()
+# By an owner's id and the class that it lacked, or each `nn.Softmax()(x)` would search a model.
+_searched_in_vain: "weakref.WeakValueDictionary[tuple[int, type], torch.nn.Module]" = (
+    weakref.WeakValueDictionary()
+)
+
+
+def model_of(module: torch.nn.Module) -> torch.nn.Module:
+    """Return the outermost module that holds `module` and is running a method, as with
+    `model.training_step(x)`, or else `module`."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_code.co_varnames[:1] == ("self",):
+            owner = _self_of(frame)
+            # Not isinstance, which would ask any object for its __class__.
+            if issubclass(type(owner), torch.nn.Module) and _holds(owner, module):
+                module = _torch_private.unwrap_compiled(owner)
+    return module
+
+
+def _self_of(frame: FrameType) -> Any:
+    variables = frame.f_locals
+    owner = variables.get("self")
+    # Before Python 3.13 that is a copy, with which the frame would keep deleted tensors alive.
+    # It stays as it is if more than the frame, this function and getrefcount refer to it.
+    if sys.version_info < (3, 13) and sys.getrefcount(variables) == 3 and frame.f_trace is None:
+        code = frame.f_code
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            variables.pop(name, None)
+    return owner
+
+
+def _holds(owner: torch.nn.Module, module: torch.nn.Module) -> bool:
+    key = (id(owner), type(module))
+    may_be_fleeting = not _torch_private.has_parameters(module)
+    if (
+        (may_be_fleeting and key in _searched_in_vain)
+        or "_modules" not in vars(owner)  # It is under construction.
+        or _torch_private.is_made_by_a_compiler(owner)
+    ):
+        return False
+    if any(each is module for _, each in _torch_private.parts_of(owner)):
+        return True
+    # If it has a label, so have all the parts that it has now.
+    if may_be_fleeting and _C.has_module_label(owner):
+        _searched_in_vain[key] = owner
+    return False
+
+
+def name_model(model: torch.nn.Module) -> str:
+    """Return the name of its class, with a number if another model that has weights has that."""
+    name = type(model).__name__
+    if not _torch_private.has_parameters(model):  # Such as a loss, which may be made for each call.
+        return name
+    names = itertools.chain([name], (f"{name} ({number})" for number in itertools.count(2)))
+    return next(name for name in names if _named.setdefault(name, model) is model)

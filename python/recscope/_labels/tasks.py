@@ -1,0 +1,27 @@
+"""Tells the plugin which asyncio task is running, so that each has its own nesting."""
+
+import atexit
+import itertools
+import sys
+import weakref
+
+from recscope import _C, _torch_private
+
+# Not a task's address, which a later task may get while a scope of its is still open.
+# A WeakKeyDictionary would run Python as a task dies, where a signal's handler raises in vain.
+_ids: dict["weakref.ref[object]", int] = {}
+_new_ids = itertools.count(2, 4)  # See classes/context.h.
+
+
+def _running_task() -> int:
+    asyncio = sys.modules.get("asyncio")
+    loop = None if asyncio is None else asyncio._get_running_loop()
+    task = None if asyncio is None or loop is None else asyncio.current_task(loop)
+    return 0 if task is None else _ids.setdefault(weakref.ref(task, _ids.pop), next(_new_ids))
+
+
+def install() -> None:
+    _torch_private.never_compile(_running_task, recursively=True)
+    _C.set_hooks(_running_task)
+    # A thread that asks for the GIL while the interpreter shuts down is killed on the spot.
+    atexit.register(_C.remove_hooks)

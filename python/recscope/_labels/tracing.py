@@ -1,0 +1,47 @@
+"""Puts a label into the graph that torch.jit.trace or non-strict torch.export is recording."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from recscope import _torch_private
+from recscope._names import printable
+
+_ops = torch.ops.recscope
+# An exported graph has these two.
+BEGIN_SCOPE, END_SCOPE = _ops._begin_scope.default, _ops._end_scope.default
+# A graph from torch.compile has these: see ops/slots.h.
+BEGIN_SLOT, END_SLOT = _ops._begin_slot.default, _ops._end_slot.default
+LABEL_OPS = frozenset([BEGIN_SCOPE, END_SCOPE, BEGIN_SLOT, END_SLOT])
+
+
+def trace_entry(name: str | bytes, args: str | bytes | None) -> Callable[[], None] | None:
+    """Record the entry and return what records the exit, or None if no graph wants labels."""
+    if _torch_private.is_exporting_to_onnx():
+        return None
+    if _torch_private.is_jit_tracing():
+        # These need no plugin, so labels do not limit where the archive runs.
+        ops = torch.ops.profiler
+        handle = ops._record_function_enter_new(printable(name), printable(args))
+        return functools.partial(ops._record_function_exit._RecordFunction, handle)
+    if _torch_private.is_recording_an_export():
+        scope = new_scope_id()
+        BEGIN_SCOPE(printable(name), printable(args), scope)
+        return functools.partial(END_SCOPE, scope)
+    return None
+
+
+def new_scope_id() -> int:
+    """Random, since a graph may come to contain one that another process exported."""
+    return int.from_bytes(os.urandom(8), "little") >> 12
+
+
+def new_script_state() -> Any:
+    """Return what TorchScript keeps a label's open scopes in."""
+    return torch.classes.recscope._Label()
+
+
+_torch_private.never_compile(trace_entry, recursively=True)

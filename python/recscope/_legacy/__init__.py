@@ -1,0 +1,1 @@
+"""Moving off tensor handles."""

@@ -1,0 +1,75 @@
+"""The one way in which recscope extends a part of PyTorch that has no hook for it."""
+
+import contextlib
+import functools
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from recscope._torch_private import never_compile
+from recscope._warning import warn
+
+
+class Patch(NamedTuple):
+    """Makes a call of `target` one of `extension(original, ...)`.
+
+    `target` is "module:Class.method" or "module:function". `extension` is a function, or such a
+    name if importing it needs the target's module. Without one, the target is only checked.
+    `parameters` names those of the target, and ends in "..." if the extension passes on any more.
+    """
+
+    target: str
+    parameters: str
+    extension: Callable[..., Any] | str | None = None
+
+
+@contextlib.contextmanager
+def optional(feature: str) -> Iterator[None]:
+    """If the block fails, say that `feature` is off, and let the job go on."""
+    try:
+        yield
+    except Exception as error:
+        warn(f"torch {torch.__version__} has changed, so this is off: {feature} ({error})")
+
+
+def apply(feature: str, patches: Iterable[Patch]) -> bool:
+    """Apply all of the patches, or else none with one message. Return whether it did."""
+    with optional(feature):
+        changes = [change for patch in patches for change in _prepare(patch)]
+        for change in changes:
+            setattr(*change)
+        return True
+    return False
+
+
+def _prepare(patch: Patch) -> Iterator[tuple[object, str, object]]:
+    module, _, path = patch.target.partition(":")
+    holder, _, name = path.rpartition(".")
+    owner = pkgutil.resolve_name(f"{module}:{holder}")
+    original = getattr(owner, name)
+    _check_parameters(patch, original)
+    extension = patch.extension
+    if extension is not None:
+        function = pkgutil.resolve_name(extension) if isinstance(extension, str) else extension
+        extended = _extend(original, function)
+        is_static = isinstance(inspect.getattr_static(owner, name), staticmethod)
+        yield owner, name, staticmethod(extended) if is_static else extended
+
+
+def _check_parameters(patch: Patch, original: Callable[..., Any]) -> None:
+    expected = patch.parameters.split(", ")
+    found = list(inspect.signature(original).parameters)
+    if found != expected and (expected[-1] != "..." or found[: len(expected) - 1] != expected[:-1]):
+        raise TypeError(f"{patch.target} takes ({', '.join(found)}), not ({patch.parameters})")
+
+
+def _extend(original: Callable[..., Any], extension: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def extended(*args: Any, **kwargs: Any) -> Any:
+        return extension(original, *args, **kwargs)
+
+    never_compile(extended, recursively=True)
+    return extended

@@ -1,0 +1,1 @@
+"""A recording's facts, with names and types. It needs no torch."""

@@ -1,0 +1,41 @@
+"""The figures of a path, as recording/read/columns.h declares them."""
+
+from typing import Any, Literal, NamedTuple
+
+from recscope import _reader
+
+
+class Column(NamedTuple):
+    name: str
+    heading: str
+    title: str
+    meaning: str
+    unit: Literal["count", "ns", "text"]
+    sum: Literal["total", "charged", "least", "most", "percentile", "agreed"]
+    shown: Literal["always", "if measured", "in details"]
+    whole: str
+    dropped: int
+
+
+COLUMNS = [Column(**fields) for fields in _reader.columns()]
+TABLE_COLUMNS = [column for column in COLUMNS if column.shown != "in details"]
+
+
+class Scope:
+    """A path's figures. `node` numbers the path. Views walk the columns with `scope[column]`."""
+
+    # Those that rules read by name.
+    count: int
+    total_ns: int
+    max_ns: int | None
+    p50_ns: int | None
+
+    def __init__(self, node: int, figures: list[Any]) -> None:
+        self.node = node
+        vars(self).update(zip((column.name for column in COLUMNS), figures, strict=True))
+
+    def __getitem__(self, column: Column) -> Any:
+        return getattr(self, column.name)
+
+    def figures(self) -> dict[str, Any]:
+        return {column.name: self[column] for column in COLUMNS}

@@ -1,0 +1,186 @@
+"""What the reader found, with names for its fields. It needs no torch."""
+
+import enum
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from recscope._reader import Reader
+from recscope._reading.columns import COLUMNS, Column, Scope
+
+ROOT = 0
+UNATTRIBUTED = "(unattributed)"
+# How the names of process groups' own labels begin.
+COLLECTIVES = ("gloo:", "mpi:", "nccl:")
+
+
+class Kernel(NamedTuple):
+    name: str
+    count: int  # type: ignore[assignment]
+    total_ns: int
+    is_backward: bool
+
+
+class State(enum.IntEnum):
+    RUNNING = 0
+    STOPPED = 1
+    GONE = 2
+
+
+class Process(NamedTuple):
+    host: str
+    pid: int
+    rank: int | None
+    world_size: int
+    keeps_slowest: bool
+    role: str
+    attempt: int
+    state: int
+    first_ns: int
+    last_ns: int  # The present, if it is running.
+
+    @property
+    def is_worker(self) -> bool:
+        return self.role not in ("main", "rank")
+
+
+class Event(NamedTuple):
+    name: str
+    node: int
+    args: str | None
+    start_ns: int
+    end_ns: int | None
+    pid: int
+    tid: int
+    rank: int | None
+    task: int
+
+    @property
+    def duration_ns(self) -> int:
+        assert self.end_ns is not None
+        return self.end_ns - self.start_ns
+
+
+class Straggler(NamedTuple):
+    rank: int
+    waited_ns: int
+    node: int
+    is_backward: bool
+    lost_ns: int
+
+
+class Snapshot:
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+        nodes = reader.nodes()
+        self.parents = [parent for parent, _ in nodes]
+        self.names = [UNATTRIBUTED, *(name for _, name in nodes[1:])]
+        self._paths: dict[int, tuple[str, ...]] = {}
+
+    @cached_property
+    def scopes(self) -> dict[int, Scope]:
+        """By node, each after its parent. That of ROOT is the unattributed time."""
+        return {node: Scope(node, figures) for node, figures in self.reader.stats()}
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        """Those that apply to this run, which leaves out GPU time if it has none."""
+        measured = {
+            column.whole or column.name
+            for column in COLUMNS
+            if column.shown == "if measured" and any(s[column] for s in self.scopes.values())
+        }
+        return [c for c in COLUMNS if c.shown != "if measured" or (c.whole or c.name) in measured]
+
+    @cached_property
+    def depths(self) -> list[int]:
+        """By node. An outermost scope's is 1, as is that of the unattributed time."""
+        depths = [1]
+        for parent in self.parents[1:]:
+            depths.append(1 if parent == ROOT else depths[parent] + 1)
+        return depths
+
+    @cached_property
+    def processes(self) -> list[Process]:
+        return [Process._make(row) for row in self.reader.processes()]
+
+    @cached_property
+    def open_events(self) -> list[list[Event]]:
+        """By process, in the order of their start."""
+        return [[Event._make(row) for row in rows] for rows in self.reader.open()]
+
+    @cached_property
+    def kernels(self) -> list[list[Kernel]]:
+        """By node, longest first, without those of its children."""
+        return [
+            sorted(map(Kernel._make, rows), key=lambda kernel: -kernel.total_ns)
+            for rows in self.reader.kernels()
+        ]
+
+    @cached_property
+    def straggler(self) -> Straggler | None:
+        found = self.reader.straggler()
+        return None if found is None else Straggler._make(found)
+
+    @cached_property
+    def kept_events(self) -> list[list[Event]]:
+        """By process, the slow scopes that `keep_slowest` kept."""
+        return [[Event._make(row) for row in rows] for rows in self.reader.kept()]
+
+    def finished_events(self, process: int, between: tuple[int, int] | None = None) -> list[Event]:
+        """Fetch them from the file, but for those that were not open `between` two times."""
+        return [Event._make(row) for row in self.reader.events(process, between)[1]]
+
+    def latest_event(self, process: int) -> Event | None:
+        """Fetch the scope that ended last on the main thread."""
+        return next(map(Event._make, self.reader.latest(process)), None)
+
+    @property
+    def is_running(self) -> bool:
+        return any(process.state == State.RUNNING for process in self.processes)
+
+    @property
+    def first_ns(self) -> int:
+        return min(process.first_ns for process in self.processes)
+
+    @property
+    def last_ns(self) -> int:
+        return max(process.last_ns for process in self.processes)
+
+    def path(self, node: int) -> tuple[str, ...]:
+        if node not in self._paths:
+            names, above = [self.names[node]], self.parents[node]
+            while above != ROOT and above not in self._paths:
+                names.append(self.names[above])
+                above = self.parents[above]
+            start = () if above == ROOT else self._paths[above]
+            self._paths[node] = start + tuple(reversed(names))
+        return self._paths[node]
+
+    def select(self, depth: int | None = None, text: str | None = None) -> list[int]:
+        """Return the nodes down to `depth` whose names hold `text`, in any case, with those
+        above and below them."""
+        nodes = [node for node in self.scopes if depth is None or self.depths[node] <= depth]
+        if not text:
+            return nodes
+        chosen: set[int] = set()
+        for node in nodes:
+            is_below = self.depths[node] > 1 and self.parents[node] in chosen
+            if is_below or text.casefold() in self.names[node].casefold():
+                chosen.add(node)
+        for node in reversed(nodes):
+            if node in chosen and self.depths[node] > 1:
+                chosen.add(self.parents[node])
+        return [node for node in nodes if node in chosen]
+
+    def sort_siblings(self, nodes: Iterable[int], key: Callable[[int], Any]) -> list[int]:
+        """Return `nodes`, which include their parents, with each still after its parent."""
+        children = defaultdict(list)
+        for node in sorted(nodes, key=key)[::-1]:
+            children[self.parents[node]].append(node)
+        ordered, pending = [], children.pop(ROOT, [])
+        while pending:
+            ordered.append(pending.pop())
+            pending += children.pop(ordered[-1], [])
+        return ordered

@@ -1,0 +1,174 @@
+"""The uses of PyTorch's private interfaces that patch nothing and need neither Dynamo nor
+Inductor. Those that do are in _compile/."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType
+from typing import Any
+
+import torch
+from torch import _jit_internal
+from torch._higher_order_ops import effects
+from torch.jit import _recursive, _serialization, _state
+
+Future: Any = torch._C.Future
+
+# If a module has this attribute, `module(...)` calls it in place of hooks and
+# `forward`. It is None on the class, and `Module.compile` sets it on an instance.
+MODULE_CALL_OVERRIDE = "_compiled_call_impl"
+
+
+# What `module(...)` runs when it has no override.
+MODULE_CALL_WITH_HOOKS = "_call_impl"
+
+
+def module_call_code() -> CodeType:
+    """Return the code of `nn.Module.__call__`, which a tracer may have wrapped for now."""
+    code: CodeType = torch.nn.Module._wrapped_call_impl.__code__
+    if not {MODULE_CALL_OVERRIDE, MODULE_CALL_WITH_HOOKS} <= set(code.co_names):
+        raise TypeError(f"nn.Module.__call__ no longer reads {MODULE_CALL_OVERRIDE}")
+    return code
+
+
+def parts_of(model: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module]]:
+    """Yield what `nn.Module.named_modules` does. It hashes no module, and runs no override."""
+    seen, pending = set(), [("", model)]
+    while pending:
+        name, module = pending.pop()
+        if id(module) not in seen:
+            seen.add(id(module))
+            yield name, module
+            prefix = f"{name}." if name else ""
+            parts = [(prefix + k, part) for k, part in module._modules.items() if part is not None]
+            pending += reversed(parts)
+
+
+def before_compiling(
+    named: Iterable[tuple[str, torch.nn.Module]],
+) -> Iterator[tuple[str, torch.nn.Module]]:
+    """Yield the modules and names that there were before `torch.compile` wrapped any of them."""
+    for name, module in named:
+        if "_orig_mod" not in module._modules:
+            yield ".".join(part for part in name.split(".") if part != "_orig_mod"), module
+
+
+def unwrap_compiled(module: torch.nn.Module) -> torch.nn.Module:
+    """Return the module that `torch.compile` was given, if it made this one."""
+    modules: Any = module._modules  # A ScriptModule's is no dict.
+    source: torch.nn.Module = modules["_orig_mod"] if "_orig_mod" in modules else module  # noqa: SIM401
+    return source
+
+
+def has_parameters(model: torch.nn.Module) -> bool:
+    """Without `parameters()`, which models override as they please."""
+    return any(
+        parameter is not None
+        for _, module in parts_of(model)
+        for parameter in module._parameters.values()
+    )
+
+
+def is_made_by_a_compiler(module: torch.nn.Module) -> bool:
+    return isinstance(module, torch.fx.GraphModule) or type(module).__module__.startswith(
+        ("torch._dynamo.", "torch._functorch.", "torch._inductor.")
+    )
+
+
+def when_cuda_starts(action: Callable[[], None]) -> None:
+    torch.cuda._lazy_call(action)  # type: ignore[no-untyped-call]
+
+
+def check_value_on_wait(future: Any, check: Callable[[object], None]) -> None:
+    """Run `check`, which may raise, whenever Python reads the future's value."""
+    future._set_unwrap_func(check)
+
+
+def never_compile(*functions: Callable[..., Any], recursively: bool = False) -> None:
+    """Have Dynamo run these as they are when it meets their frames. It still inlines them."""
+    frames: Any = torch._C._dynamo.eval_frame
+    action = frames._FrameAction
+    strategy = frames._FrameExecStrategy(
+        action.SKIP, action.SKIP if recursively else action.DEFAULT
+    )
+    for function in functions:
+        frames.set_code_exec_strategy(function.__code__, strategy)
+
+
+def is_jit_tracing() -> bool:
+    return bool(torch._C._is_tracing())
+
+
+def is_recording_an_export() -> bool:
+    if not torch.compiler.is_exporting():
+        return False
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    return get_proxy_mode() is not None
+
+
+def is_exporting_to_onnx() -> bool:
+    return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
+
+
+def load_archive(path: os.PathLike[str]) -> Any:
+    # torch 2.16 keeps this function, but no longer exports it as torch.jit.load.
+    with open(path, "rb") as file:  # It takes no path that is not UTF-8.
+        return _serialization.load(file, map_location="cpu")  # type: ignore[no-untyped-call]
+
+
+def script_as(native: type, twin: type) -> None:
+    """Have TorchScript use the class `twin` wherever it meets `native` or an instance."""
+    script_class = _recursive._compile_and_register_class(  # type: ignore[no-untyped-call]
+        twin,
+        _jit_internal.createResolutionCallbackForClassMethods(twin),
+        _jit_internal._qualified_name(native),
+    )
+    # One way only: an object that comes back to Python is a `twin`.
+    _state._script_classes[native] = script_class
+
+
+def keep_in_graphs(op: Any) -> None:
+    """Make an operator that returns nothing survive tracing and dead-code elimination."""
+    torch.library.register_fake(op, lambda *_: None)
+    torch.fx.node.has_side_effect(op)
+
+
+def order_as_effect(op: Any) -> None:
+    """Make functionalization chain its calls with a token."""
+    effects._register_effectful_op(op, effects._EffectType.ORDERED)
+    # Where effects end. torch 2.9 takes it for dead code, and all of them with it.
+    torch.fx.node.has_side_effect(torch.ops.prims._sink_tokens.default)
+
+
+def effect_of(node: torch.fx.Node) -> tuple[Any, tuple[Any, ...]]:
+    """Return what a node calls and with what, looking through functionalization's wrapper."""
+    if node.target is effects.with_effects:
+        return node.args[1], node.args[2:]
+    return node.target, node.args
+
+
+def erase_effect(node: torch.fx.Node) -> None:
+    """Erase a call that returns nothing. If it was given a token, pass that on."""
+    for item in list(node.users):
+        if item.args[1] == 0:
+            item.replace_all_uses_with(node.args[0])  # type: ignore[arg-type]
+        node.graph.erase_node(item)
+    node.graph.erase_node(node)
+
+
+def settle_effect_tokens(program: torch.export.ExportedProgram) -> None:
+    """Mend the signature after erase_effect, and drop a token that nothing uses."""
+    signature, graph = program.graph_signature, program.graph
+    if not signature.input_tokens:
+        return
+    # There is one kind of effect, and its token comes first on both sides.
+    token, output = graph.find_nodes(op="placeholder")[0], graph.output_node()
+    results: Any = output.args[0]
+    if results[0] is token:
+        output.args = (results[1:],)
+        graph.erase_node(token)
+        del signature.input_specs[0], signature.output_specs[0]
+        program.graph_module.recompile()
+    else:
+        signature.output_specs[0].arg.name = results[0].name

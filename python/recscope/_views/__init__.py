@@ -1,0 +1,1 @@
+"""Rows and findings as text, JSON and a page. It needs no torch, and decides nothing."""

@@ -1,0 +1,62 @@
+"""What `recscope diff` prints."""
+
+import json
+import sys
+from collections.abc import Sequence
+
+from recscope._analysis.diff import Change, Verdict
+from recscope._reading.snapshot import Snapshot
+from recscope._views import terminal
+from recscope._views.table import format_losses
+from recscope._views.text import align, count_of, format_duration, format_path
+
+
+def _label(change: Change) -> str:
+    return format_path(change.path) + ("" if change.measure == "cpu" else f" [{change.measure}]")
+
+
+def _row(change: Change) -> list[str]:
+    old, new = change.old, change.new
+    percent = "new" if old is None else "gone" if new is None else f"{change.percent or 0:+.1f}%"
+    return [
+        _label(change),
+        *(format_duration(figure and figure.ns) for figure in (old, new)),
+        percent,
+        "-+"[change.effect_ns >= 0] + format_duration(abs(change.effect_ns)),
+        *(f"{figure.count if figure else 0:,}" for figure in (old, new)),
+    ]
+
+
+def _as_json(change: Change) -> dict[str, object]:
+    return {
+        "path": change.path,
+        "measure": change.measure,
+        "old_ns": change.old and change.old.ns,
+        "new_ns": change.new and change.new.ns,
+        "percent": change.percent,
+        "effect_ns": round(change.effect_ns),
+    }
+
+
+def print_json(changes: list[Change]) -> None:
+    print(json.dumps([_as_json(change) for change in changes], indent=1))
+
+
+def print_table(changes: list[Change], snapshots: Sequence[Snapshot], by: str) -> None:
+    figures = [f"old {by}", f"new {by}", "change", "effect"]
+    counts = ["old count", "new count"]
+    rows = [["scope", *figures, *counts], *map(_row, changes)]
+    terminal.print_table(align(rows, terminal.width(), [*counts, "effect"]))
+    for which, snapshot in zip(("old", "new"), snapshots, strict=True):
+        terminal.print_sentences(f"{which} run, {loss}" for loss in format_losses(snapshot))
+
+
+def print_verdict(verdict: Verdict, min_share: float) -> None:
+    lines = [f"{_label(change)} is {change.percent:.1f}% slower" for change in verdict.slower]
+    lines += [f"{_label(c)} is new, and adds {format_duration(c.effect_ns)}" for c in verdict.added]
+    if verdict.too_small:
+        paths = count_of(verdict.too_small, "slower path")
+        lines.append(f"passed {paths} below {min_share:g}% of the run (see --min-share)")
+    sys.stdout.flush()
+    for line in lines:
+        print(f"recscope diff: {line}", file=sys.stderr)

@@ -1,0 +1,98 @@
+"""A report as data: for `--json`, and for the page."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from recscope._analysis import slowest
+from recscope._reading.snapshot import ROOT, Event, Snapshot, State
+from recscope._views import ranks
+
+_TOP_KERNELS = 10
+
+
+def _figures(snapshot: Snapshot, node: int) -> dict[str, Any]:
+    kernels = [kernel._asdict() for kernel in snapshot.kernels[node][:_TOP_KERNELS]]
+    return {**snapshot.scopes[node].figures(), "kernels": kernels}
+
+
+def place_of(event: Event) -> str:
+    return f"pid {event.pid}" if event.rank is None else f"rank {event.rank}"
+
+
+def for_programs(snapshot: Snapshot, nodes: Sequence[int]) -> dict[str, Any]:
+    straggler = snapshot.straggler
+    return {
+        "scopes": [{"path": snapshot.path(node), **_figures(snapshot, node)} for node in nodes],
+        "losses": snapshot.reader.losses(),
+        "warnings": snapshot.reader.problems(),
+        "processes": [
+            {
+                "host": process.host,
+                "pid": process.pid,
+                "rank": process.rank,
+                "is_worker": process.is_worker,
+                "role": process.role,
+                "attempt": process.attempt,
+                "state": State(process.state).name.lower(),
+            }
+            for process in snapshot.processes
+        ],
+        "collectives": [
+            {"rank": rank, "total_ns": ns}
+            for rank, ns in snapshot.reader.collective_times().items()
+        ],
+        "straggler": straggler
+        and {
+            "rank": straggler.rank,
+            "waited_ns": straggler.waited_ns,
+            "path": None if straggler.node == ROOT else snapshot.path(straggler.node),
+            "is_backward": straggler.is_backward,
+            "lost_ns": None if straggler.node == ROOT else straggler.lost_ns,
+        },
+    }
+
+
+def for_page(
+    snapshot: Snapshot,
+    nodes: Sequence[int],
+    kept: list[slowest.Step],
+    title: str,
+    notes: Sequence[str],
+) -> dict[str, Any]:
+    """`nodes` include their parents."""
+    index = {node: i for i, node in enumerate(nodes)}
+    histograms = snapshot.reader.histograms()
+    steps = [
+        {
+            "scope": index[step.event.node],
+            "name": step.event.name,
+            "args": step.event.args,
+            "where": place_of(step.event),
+            "at_ns": step.event.start_ns - snapshot.first_ns,
+            "duration_ns": step.event.duration_ns,
+            "typical_ns": step.parts[0].typical_ns,
+            "parts": [
+                {"scope": index[part.node], **part._asdict()}
+                for part in step.parts
+                if part.node in index
+            ],
+        }
+        for step in kept or slowest.recent_steps(snapshot)
+        if step.event.node in index
+    ]
+    return {
+        "title": title,
+        "facts": ranks.facts(snapshot),
+        "notes": notes,
+        "columns": [column._asdict() for column in snapshot.columns],
+        "scopes": [
+            {
+                "parent": index[snapshot.parents[node]] if snapshot.depths[node] > 1 else None,
+                "name": snapshot.names[node],
+                "histogram": histograms[node],
+                **_figures(snapshot, node),
+            }
+            for node in nodes
+        ],
+        "slowest": {"is_kept": bool(kept), "steps": steps} if steps else None,
+    }

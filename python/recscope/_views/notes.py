@@ -1,0 +1,59 @@
+"""What a report says above and below its table."""
+
+from pathlib import Path
+
+from recscope._analysis import slowest
+from recscope._analysis.compiling import compiling_ns
+from recscope._reading.snapshot import Snapshot
+from recscope._views import documents, ranks, terminal
+from recscope._views.table import format_losses
+from recscope._views.text import count_of, escape, format_duration, format_path
+
+NO_SCOPES = "No scope was recorded. Add labels, or give `recscope run` --modules."
+
+
+def of(snapshot: Snapshot, kept: list[slowest.Step]) -> list[str]:
+    sentences = ranks.note_straggler(snapshot)
+    for step in kept[:1]:
+        culprit = step.culprit
+        sentences.append(
+            f"The slowest {escape(step.event.name)} took {format_duration(step.event.duration_ns)} "
+            f"on {documents.place_of(step.event)}, and a typical one "
+            f"{format_duration(step.parts[0].typical_ns)}."
+        )
+        if 2 * step.collective_ns > step.event.duration_ns:
+            waited = format_duration(step.collective_ns)
+            sentences[-1] += f" It spent {waited} in a collective, where ranks wait for each other."
+        elif culprit.own_excess_ns > 0:
+            sentences[-1] += (
+                f" The largest excess, {format_duration(culprit.own_excess_ns)}, is in "
+                f"{format_path(snapshot.path(culprit.node))}."
+            )
+    if any(p.keeps_slowest for p in snapshot.processes) and not any(snapshot.kept_events):
+        sentences.append("No step was kept: no scope with the name of --keep-slowest has ended.")
+    return [*sentences, *_note_compilation(snapshot)]
+
+
+def _note_compilation(snapshot: Snapshot) -> list[str]:
+    total_ns = compiling_ns(snapshot)
+    if not total_ns:
+        return []
+    return [
+        f"Compiling took {format_duration(total_ns)}, which is part of the total or backward time "
+        "of the scopes that waited for it.",
+        "Scopes inside a compiled graph have no backward time of their own, and a fused kernel "
+        "counts toward the last scope that has work in it.",
+    ]
+
+
+def print_title(snapshot: Snapshot, directory: Path) -> None:
+    terminal.print_sentences([f"{escape(str(directory))}: {', '.join(ranks.facts(snapshot))}", ""])
+
+
+def print_notes(snapshot: Snapshot, notes: list[str]) -> None:
+    if unfinished := sum(map(len, snapshot.open_events)):
+        notes = [*notes, f"Not counted: {count_of(unfinished, 'open scope')}. See recscope stacks."]
+    findings = of(snapshot, slowest.kept_steps(snapshot, limit=1))
+    for paragraph in ([*findings, *notes], format_losses(snapshot)):
+        if paragraph:
+            terminal.print_sentences(["", *paragraph])

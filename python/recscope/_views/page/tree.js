@@ -1,0 +1,90 @@
+// The report, and its scopes as a tree. That can be thousands deep, so nothing recurses over it.
+
+/**
+ * Times are in nanoseconds, and null where they were not measured.
+ * @typedef {Object} Report
+ * @property {string} title
+ * @property {string[]} facts Short, for the heading.
+ * @property {string[]} notes Sentences.
+ * @property {Column[]} columns Those that apply to this run.
+ * @property {ScopeRow[]} scopes Each after its parent, in order of first call.
+ * @property {?{is_kept: boolean, steps: Step[]}} slowest Kept steps are of the whole run.
+ *
+ * @typedef {Object} Column As recording/read/columns.h declares it.
+ * @property {string} name
+ * @property {string} title
+ * @property {string} meaning
+ * @property {"count"|"ns"|"text"} unit
+ * @property {string} sum
+ * @property {string} shown
+ * @property {string} whole
+ *
+ * @typedef {Object} ScopeRow It also has a figure under the name of each column.
+ * @property {?number} parent An index into the scopes.
+ * @property {string} name
+ * @property {{name: string, count: number, total_ns: number, is_backward: boolean}[]} kernels
+ * @property {[number, number, number][]} histogram Low, high and count, ascending.
+ *
+ * @typedef {Object} Step
+ * @property {number} scope
+ * @property {string} name
+ * @property {?string} args
+ * @property {string} where
+ * @property {number} at_ns Since the recording began.
+ * @property {number} duration_ns
+ * @property {number} typical_ns
+ * @property {PartRow[]} parts The step, then each path that ran inside it, after its parent.
+ *
+ * @typedef {{scope: number, count: number, total_ns: number, typical_ns: number}} PartRow
+ * @typedef {{label: string, parent: ?TreeNode, children: TreeNode[], depth: number}} TreeNode
+ * @typedef {ScopeRow & TreeNode} Scope
+ * @typedef {{root: TreeNode, scopes: Scope[], columns: Column[]}} Tree
+ */
+
+/** @param {ScopeRow[]} rows @param {Column[]} columns @returns {Tree} */
+function buildTree(rows, columns) {
+  // A scope that has never ended has no total, which is not a total of 0.
+  const totals = columns.filter(({ sum, unit }) => sum === "total" && unit !== "count");
+  const unknown = Object.fromEntries(totals.map(({ name }) => [name, null]));
+  const root = { label: "all scopes", parent: null, children: [], depth: 0 };
+  const scopes = [];
+  for (const row of rows) {
+    const parent = row.parent === null ? root : scopes[row.parent];
+    const scope = {
+      ...row,
+      ...(row.count ? {} : unknown),
+      label: visible(row.name) || '""',
+      parent,
+      children: [],
+      depth: parent.depth + 1,
+    };
+    parent.children.push(scope);
+    scopes.push(scope);
+  }
+  return { root, scopes, columns };
+}
+
+/** @param {TreeNode} node @returns {TreeNode[]} From the root down to the node. */
+function lineage(node) {
+  const nodes = [];
+  for (let at = node; at; at = at.parent) nodes.push(at);
+  return nodes.reverse();
+}
+
+/**
+ * @param {TreeNode} node
+ * @param {number} most How many of the innermost names to give.
+ * @returns {string} The names from below the root down to the node.
+ */
+function formatPath(node, most = 8) {
+  const names = [];
+  let at = node;
+  for (; at.parent && names.length < most; at = at.parent) names.unshift(at.label);
+  if (at.parent) names.unshift("\u2026");
+  return names.join(" \u203a ");
+}
+
+/** @template T @param {T[]} items @param {(item: T) => number} score @returns {T} */
+function highest(items, score) {
+  return items.reduce((best, item) => (score(item) > score(best) ? item : best));
+}

@@ -1,0 +1,67 @@
+"""What `recscope report` prints or writes."""
+
+import json
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from recscope._analysis import slowest
+from recscope._reading.snapshot import Snapshot
+from recscope._views import documents, notes, terminal
+from recscope._views.table import format_losses, format_scopes
+from recscope._views.text import align, escape, format_duration, format_path
+
+
+class Layout(NamedTuple):
+    is_flat: bool
+    sort: str | None
+    filter: str | None
+    kernels: int
+
+
+def print_json(snapshot: Snapshot, nodes: list[int]) -> None:
+    json.dump(documents.for_programs(snapshot, nodes), sys.stdout, indent=1)
+    print()
+
+
+def format_page(snapshot: Snapshot, nodes: list[int], title: str, remarks: list[str]) -> str:
+    from recscope._views.page import render  # Its imports would slow the start of every report.
+
+    kept = slowest.kept_steps(snapshot)
+    problems = [*snapshot.reader.problems(), *format_losses(snapshot)]
+    sentences = [*remarks, *notes.of(snapshot, kept), *problems]
+    return render(documents.for_page(snapshot, nodes, kept, escape(title), sentences))
+
+
+def print_text(
+    snapshot: Snapshot, nodes: list[int], directory: Path, remarks: list[str], layout: Layout
+) -> None:
+    notes.print_title(snapshot, directory)
+    if nodes:
+        width = terminal.width()
+        terminal.print_table(
+            format_scopes(snapshot, nodes, is_flat=layout.is_flat, width=width, keep=layout.sort)
+        )
+        _print_kernels(snapshot, nodes, layout.kernels)
+    else:
+        print(f"No scope's name holds {layout.filter!r}." if snapshot.scopes else notes.NO_SCOPES)
+    notes.print_notes(snapshot, remarks)
+
+
+def _print_kernels(snapshot: Snapshot, nodes: list[int], limit: int) -> None:
+    rows = [["top kernels", "count", "gpu", "pass"]]
+    for node in nodes:
+        if kernels := snapshot.kernels[node][:limit]:
+            rows.append([format_path(snapshot.path(node)), "", "", ""])
+        rows += [
+            [
+                f"  {escape(kernel.name)}",
+                f"{kernel.count:,}",
+                format_duration(kernel.total_ns),
+                "backward" if kernel.is_backward else "forward",
+            ]
+            for kernel in kernels
+        ]
+    if len(rows) > 1:
+        print()
+        terminal.print_table(align(rows, terminal.width()))

@@ -1,0 +1,100 @@
+"""What `recscope stacks` prints."""
+
+import time
+from collections.abc import Sequence
+
+from recscope._analysis.stacks import Group, Outliers, Place, Stack, groups_of, outliers_of
+from recscope._reading.snapshot import Snapshot, State
+from recscope._views import ranks, terminal
+from recscope._views.table import format_losses
+from recscope._views.text import count_of, escape, format_duration, format_path, indent, shorten
+
+_MAX_NAMED = 4
+_STATES = {
+    State.RUNNING: "running",
+    State.STOPPED: "stopped recording",
+    State.GONE: "not running (exited, killed, or copied from elsewhere)",
+}
+
+
+def _verdict(outliers: Outliers) -> str:
+    absent = ranks.name_ranks(outliers.absent)
+    if outliers.collective is None:
+        return f"Not where the others are: {absent}."
+    waiting = ranks.name_ranks(outliers.waiting)
+    return f"Waiting in {escape(outliers.collective)}: {waiting}. Not there: {absent}."
+
+
+def _some(numbers: Sequence[int]) -> str:
+    named = ", ".join(map(str, numbers[:_MAX_NAMED]))
+    return named + (", ..." if len(numbers) > _MAX_NAMED else "")
+
+
+def _title(group: Group) -> str:
+    first, processes = group.processes[0], group.processes
+    numbers = [process.rank for process in processes if process.rank is not None]
+    if first.is_worker:
+        who = count_of(len(processes), "worker")
+        who += f" of {ranks.name_ranks(numbers)}" if numbers else ""
+    else:
+        who = ranks.name_ranks(numbers) if numbers else "main process"
+    hosts = {process.host for process in processes}
+    where = escape(first.host) if len(hosts) == 1 else count_of(len(hosts), "host")
+    pids = f"pid{'s' * (len(processes) > 1)} {_some([process.pid for process in processes])}"
+    return f"{who} ({where}, {pids}): {_STATES[State(first.state)]}"
+
+
+def _span(durations: Sequence[int]) -> str:
+    shortest, longest = (format_duration(max(ns, 0)) for ns in (min(durations), max(durations)))
+    return shortest if shortest == longest else f"{shortest} to {longest}"
+
+
+def _lasted(stacks: Sequence[Stack], since_ns: Sequence[int]) -> str:
+    lasted = _span([stack.process.last_ns - ns for stack, ns in zip(stacks, since_ns, strict=True)])
+    if stacks[0].process.state != State.GONE:
+        return f"for {lasted}"
+    # A file has no time of death, only the last moment at which something happened.
+    return f"since {_span([time.time_ns() - ns for ns in since_ns])} ago, for at least {lasted}"
+
+
+def _format_place(snapshot: Snapshot, place: Place, stacks: Sequence[Stack]) -> list[str]:
+    if not place.nodes:
+        if place.last is None:
+            return ["  main thread: in no scope"]
+        lasted = _lasted(stacks, [stack.events[0].end_ns or 0 for stack in stacks])
+        last = format_path(snapshot.path(place.last))
+        return [f"  main thread: in no scope {lasted}, after {last}"]
+    who = place.kind
+    if place.kind != "main thread":
+        tids = _some(sorted({stack.events[0].tid for stack in stacks}))
+        who = f"{count_of(len(stacks), place.kind)} (tid {tids})"
+    lines = [f"  {who}"]
+    for level, node in enumerate(place.nodes):
+        events = [stack.events[level] for stack in stacks]
+        names, args = {event.name for event in events}, {event.args for event in events}
+        name = names.pop() if len(names) == 1 else snapshot.names[node]
+        if len(args) == 1 and events[0].args:
+            name += f" ({events[0].args})"
+        lasted = _lasted(stacks, [event.start_ns for event in events])
+        label = indent(name, level + 3)
+        if (width := terminal.width()) is not None:
+            label = shorten(label, max(width - len(lasted) - 2, 24))
+        lines.append(f"{label}  {lasted}")
+    return lines
+
+
+def print_stacks(snapshot: Snapshot, has_every_rank: bool) -> None:
+    groups = groups_of(snapshot)
+    outliers = outliers_of(snapshot, groups)
+    notes = [_verdict(outliers)] if outliers else []
+    if has_every_rank:
+        notes += ranks.note_missing(snapshot)
+    notes += [loss for loss in format_losses(snapshot) if loss.startswith("open scopes")]
+    terminal.print_sentences([*notes, ""] if notes else [])
+    paragraphs = []
+    for group in groups:
+        lines = [terminal.bold(_title(group))]
+        for place in sorted(group.stacks, key=lambda place: place.kind):
+            lines += _format_place(snapshot, place, group.stacks[place])
+        paragraphs.append("\n".join(lines))
+    print("\n\n".join(paragraphs) or "Every process has ended, and no scope is open.")

@@ -1,0 +1,122 @@
+"""What `recscope top` shows: the figures between two readings of a live run."""
+
+import functools
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from recscope._reading.columns import Column
+from recscope._reading.snapshot import Snapshot, State
+from recscope._views import ranks
+from recscope._views.table import DISPENSABLE, format_figure, format_losses
+from recscope._views.text import align, escape, format_duration, indent, shorten
+
+if TYPE_CHECKING:
+    import curses
+
+
+class Options(NamedTuple):
+    title: str
+    depth: int | None
+    filter: str | None
+    interval: float
+
+
+class Sample:
+    """The running totals at one moment, by path, since node numbers change between readings."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.scopes = {snapshot.path(node): scope for node, scope in snapshot.scopes.items()}
+        # With the scopes that are still open, or a long one would look idle until it ended.
+        self.busy_ns = Counter({path: scope.total_ns for path, scope in self.scopes.items()})
+        self.open_ns: dict[int, int] = {}
+        for process, events in zip(snapshot.processes, snapshot.open_events, strict=True):
+            for event in events:
+                ns = process.last_ns - event.start_ns
+                self.busy_ns[snapshot.path(event.node)] += ns
+                if process.state == State.RUNNING:
+                    self.open_ns[event.node] = max(self.open_ns.get(event.node, 0), ns)
+
+
+def format_sample(
+    options: Options, before: Sample | None, now: Sample, width: int | None
+) -> list[str]:
+    """Return a title, a heading and the rows. With no `before`, they cover the whole run."""
+    snapshot = now.snapshot
+    span_ns = max(snapshot.last_ns - (before.snapshot.last_ns if before else snapshot.first_ns), 1)
+
+    def busy_ns(node: int) -> int:
+        path = snapshot.path(node)
+        return max(now.busy_ns[path] - (before.busy_ns[path] if before else 0), 0)
+
+    def gain(node: int, field: str) -> int:
+        earlier = before and before.scopes.get(snapshot.path(node))
+        gained = (getattr(snapshot.scopes[node], field) or 0) - (getattr(earlier, field, 0) or 0)
+        return max(gained, 0)
+
+    def cell(node: int, column: Column) -> str:
+        scope = snapshot.scopes[node]
+        if column.sum == "charged" and column.unit == "ns" and scope[column]:
+            return f"{gain(node, column.name) / span_ns:.1%}"
+        return format_figure(scope, column)
+
+    # `busy`, `calls/s` and `mean` stand for the totals, and p99 for the spread of durations.
+    shares = [column for column in snapshot.columns if column.sum == "charged"]
+    whole_run = [c for c in snapshot.columns if c.name == "p99_ns" or c.sum == "agreed"]
+    headings = [[column.heading for column in columns] for columns in (shares, whole_run)]
+    rows = [["scope", "busy", *headings[0], "calls/s", "mean", *headings[1], "open for"]]
+    nodes = snapshot.select(options.depth, options.filter)
+    for node in snapshot.sort_siblings(nodes, lambda node: -busy_ns(node)):
+        calls = gain(node, "count")
+        rows.append(
+            [
+                indent(snapshot.names[node], snapshot.depths[node]),
+                f"{busy_ns(node) / span_ns:.1%}",
+                *(cell(node, column) for column in shares),
+                f"{calls * 1e9 / span_ns:,.1f}",
+                format_duration(gain(node, "total_ns") / calls if calls else None),
+                *(cell(node, column) for column in whole_run),
+                format_duration(now.open_ns.get(node)),
+            ]
+        )
+    period = f"the last {format_duration(span_ns)}" if before else "the whole run"
+    facts = [*ranks.facts(snapshot), *(["not running"] * (not snapshot.is_running))]
+    title = f"{escape(options.title)}: {', '.join(facts)}. Over {period}:"
+    table = align(rows, width, ["calls/s" if name == "count" else name for name in DISPENSABLE])
+    return [title, *table, *format_losses(snapshot)]
+
+
+def watch(
+    screen: "curses.window", now: Sample, sample: Callable[[], Sample], options: Options
+) -> Sample:
+    """Refresh until the user quits or the job ends, and return the last sample."""
+    import curses
+
+    if curses.has_colors():
+        curses.use_default_colors()
+    before, first_row = None, 0
+    due = time.monotonic() + options.interval
+    format_once = functools.lru_cache(1)(
+        functools.partial(format_sample, options)
+    )  # Not for each key.
+    while now.snapshot.is_running:
+        height, width = screen.getmaxyx()
+        title, heading, *rows = format_once(before, now, width - 1)
+        page = max(height - 2, 1)
+        first_row = max(min(first_row, len(rows) - page), 0)
+        screen.erase()
+        for y, line in enumerate([title, heading, *rows[first_row:]][:height]):
+            text = line.encode(screen.encoding, "replace").decode(screen.encoding)
+            screen.insstr(y, 0, shorten(text, width), curses.A_REVERSE * (y == 1))
+        screen.timeout(max(round(1000 * (due - time.monotonic())), 0))
+        key = screen.getch()
+        if key in (ord("q"), ord("Q")):
+            break
+        moves = {curses.KEY_UP: -1, curses.KEY_DOWN: 1, curses.KEY_PPAGE: -page}
+        first_row += {**moves, curses.KEY_NPAGE: page}.get(key, 0)
+        if time.monotonic() >= due:
+            before, now = now, sample()
+            due = time.monotonic() + options.interval
+    return now

@@ -1,0 +1,37 @@
+"""The one way in which the package reports trouble that the job did not ask to hear of.
+
+_capture/startup/sitecustomize.py loads this file by its path, so it imports nothing of recscope's.
+"""
+
+import contextlib
+import functools
+import os
+import sys
+import warnings
+
+
+def has_standard_error() -> bool:
+    """A job that has closed it gets its number for the next file, which is not inheritable."""
+    try:
+        return os.get_inheritable(2)
+    except OSError:
+        return False
+
+
+def warn(message: str, category: type[Warning] | None = None) -> None:
+    """Print a line on standard error. It never raises.
+
+    Give a `category` only where the program itself has used recscope. The message is then a
+    Python warning, which the program can filter, unless that would be an error.
+    """
+    message = f"recscope: {message}"
+    if category is not None:
+        with contextlib.suppress(category):
+            warnings.warn(message, category, stacklevel=2)
+            return
+    if sys.stderr is not None and (sys.stderr is not sys.__stderr__ or has_standard_error()):
+        with contextlib.suppress(OSError, ValueError):
+            print(message, file=sys.stderr, flush=True)
+
+
+warn_once = functools.cache(warn)

@@ -1,0 +1,319 @@
+// The layout of a recording file. docs/format.md explains it for readers.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace recscope::recording {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr std::array<char, 8> kMagic = {'r', 'e', 'c', 's', 'c', 'o', 'p', 'e'};
+constexpr uint32_t kVersion = 3;
+constexpr std::string_view kSuffix = ".recscope";
+
+constexpr size_t kMaxNameBytes = 512;
+constexpr size_t kMaxArgsBytes = 256;
+constexpr uint32_t kMaxPaths = 32768;
+constexpr uint32_t kTextBytes = 2U << 20U;
+constexpr uint32_t kMaxCells = 2 * kMaxPaths;
+constexpr uint32_t kMaxOctaves = 49152;
+constexpr uint32_t kMaxOpenScopes = 4096;
+constexpr uint32_t kNumBlocks = 1024;
+constexpr uint32_t kBlockBytes = 8192;
+constexpr uint32_t kNumKept = 5;
+constexpr uint32_t kKeptBytes = 2U << 20U;
+constexpr uint32_t kBucketsPerOctave = 32;
+constexpr uint32_t kOctavesPerPath = 48;
+constexpr uint32_t kMaxSections = 64;
+
+/// An index into the path table. A parent's is lower than its children's.
+using PathId = uint16_t;
+/// The parent of outermost scopes. Backward time charged to it is unattributed.
+constexpr PathId kRootPath = 0;
+
+enum class PathKind : uint8_t {
+  Scope,
+  Operator,
+  Family, // Stands for all scopes whose names differ from it only in numbers.
+  // GPU work that its parent launched, or that its parent's backward pass did.
+  Kernel,
+  BackwardKernel,
+};
+
+/// Readers leave out a path of a later kind, and show its children in its
+/// place.
+constexpr bool isKnown(PathKind kind) {
+  return kind <= PathKind::BackwardKernel;
+}
+
+constexpr bool isKernel(PathKind kind) {
+  return kind == PathKind::Kernel || kind == PathKind::BackwardKernel;
+}
+
+enum class Loss : uint8_t {
+  EventsOverwritten,
+  EventsDropped,
+  NamesCut,
+  ArgsCut,
+  NamesFolded,
+  PathsOverflowed,
+  PercentilesDropped,
+  OpenScopesHidden,
+  OpenScopesAbandoned,
+  KeptScopesIncomplete,
+  ForwardScopesForgotten,
+  GpuRecordsDropped,
+  GpuRecordsUnmatched,
+  GpuRecordsUntimed,
+  GpuTimeCutShort,
+  GpuTimeMissing,
+  ModuleLabelsDropped,
+};
+
+constexpr auto kLossNames = std::to_array<std::string_view>({
+    "events overwritten",
+    "events dropped",
+    "names cut",
+    "args cut",
+    "numbered names folded",
+    "scopes past the path limit",
+    "durations missing from percentiles",
+    "open scopes not shown",
+    "open scopes of dead workers dropped",
+    "slowest scopes kept in part",
+    "backward nodes too old to attribute",
+    "GPU records dropped",
+    "GPU records with no launch",
+    "GPU records with no valid time",
+    "processes whose GPU time ends early",
+    "processes without GPU time",
+    "module labels dropped",
+});
+
+/// What a process does in its job.
+// NOLINTNEXTLINE(performance-enum-size): the format gives it four bytes
+enum class Role : uint32_t {
+  Main, // It began the recording, and is no rank.
+  Rank,
+  LoaderWorker,
+  Child, // Any other process that the job started.
+};
+
+constexpr auto kRoleNames =
+    std::to_array<std::string_view>({"main", "rank", "loader worker", "child"});
+
+// NOLINTNEXTLINE(performance-enum-size): the format gives it eight bytes
+enum class SectionKind : uint64_t {
+  Header, // The header's own counters. It has no entry in the table.
+  Paths,
+  Text,
+  Cells,
+  Octaves,
+  OpenScopes,
+  BlockHeaders,
+  Blocks,
+  Kept,
+  ModuleClasses,
+  Unknown, // This one and all that follow belong to later releases.
+};
+
+/// Where one part of the file lies. Readers skip the kinds that they do not
+/// know, so a release can add one without a new version of the format.
+struct Section {
+  SectionKind kind;
+  uint64_t offset;
+  uint64_t bytes;
+};
+
+/// What never changes once the file has its name.
+struct Identity {
+  std::array<char, 8> magic;
+  uint32_t version;
+  uint32_t num_kept; // 0 or kNumKept.
+  // Shared by the process that started recording and its children.
+  uint64_t run;
+  int64_t epoch_ns; // Added to a time in the file, it gives Unix time.
+  uint64_t start_ns;
+  uint32_t pid;
+  int32_t rank; // -1 if there is none.
+  uint32_t world_size;
+  uint32_t is_child;
+  std::array<char, 72> host;
+};
+
+/// What torch.distributed said of a process whose environment gave no rank.
+struct alignas(8) Membership {
+  int32_t rank;
+  uint32_t world_size; // 0 if it said nothing.
+};
+
+struct Header {
+  Identity identity;
+  uint64_t identity_checksum;
+  uint64_t stop_ns; // 0 until the recording is stopped. Written last.
+  uint64_t contents_checksum; // Valid once stopped.
+  // How many of each have been handed out. Paths and text are complete by then.
+  uint32_t num_paths;
+  uint32_t text_bytes;
+  uint32_t num_cells;
+  uint32_t num_octaves;
+  uint32_t num_open_slots;
+  uint32_t reserved;
+  std::array<uint64_t, 32> losses;
+  Membership membership; // Since version 2.
+
+  // The rest is there since version 3.
+  Role role;
+  uint32_t attempt; // How often the launcher had restarted the job.
+  uint64_t first_ns; // No event in the file began earlier.
+  // Other processes of the run add to this when they cannot make a file. They
+  // may do so at any time, so no checksum covers it.
+  uint64_t processes_without_file;
+  uint64_t sections_checksum; // Of the table, which never changes.
+  std::array<Section, kMaxSections> sections; // Unused entries are zero.
+  std::array<uint64_t, kMaxSections> checksums; // Of each, once stopped.
+};
+
+struct PathEntry {
+  uint32_t name_offset;
+  uint16_t name_bytes;
+  PathId parent;
+  PathKind kind;
+  std::array<uint8_t, 3> reserved;
+  uint32_t checksum; // Of the name, `parent` and `kind`.
+};
+
+/// The class of the modules whose calls a path stands for, as a part of the
+/// text. It is one word, so that it changes at once.
+struct alignas(8) ModuleClass {
+  /// For `name_offset`: modules of different classes have had this path.
+  static constexpr uint32_t kMixed = UINT32_MAX;
+
+  uint32_t name_offset;
+  uint32_t name_bytes; // 0 if the path is no module's.
+};
+
+/// One thread's share of one path's statistics.
+struct alignas(64) Cell {
+  uint64_t path;
+  uint64_t count;
+  uint64_t total_ns;
+  uint64_t self_ns;
+  uint64_t min_ns;
+  uint64_t max_ns;
+  uint64_t backward_ns; // Without that of the path's children.
+  uint64_t reserved;
+};
+
+/// One thread's counts of one path's durations, for one power of two.
+struct Octave {
+  uint32_t path;
+  uint32_t number;
+  std::array<uint64_t, kBucketsPerOctave> counts;
+};
+
+// NOLINTNEXTLINE(performance-enum-size): the format gives it two bytes
+enum class RecordType : uint16_t {
+  Scope,
+  // Since version 2. These have a Link in place of args.
+  Backward, // Autograd nodes that were made in the scope `path`.
+  Kernel, // `tid` is its stream and `task` its device.
+  Copy,
+  Memset,
+};
+
+/// Where on the CPU some work was caused.
+struct Link {
+  uint64_t ns; // 0 if unknown.
+  uint32_t tid;
+  // For GPU work: CUPTI's id of the call that launched it, and its length.
+  uint32_t correlation;
+  uint64_t duration_ns;
+
+  bool operator==(const Link&) const = default;
+};
+
+/// An event. The name's bytes follow it if they differ from its path's, then
+/// those of the args, then padding to a multiple of eight.
+struct Record {
+  static constexpr uint16_t kNoArgs = 0xffff;
+
+  uint64_t start_ns;
+  uint64_t end_ns;
+  uint32_t tid;
+  uint32_t task; // Tells a thread's asyncio tasks apart. 0 outside any.
+  PathId path;
+  uint16_t name_bytes;
+  uint16_t args_bytes;
+  RecordType type; // Readers skip those they do not know.
+
+  uint32_t textBytes() const {
+    return name_bytes + (args_bytes == kNoArgs ? 0U : args_bytes);
+  }
+
+  uint32_t size() const {
+    return sizeof(Record) + ((textBytes() + 7U) & ~7U);
+  }
+};
+
+/// A scope that is open, or nothing if its start_ns, which is written last, is
+/// 0.
+struct OpenSlot {
+  Record record;
+  std::array<char, kMaxNameBytes + kMaxArgsBytes + 32> text;
+};
+
+/// Which records a block holds, in one word so that they change together.
+struct alignas(8) BlockState {
+  uint64_t bytes : 14;
+  uint64_t count : 10;
+  uint64_t serial : 40; // New each time the block is taken.
+};
+
+struct alignas(64) BlockHeader {
+  BlockState state;
+  uint64_t last_end_ns;
+  uint32_t pid;
+};
+
+/// One of the slowest scopes, followed by all that ran meanwhile.
+struct Kept {
+  struct Head {
+    uint64_t serial; // 0 while empty or being replaced.
+    uint32_t bytes;
+    uint32_t pid;
+  };
+
+  Head head;
+  std::array<char, kKeptBytes> records;
+};
+
+// A change to any of these is a new version of the format.
+static_assert(sizeof(Identity) == 128 && sizeof(Header) == 2520);
+static_assert(sizeof(Link) == 24);
+static_assert(sizeof(PathEntry) == 16 && sizeof(Cell) == 64);
+static_assert(sizeof(Octave) == 264 && sizeof(Record) == 32);
+static_assert(sizeof(OpenSlot) == 832 && sizeof(BlockHeader) == 64);
+static_assert(sizeof(Kept) == 2'097'168);
+
+/// Stores a word so that whoever sees it also sees all that was written before.
+template <typename T>
+void publish(T& word, std::type_identity_t<T> value) {
+  std::atomic_ref<T>(word).store(value, std::memory_order_release);
+}
+
+/// Stores a word so that whoever sees a later write also sees it.
+template <typename T>
+void retract(T& word, std::type_identity_t<T> value) {
+  std::atomic_ref<T>(word).store(value, std::memory_order_relaxed);
+#ifndef __SANITIZE_THREAD__ // Which has no fences, and cannot see readers.
+  std::atomic_thread_fence(std::memory_order_release);
+#endif
+}
+
+} // namespace recscope::recording

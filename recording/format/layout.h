@@ -1,0 +1,44 @@
+// Where this release puts each section. Readers go by a file's own table.
+#pragma once
+
+#include "recording/format/format.h"
+
+namespace recscope::recording {
+
+/// The whole file, but for the `num_kept` of Kept that follow.
+struct File {
+  Header header;
+  alignas(4096) std::array<PathEntry, kMaxPaths> paths;
+  std::array<char, kTextBytes> text;
+  std::array<Cell, kMaxCells> cells;
+  std::array<Octave, kMaxOctaves> octaves;
+  std::array<OpenSlot, kMaxOpenScopes> open_slots;
+  std::array<BlockHeader, kNumBlocks> block_headers;
+  std::array<std::array<char, kBlockBytes>, kNumBlocks> blocks;
+  std::array<ModuleClass, kMaxPaths> module_classes;
+};
+
+constexpr size_t fileBytes(uint32_t num_kept) {
+  return sizeof(File) + (num_kept * sizeof(Kept));
+}
+
+constexpr std::array<Section, kMaxSections> sectionsOfFile(uint32_t num_kept) {
+  using enum SectionKind;
+  return {{
+      {Paths, offsetof(File, paths), sizeof(File::paths)},
+      {Text, offsetof(File, text), sizeof(File::text)},
+      {Cells, offsetof(File, cells), sizeof(File::cells)},
+      {Octaves, offsetof(File, octaves), sizeof(File::octaves)},
+      {OpenScopes, offsetof(File, open_slots), sizeof(File::open_slots)},
+      {BlockHeaders,
+       offsetof(File, block_headers),
+       sizeof(File::block_headers)},
+      {Blocks, offsetof(File, blocks), sizeof(File::blocks)},
+      {ModuleClasses,
+       offsetof(File, module_classes),
+       sizeof(File::module_classes)},
+      {Kept, sizeof(File), fileBytes(num_kept) - sizeof(File)},
+  }};
+}
+
+} // namespace recscope::recording

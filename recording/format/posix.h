@@ -1,0 +1,99 @@
+// Owners of a file descriptor and of a mapping.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <filesystem>
+#include <memory>
+#include <system_error>
+#include <utility>
+
+namespace recscope::recording {
+
+[[noreturn]] inline void throwFileError(
+    const char* what,
+    const std::filesystem::path& path,
+    int error = errno) {
+  throw std::filesystem::filesystem_error(
+      what, path, std::error_code(error, std::generic_category()));
+}
+
+class Descriptor {
+ public:
+  explicit Descriptor(int fd = -1) : fd_(fd) {}
+  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~Descriptor() {
+    if (fd_ >= 0) {
+      close(fd_);
+    }
+  }
+
+  explicit operator bool() const {
+    return fd_ >= 0;
+  }
+
+  int get() const {
+    return fd_;
+  }
+
+  /// Gives it up without closing it.
+  void release() {
+    fd_ = -1;
+  }
+
+  /// All zero if it is not open.
+  struct stat status() const {
+    struct stat status{};
+    fstat(fd_, &status);
+    return status;
+  }
+
+  /// Tells files apart.
+  std::pair<dev_t, ino_t> fileId() const {
+    const auto known = status();
+    return {known.st_dev, known.st_ino};
+  }
+
+ private:
+  int fd_;
+};
+
+/// Not open, with errno set, on failure. It never has the number of a standard
+/// stream that the job has closed, or the job's messages would land in the
+/// file.
+inline Descriptor openFile(const std::filesystem::path& path, int flags) {
+  Descriptor file(open(path.c_str(), flags | O_CLOEXEC, 0666));
+  if (file && file.get() <= STDERR_FILENO) {
+    return Descriptor(fcntl(file.get(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+  }
+  return file;
+}
+
+struct Unmap {
+  size_t bytes = 0;
+
+  void operator()(const void* address) const {
+    munmap(const_cast<void*>(address), bytes);
+  }
+};
+
+template <typename T>
+using Mapping = std::unique_ptr<T, Unmap>;
+
+/// Writable unless T is const. Null, with errno set, on failure.
+template <typename T>
+Mapping<T> mapShared(const Descriptor& file, size_t bytes) {
+  const int protection = PROT_READ | (std::is_const_v<T> ? 0 : PROT_WRITE);
+  void* address = mmap(nullptr, bytes, protection, MAP_SHARED, file.get(), 0);
+  return {address == MAP_FAILED ? nullptr : static_cast<T*>(address), {bytes}};
+}
+
+} // namespace recscope::recording

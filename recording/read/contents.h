@@ -1,0 +1,78 @@
+// What one recording file holds, once it has been read and checked.
+#pragma once
+
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "recording/read/columns.h"
+#include "recording/read/file_copy.h"
+
+namespace recscope::recording {
+
+struct Path {
+  PathId parent = kRootPath;
+  PathKind kind = PathKind::Scope;
+  std::string name;
+  Totals totals;
+};
+
+struct Event {
+  uint64_t start_ns = 0;
+  uint64_t end_ns = 0; // 0 while open.
+  uint32_t pid = 0;
+  uint32_t tid = 0;
+  uint32_t task = 0;
+  PathId path = kRootPath;
+  RecordType type = RecordType::Scope;
+  Link link{};
+  std::string name; // Empty if it is the path's.
+  std::optional<std::string> args;
+
+  bool operator==(const Event&) const = default;
+};
+
+/// A stretch of a file's time, with both its ends.
+struct Period {
+  uint64_t start_ns = 0;
+  uint64_t end_ns = std::numeric_limits<uint64_t>::max();
+
+  bool overlaps(const Record& record) const {
+    return record.end_ns >= start_ns && record.start_ns <= end_ns;
+  }
+};
+
+/// All of a file but its finished events.
+struct Contents {
+  Header header{};
+  std::vector<Path> paths;
+  std::vector<Event> open;
+  /// The slow scopes that were kept, without what ran meanwhile.
+  std::vector<Event> kept;
+  EventIndex index;
+  /// No time in the file is outside these.
+  uint64_t first_ns = 0;
+  uint64_t last_ns = 0;
+
+  const std::string& nameOf(const Event& event) const {
+    return event.name.empty() ? paths[event.path].name : event.name;
+  }
+
+  int64_t unixNs(uint64_t ns) const {
+    return static_cast<int64_t>(ns + header.identity.epoch_ns);
+  }
+};
+
+/// The events that a file held when its Contents were read.
+struct Events {
+  std::vector<Event> finished; // Those of the rings, in no order.
+  std::vector<Event> open;
+  /// Each starts with the slow scope itself.
+  std::vector<std::vector<Event>> kept;
+  /// How many events and kept scopes a live job has since replaced.
+  uint64_t replaced = 0;
+};
+
+} // namespace recscope::recording

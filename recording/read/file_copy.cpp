@@ -1,0 +1,171 @@
+#include "recording/read/file_copy.h"
+
+namespace recscope::recording {
+namespace {
+
+std::vector<OpenSlot> readOpen(SectionReader& sections, size_t count) {
+  // The copy in the middle is whole if those around it have the same start.
+  const auto before = sections.peek<OpenSlot>(SectionKind::OpenScopes, count);
+  const auto slots = sections.read<OpenSlot>(SectionKind::OpenScopes, count);
+  const auto after = sections.peek<OpenSlot>(SectionKind::OpenScopes, count);
+  std::vector<OpenSlot> open;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    const uint64_t start_ns = slots[i].record.start_ns;
+    if (start_ns != 0 && start_ns == before[i].record.start_ns &&
+        start_ns == after[i].record.start_ns) {
+      open.push_back(slots[i]);
+    }
+  }
+  return open;
+}
+
+void sumCounters(SectionReader& sections, const Header& header) {
+  const auto sum = [&](const auto& field) {
+    sections.sum(SectionKind::Header, std::span(&field, 1));
+  };
+  sum(header.losses);
+  if (header.identity.version >= 2) {
+    sum(header.membership);
+  }
+  if (header.identity.version >= 3) {
+    sum(header.role);
+    sum(header.attempt);
+    sum(header.first_ns);
+  }
+}
+
+// Where a header, which may be const, has the checksum of a section.
+auto& checksumIn(auto& header, SectionKind kind) {
+  if (kind == SectionKind::Header) {
+    return header.contents_checksum;
+  }
+  const Section* section = findSection(header, kind);
+  requireIntact(section != nullptr, "sections");
+  return header.checksums[section - header.sections.data()];
+}
+
+Kept::Head peekKeptHead(const SectionReader& sections, size_t number) {
+  return sections.peek<Kept::Head>(
+      SectionKind::Kept, 1, number * sizeof(Kept))[0];
+}
+
+} // namespace
+
+void SectionReader::verify(const Header& stopped) const {
+  for (size_t kind = 0; kind < kKinds; ++kind) {
+    if (const auto& sum = sums_[kind]) {
+      requireIntact(
+          sum->value() == checksumIn(stopped, static_cast<SectionKind>(kind)),
+          "checksum");
+    }
+  }
+}
+
+void SectionReader::writeSums(Header& header) const {
+  for (size_t kind = 0; kind < kKinds; ++kind) {
+    if (const auto& sum = sums_[kind]) {
+      checksumIn(header, static_cast<SectionKind>(kind)) = sum->value();
+    }
+  }
+}
+
+EventIndex::EventIndex(SectionReader& sections, uint32_t num_kept) {
+  const auto headers =
+      sections.read<BlockHeader>(SectionKind::BlockHeaders, kNumBlocks);
+  for (uint32_t number = 0; number < kNumBlocks; ++number) {
+    const BlockHeader& block = headers[number];
+    requireIntact(block.state.bytes <= kBlockBytes, "events");
+    if (block.state.bytes != 0) {
+      blocks.push_back({number, block.state, block.last_end_ns});
+    }
+  }
+  for (uint32_t number = 0; number < num_kept; ++number) {
+    kept.push_back(peekKeptHead(sections, number));
+    requireIntact(kept.back().bytes <= kKeptBytes, "slowest scopes");
+  }
+}
+
+std::optional<Chunk> copyBlock(
+    SectionReader& sections,
+    const EventIndex::Block& block) {
+  auto bytes = sections.read<char>(
+      SectionKind::Blocks, block.state.bytes, block.number * kBlockBytes);
+  const auto now = sections.peek<BlockHeader>(
+      SectionKind::BlockHeaders, 1, block.number * sizeof(BlockHeader))[0];
+  if (now.state.serial != block.state.serial) {
+    return std::nullopt;
+  }
+  return Chunk{.bytes = std::move(bytes), .pid = now.pid};
+}
+
+std::optional<Chunk> copyKept(
+    SectionReader& sections,
+    const EventIndex& index,
+    size_t number,
+    size_t limit) {
+  const Kept::Head& head = index.kept[number];
+  sections.sum(SectionKind::Kept, std::span(&head, 1));
+  auto bytes = sections.read<char>(
+      SectionKind::Kept,
+      std::min<size_t>(head.bytes, limit),
+      (number * sizeof(Kept)) + offsetof(Kept, records));
+  if (head.serial == 0 ||
+      head.serial != peekKeptHead(sections, number).serial) {
+    return std::nullopt;
+  }
+  return Chunk{.bytes = std::move(bytes), .pid = head.pid, .is_kept = true};
+}
+
+uint64_t visitChunks(
+    SectionReader& sections,
+    const EventIndex& index,
+    uint64_t since_ns,
+    const ChunkVisitor& visit) {
+  uint64_t replaced = 0;
+  for (const EventIndex::Block& block : index.blocks) {
+    if (block.last_end_ns < since_ns) {
+      continue;
+    }
+    if (const auto chunk = copyBlock(sections, block)) {
+      visit(*chunk);
+    } else {
+      replaced += block.state.count;
+    }
+  }
+  for (size_t number = 0; number < index.kept.size(); ++number) {
+    if (const auto chunk = copyKept(sections, index, number)) {
+      visit(*chunk);
+    } else if (index.kept[number].serial != 0) {
+      ++replaced;
+    }
+  }
+  return replaced;
+}
+
+FileCopy::FileCopy(
+    const Source& source,
+    const Header& header,
+    SectionReader& sections,
+    const ChunkVisitor& visit) {
+  sumCounters(sections, header);
+  open = readOpen(sections, header.num_open_slots);
+  // Counts before buckets, so that the buckets of a live file are not short.
+  cells = sections.read<Cell>(SectionKind::Cells, header.num_cells);
+  octaves = sections.read<Octave>(
+      SectionKind::Octaves, readHeader(source).num_octaves);
+  index = EventIndex(sections, header.identity.num_kept);
+  if (visit) {
+    visitChunks(sections, index, 0, visit);
+  }
+  // Last, so that they include every path that the rest refers to.
+  paths = sections.read<PathEntry>(
+      SectionKind::Paths, readHeader(source).num_paths);
+  if (findSection(header, SectionKind::ModuleClasses) != nullptr) {
+    module_classes =
+        sections.read<ModuleClass>(SectionKind::ModuleClasses, paths.size());
+  }
+  // After those, so that it has all of their names.
+  text = sections.read<char>(SectionKind::Text, readHeader(source).text_bytes);
+}
+
+} // namespace recscope::recording

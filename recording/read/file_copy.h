@@ -1,0 +1,121 @@
+// Copies the sections of a file in the order that keeps a live one consistent.
+// All of this throws FormatError.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "recording/format/checksum.h"
+#include "recording/read/header.h"
+
+namespace recscope::recording {
+
+/// Copies from a file's sections, and sums what it copies.
+class SectionReader {
+ public:
+  SectionReader(const Source& source, const Header& header)
+      : source_(source), header_(header) {}
+
+  /// `count` items from `at` bytes into the section, left out of its sum.
+  template <typename T>
+  std::vector<T> peek(SectionKind kind, size_t count, size_t at = 0) const {
+    const Section* section = findSection(header_, kind);
+    requireIntact(
+        section != nullptr && at + (count * sizeof(T)) <= section->bytes,
+        "sections");
+    return source_.copy<T>(section->offset + at, count);
+  }
+
+  template <typename T>
+  std::vector<T> read(SectionKind kind, size_t count, size_t at = 0) {
+    auto items = peek<T>(kind, count, at);
+    sum(kind, std::span<const T>(items));
+    return items;
+  }
+
+  template <typename T>
+  void sum(SectionKind kind, std::span<const T> items) {
+    // Before version 3, one checksum covered the whole file.
+    const size_t index =
+        header_.identity.version < 3 ? 0 : static_cast<size_t>(kind);
+    (sums_[index] ? *sums_[index] : sums_[index].emplace()).add(items);
+  }
+
+  /// Throws unless each section that was read has the sum that `stopped` says.
+  void verify(const Header& stopped) const;
+
+  /// Writes the sums into the header of a file that is being stopped.
+  void writeSums(Header& header) const;
+
+ private:
+  static constexpr auto kKinds = static_cast<size_t>(SectionKind::Unknown);
+
+  const Source& source_;
+  const Header& header_;
+  std::array<std::optional<Checksum>, kKinds> sums_;
+};
+
+/// Which events a file held at one moment. They can be fetched later.
+struct EventIndex {
+  struct Block {
+    size_t number;
+    BlockState state;
+    uint64_t last_end_ns;
+  };
+
+  EventIndex() = default;
+  EventIndex(SectionReader& sections, uint32_t num_kept);
+
+  std::vector<Block> blocks; // Those that were not empty.
+  std::vector<Kept::Head> kept;
+};
+
+/// Records back to back, as a block or a kept scope holds them.
+struct Chunk {
+  std::vector<char> bytes;
+  uint32_t pid = 0;
+  bool is_kept = false;
+};
+
+using ChunkVisitor = std::function<void(const Chunk&)>;
+
+/// Nothing if the writer has reused the block since it was indexed.
+std::optional<Chunk> copyBlock(
+    SectionReader& sections,
+    const EventIndex::Block& block);
+
+/// At most `limit` bytes of it. Nothing if it is empty or has been replaced.
+std::optional<Chunk> copyKept(
+    SectionReader& sections,
+    const EventIndex& index,
+    size_t number,
+    size_t limit = kKeptBytes);
+
+/// Visits the blocks that have a record which ended at or after `since_ns`, and
+/// then the kept scopes. Returns how many of those events and kept scopes the
+/// writer has replaced since they were indexed.
+uint64_t visitChunks(
+    SectionReader& sections,
+    const EventIndex& index,
+    uint64_t since_ns,
+    const ChunkVisitor& visit);
+
+/// All that is in use, but for the events. Only sizes have been checked.
+struct FileCopy {
+  /// With `visit`, it also reads the events, so that the sums are complete.
+  FileCopy(
+      const Source& source,
+      const Header& header,
+      SectionReader& sections,
+      const ChunkVisitor& visit);
+
+  std::vector<OpenSlot> open;
+  std::vector<Cell> cells;
+  std::vector<Octave> octaves;
+  EventIndex index;
+  std::vector<PathEntry> paths;
+  std::vector<ModuleClass> module_classes; // Empty before version 3.
+  std::vector<char> text;
+};
+
+} // namespace recscope::recording

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "recording/read/process.h"
+#include "recording/read/tree.h"
+
+namespace recscope::recording {
+
+struct RunOptions {
+  /// Leave out other ranks, and files that were begun earlier.
+  std::optional<int32_t> rank;
+  int64_t since_unix_ns = std::numeric_limits<int64_t>::min();
+  std::function<void(size_t done, size_t files)> on_progress;
+};
+
+/// A directory of recording files, merged. It holds no finished events.
+class Run {
+ public:
+  using Options = RunOptions;
+
+  /// Reads a directory or one file. Throws std::filesystem::filesystem_error if
+  /// there is nothing to read, and FormatError if no file can be read.
+  explicit Run(const std::filesystem::path& path, const Options& options = {});
+
+  const Tree& tree() const {
+    return tree_;
+  }
+
+  /// By rank, each before its workers. Only the tree has their histograms.
+  const std::vector<Process>& processes() const {
+    return processes_;
+  }
+
+  /// One line for each file that was left out, and one if runs are mixed.
+  const std::vector<std::string>& problems() const {
+    return problems_;
+  }
+
+  /// Those above zero.
+  std::map<std::string_view, uint64_t> losses() const;
+
+ private:
+  std::vector<std::filesystem::path> choose(
+      const std::vector<std::filesystem::path>& files,
+      const Options& options);
+  Role roleOf(const Header& header) const;
+  void add(Process process);
+  void checkForMixedRuns(const std::filesystem::path& directory);
+
+  Tree tree_;
+  std::vector<Process> processes_;
+  std::vector<std::string> problems_;
+};
+
+} // namespace recscope::recording

@@ -1,0 +1,175 @@
+#include "recording/write/path_table.h"
+
+#include "recording/format/checksum.h"
+#include "recording/format/names.h"
+
+namespace recscope::recording {
+namespace {
+// Paths that only kOther may take.
+constexpr uint32_t kReservedPaths = 1024;
+} // namespace
+
+PathTable::PathTable(Store& store) : store_(store), extras_(1) {}
+
+std::optional<PathId>
+PathTable::find(PathId parent, std::string_view name, PathKind kind) {
+  const auto found = ids_.find({parent, kind, name});
+  return found == ids_.end() ? std::nullopt : std::optional(found->second);
+}
+
+bool PathTable::hasRoomForText(std::string_view name) const {
+  const size_t text_left =
+      kTextBytes - kOther.size() - store_.file().header.text_bytes;
+  return name.size() < text_left || name_offsets_.contains(name);
+}
+
+bool PathTable::hasRoom(PathId parent, std::string_view name, uint32_t reserve)
+    const {
+  return extras_.size() + reserve < kMaxPaths &&
+      extras_[parent].children < kMaxChildren && hasRoomForText(name);
+}
+
+PathId PathTable::intern(PathId parent, std::string_view name, PathKind kind) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = find(parent, name, kind)) {
+    return *known;
+  }
+  const auto family_name =
+      kind == PathKind::Scope ? familyOf(name) : std::nullopt;
+  if (!hasRoom(parent, name, kReservedPaths)) {
+    const auto folded = family_name
+        ? find(parent, *family_name, PathKind::Family)
+        : std::nullopt;
+    return folded ? *folded : overflow(parent);
+  }
+  if (kind == PathKind::Family) {
+    families_[std::string(name)].is_folded = true;
+  }
+  if (!family_name) {
+    return add(parent, name, kind);
+  }
+  Family& family = families_[*family_name];
+  family.members += name_offsets_.contains(name) ? 0 : 1;
+  // An outer family that has stopped growing is still multiplied by this one.
+  const Family* outer = extras_[parent].blamed;
+  const bool is_multiplying =
+      outer != nullptr && outer->paths_under > 2 * kMaxPathsUnderFamily;
+  family.is_folded = family.is_folded || is_multiplying || isCounted(name) ||
+      family.members > kMaxFamilyMembers ||
+      family.paths_under > kMaxPathsUnderFamily;
+  if (family.is_folded) {
+    const auto known = find(parent, *family_name, PathKind::Family);
+    return known ? *known : add(parent, *family_name, PathKind::Family);
+  }
+  const PathId path = add(parent, name, kind);
+  Family*& blamed = extras_[path].blamed;
+  if (blamed == nullptr || blamed->is_folded ||
+      family.members > blamed->members) {
+    blamed = &family;
+  }
+  return path;
+}
+
+std::optional<PathId>
+PathTable::internKernel(PathId scope, std::string_view name, PathKind kind) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = find(scope, name, kind)) {
+    return known;
+  }
+  if (extras_.size() >= kMaxPaths / 2 ||
+      extras_[scope].children >= kMaxChildren / 2 ||
+      store_.file().header.text_bytes >= kTextBytes / 2) {
+    name = kOtherKernels;
+  }
+  const auto known = find(scope, name, kind);
+  return known || !hasRoom(scope, name, kReservedPaths)
+      ? known
+      : add(scope, name, kind);
+}
+
+PathId PathTable::overflow(PathId parent) {
+  // The root's is the last resort, so it may take the very last entry.
+  for (PathId under = parent;; under = kRootPath) {
+    if (const auto known = find(under, kOther, PathKind::Scope)) {
+      return *known;
+    }
+    if (under == kRootPath || extras_.size() + 1 < kMaxPaths) {
+      return add(under, kOther, PathKind::Scope);
+    }
+  }
+}
+
+// Returns the file's copy of `name`, and its offset.
+std::pair<std::string_view, uint32_t> PathTable::addText(
+    std::string_view name) {
+  File& file = store_.file();
+  auto stored = name_offsets_.find(name);
+  if (stored == name_offsets_.end()) {
+    const uint32_t offset = file.header.text_bytes;
+    name.copy(&file.text[offset], name.size());
+    publish(file.header.text_bytes, offset + name.size());
+    stored =
+        name_offsets_
+            .emplace(std::string_view(&file.text[offset], name.size()), offset)
+            .first;
+  }
+  return *stored;
+}
+
+std::optional<std::string_view> PathTable::noteModuleClass(
+    PathId path,
+    std::string_view name) {
+  const std::scoped_lock lock(mutex_);
+  ModuleClass& known = store_.file().module_classes[path];
+  if (known.name_offset != ModuleClass::kMixed && hasRoomForText(name)) {
+    const auto [text, offset] = addText(name);
+    if (known.name_bytes == 0 || known.name_offset == offset) {
+      publish(known, {offset, static_cast<uint32_t>(text.size())});
+      return text;
+    }
+  }
+  noteMixedClasses(path);
+  return std::nullopt;
+}
+
+PathId PathTable::add(PathId parent, std::string_view name, PathKind kind) {
+  File& file = store_.file();
+  const auto [text, offset] = addText(name);
+  const auto path = static_cast<PathId>(extras_.size());
+  PathEntry& added = file.paths[path];
+  added = {
+      .name_offset = offset,
+      .name_bytes = static_cast<uint16_t>(name.size()),
+      .parent = parent,
+      .kind = kind};
+  added.checksum = checksumOf(added, name);
+  publish(file.header.num_paths, path + 1U);
+
+  ids_.emplace(Key(parent, kind, text), path);
+  extras_.push_back({.blamed = extras_[parent].blamed});
+  ++extras_[parent].children;
+  if (Family* family = extras_[parent].blamed;
+      family != nullptr && !isKernel(kind)) {
+    ++family->paths_under;
+  }
+  return path;
+}
+
+std::optional<PathId> PathTable::findAtOrAbove(
+    PathId path,
+    std::string_view name) {
+  const std::scoped_lock lock(mutex_);
+  for (;; path = entry(path).parent) {
+    auto found = find(path, name, PathKind::Scope);
+    for (auto op = ids_.lower_bound({path, PathKind::Operator, ""});
+         !found && op != ids_.lower_bound({path, PathKind::Family, ""});
+         ++op) {
+      found = find(op->second, name, PathKind::Scope);
+    }
+    if (found || path == kRootPath) {
+      return found;
+    }
+  }
+}
+
+} // namespace recscope::recording

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "recording/write/store.h"
+
+namespace recscope::recording {
+
+/// Gives each (parent, name) a PathId, within the file's limits. Threads come
+/// here the first time that they meet a path.
+///
+/// Names that differ only in their numbers are a family. A few members, such as
+/// a model's layers, get a path each. Once there are too many, as with request
+/// numbers, all share the family's path, so they cannot crowd out other names.
+class PathTable {
+ public:
+  static constexpr uint32_t kMaxFamilyMembers = 256;
+  static constexpr uint32_t kMaxPathsUnderFamily = kMaxPaths / 4;
+  static constexpr uint32_t kMaxChildren = 4096;
+  /// Stands for the names that there is no room for.
+  static constexpr std::string_view kOther = "(other)";
+  static constexpr std::string_view kOtherKernels = "(other kernels)";
+
+  explicit PathTable(Store& store);
+
+  /// `name` is at most kMaxNameBytes long. The result may have another name.
+  PathId intern(PathId parent, std::string_view name, PathKind kind);
+
+  /// The same for GPU work. Kernels' names may take half of each limit. Past
+  /// that they share kOtherKernels, and in a full table there is nothing.
+  std::optional<PathId>
+  internKernel(PathId scope, std::string_view name, PathKind kind);
+
+  /// The scope `name` under `path`, or else under the nearest of its ancestors
+  /// that has one. An operator may lie between.
+  std::optional<PathId> findAtOrAbove(PathId path, std::string_view name);
+
+  /// Notes that a module of the class `name` has this path. Returns the file's
+  /// copy of the name, or nothing if the path cannot have it: modules of
+  /// another class share the path, or the text is full.
+  std::optional<std::string_view> noteModuleClass(
+      PathId path,
+      std::string_view name);
+
+  /// Notes that modules of different classes share the path.
+  void noteMixedClasses(PathId path) {
+    publish(store_.file().module_classes[path], {ModuleClass::kMixed, 0});
+  }
+
+  // An entry never changes, so these take no lock.
+
+  const PathEntry& entry(PathId path) const {
+    return store_.file().paths[path];
+  }
+
+  std::string_view nameOf(PathId path) const {
+    return {
+        &store_.file().text[entry(path).name_offset], entry(path).name_bytes};
+  }
+
+ private:
+  struct Family {
+    uint32_t members = 0;
+    uint32_t paths_under = 0;
+    bool is_folded = false;
+  };
+
+  struct Extra {
+    uint32_t children = 0;
+    // The largest family along the path, which multiplies what lies under it.
+    Family* blamed = nullptr;
+  };
+
+  using Key = std::tuple<PathId, PathKind, std::string_view>;
+
+  std::optional<PathId>
+  find(PathId parent, std::string_view name, PathKind kind);
+  bool hasRoom(PathId parent, std::string_view name, uint32_t reserve) const;
+  bool hasRoomForText(std::string_view name) const;
+  std::pair<std::string_view, uint32_t> addText(std::string_view name);
+  PathId add(PathId parent, std::string_view name, PathKind kind);
+  PathId overflow(PathId parent);
+
+  Store& store_;
+  std::mutex mutex_;
+  // Views are of the file's text.
+  std::map<Key, PathId> ids_;
+  std::unordered_map<std::string_view, uint32_t> name_offsets_;
+  std::unordered_map<std::string, Family> families_;
+  std::vector<Extra> extras_; // By PathId.
+};
+
+} // namespace recscope::recording

@@ -1,0 +1,81 @@
+#pragma once
+
+#include "recording/write/lane.h"
+#include "recording/write/path_table.h"
+#include "recording/write/slowest.h"
+#include "recording/write/store.h"
+
+namespace recscope::recording {
+
+/// What the processes of one recording have in common.
+struct Plan {
+  std::filesystem::path directory; // Absolute.
+  std::optional<std::string> keep_slowest;
+  uint64_t run = 0;
+  int64_t epoch_ns = 0;
+
+  /// A new run, into a directory that this creates if need be.
+  static Plan create(
+      const std::filesystem::path& directory,
+      std::optional<std::string> keep_slowest);
+
+  /// The file of the process that began the run.
+  std::filesystem::path mainFile() const;
+};
+
+/// What a process knows of its own place in the job.
+struct Place {
+  bool is_child = false; // Another process began the recording.
+  std::optional<Role> role; // By default, Main or Child.
+  Membership membership{};
+};
+
+/// Counts a process that cannot make its file in another file of the run, the
+/// main one if there is one.
+void countProcessWithoutFile(const Plan& plan) noexcept;
+
+/// One process's file. Threads write to it through a Lane each.
+class Writer {
+ public:
+  /// Kept as evidence: at most this many files of children that died in a
+  /// scope.
+  static constexpr size_t kMaxCrashedFiles = 8;
+
+  /// A child takes the place of one that has exited, and carries over what that
+  /// recorded, so a run has about as many files as it has processes at once.
+  /// Throws std::filesystem::filesystem_error.
+  explicit Writer(const Plan& plan, const Place& place = {});
+
+  Store& store() {
+    return store_;
+  }
+
+  PathTable& paths() {
+    return paths_;
+  }
+
+  Slowest& slowest() {
+    return slowest_;
+  }
+
+  /// For statistics that other lanes have no room for. Hold its mutex.
+  Lane& sharedLane() {
+    return shared_lane_;
+  }
+
+  std::mutex& sharedLaneMutex() {
+    return shared_lane_mutex_;
+  }
+
+ private:
+  bool replaceExitedChild(const Plan& plan);
+  void inherit(const Contents& contents, Events events);
+
+  Store store_;
+  PathTable paths_;
+  Slowest slowest_;
+  std::mutex shared_lane_mutex_;
+  Lane shared_lane_;
+};
+
+} // namespace recscope::recording
