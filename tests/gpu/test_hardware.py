@@ -1,9 +1,11 @@
 """On a real GPU. It uses unittest, so that tools/gpu_check needs only torch.
 
 Each case runs in a process of its own, since CUPTI's clients leave state behind.
-RECSCOPE_REQUIRE_GPU=1 turns a skip into a failure.
+RECSCOPE_CASE names the case that this process was started for. RECSCOPE_REQUIRE_GPU=1 turns a
+skip into a failure, and RECSCOPE_KEEP_DIR names a directory in which to keep the recordings.
 """
 
+import contextlib
 import functools
 import importlib.util
 import json
@@ -28,11 +30,12 @@ def alone(**variables):
         def wrapper(self):
             self.need(torch.cuda.is_available(), "there is no GPU")
             if os.environ.get("RECSCOPE_CASE") == test.__name__:
+                os.environ.update(variables)
                 test(self)
                 return
             result = subprocess.run(
                 [sys.executable, __file__, f"{type(self).__name__}.{test.__name__}"],
-                env={**os.environ, **variables, "RECSCOPE_CASE": test.__name__},
+                env={**os.environ, "RECSCOPE_CASE": test.__name__},
                 capture_output=True,
                 text=True,
                 timeout=90,
@@ -43,6 +46,12 @@ def alone(**variables):
         return wrapper
 
     return decorate
+
+
+def new_directory():
+    if kept := os.environ.get("RECSCOPE_KEEP_DIR"):
+        return contextlib.nullcontext(tempfile.mkdtemp(prefix="recording-", dir=kept))
+    return tempfile.TemporaryDirectory()
 
 
 def multiply(size=4096, times=10, device="cuda"):
@@ -65,7 +74,7 @@ class Hardware(unittest.TestCase):
 
     def recorded(self, work, losses=None):
         """Return the rows of `work()`, by "outer/inner"."""
-        with tempfile.TemporaryDirectory() as directory:
+        with new_directory() as directory:
             with recscope.record(directory, gpu=True):
                 work()
             run = recscope.load(directory)
@@ -178,7 +187,7 @@ class Hardware(unittest.TestCase):
     @alone()
     def test_run_with_modules(self):
         code = "import torch; torch.nn.Linear(8, 8).cuda()(torch.ones(8).cuda()).sum().backward()"
-        with tempfile.TemporaryDirectory() as directory:
+        with new_directory() as directory:
             with open(program := os.path.join(directory, "job.py"), "w") as file:
                 file.write(code)
             command = [sys.executable, "-m", "recscope"]
