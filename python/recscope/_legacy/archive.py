@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from recscope._legacy import limits
 from recscope._legacy.report import MigrationError
 
 # PyTorch starts each record on this boundary, so that tensors can be mapped in place.
@@ -17,6 +18,8 @@ _HEADER_SIZE = 30
 _ZIP64_FIELD_SIZE = 20
 _PADDING_FIELD = struct.Struct("<2sH")
 _UTF8_FLAG = 0x800
+# PyTorch reads no others, and zipfile would unpack them with no bound on memory.
+_COMPRESSIONS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
 class Archive:
@@ -24,6 +27,7 @@ class Archive:
 
     def __init__(self, container: zipfile.ZipFile) -> None:
         self._container = container
+        self._pickle_bytes = 0
         self._records = {
             entry.filename.partition("/")[2]: entry
             for entry in container.infolist()
@@ -33,12 +37,25 @@ class Archive:
     def __contains__(self, name: str) -> bool:
         return name in self._records
 
-    def read(self, name: str) -> bytes:
-        return self._container.read(self._records[name])
+    def pickle(self, name: str) -> bytes:
+        self._pickle_bytes += self._records[name].file_size
+        _check_size(name, self._pickle_bytes, limits.MAX_PICKLE_BYTES, "all pickles")
+        return self._read(name)
 
     def code(self) -> dict[str, bytes]:
-        names = (n for n in self._records if n.startswith("code/") and n.endswith(".py"))
-        return {name: self.read(name) for name in names}
+        names = [n for n in self._records if n.startswith("code/") and n.endswith(".py")]
+        total = 0
+        for name in names:
+            total += self._records[name].file_size
+            _check_size(name, total, limits.MAX_CODE_BYTES, "all code")
+        return {name: self._read(name) for name in names}
+
+    def _read(self, name: str) -> bytes:
+        entry = self._records[name]
+        # With no size, zipfile unpacks gigabytes before it cuts them to the declared size.
+        # The byte more makes it verify the checksum of a record that is declared empty.
+        with self._container.open(entry) as record:
+            return record.read(entry.file_size + 1)
 
     def write(self, file: BinaryIO, replacements: Mapping[str, bytes]) -> None:
         """Copy the archive with some records replaced, a piece at a time."""
@@ -71,12 +88,24 @@ def open_archive(path: Path) -> Iterator[Archive]:
             with zipfile.ZipFile(file) as container:
                 if any(entry.flag_bits & 1 for entry in container.infolist()):
                     raise _not_an_archive(path, "an encrypted zip file")
+                if any(entry.compress_type not in _COMPRESSIONS for entry in container.infolist()):
+                    raise _not_an_archive(path, "a zip file with another compression than deflate")
                 archive = Archive(container)
                 if "constants.pkl" not in archive or "data.pkl" not in archive:
                     raise _not_an_archive(path, _guess_from_records(container, archive))
                 yield archive
         except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
             raise MigrationError(f"{path} is truncated or damaged ({error})") from error
+        # An archive within the limits can still be too much for what this process has left.
+        except MemoryError as error:
+            raise MigrationError(f"there is not enough memory to migrate {path}") from error
+        except RecursionError as error:
+            raise MigrationError(f"{path} is nested too deeply for the recursion limit") from error
+
+
+def _check_size(name: str, total: int, limit: int, what: str) -> None:
+    if total > limit:
+        raise limits.exceeded(name, f"{limit // limits.MIB} MiB for {what}")
 
 
 def _not_an_archive(path: Path, guess: str | None) -> MigrationError:

@@ -10,6 +10,9 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from recscope._legacy import limits
+from recscope._legacy.report import MigrationError
+
 _INTEGERS = {"BININT", "BININT1", "BININT2", "LONG1"}
 _TUPLES = {"TUPLE", "TUPLE1", "TUPLE2", "TUPLE3"}
 
@@ -20,22 +23,32 @@ class _Integer(NamedTuple):
     end: int
 
 
-def move_offsets(records: bytes, moved: Callable[[int], int]) -> bytes:
+def move_offsets(name: str, records: bytes, moved: Callable[[int], int]) -> bytes:
     """Patch the offsets in place. Unpickling would run whatever the file names, and
     Python's pickler writes more than PyTorch's reader knows."""
-    pieces = []
+    patched = bytearray()
     done = 0
-    for offset in _offsets(records):
-        pieces += [records[done : offset.start], struct.pack("<ci", b"J", moved(offset.value))]
-        done = offset.end
-    return b"".join([*pieces, records[done:]])
+    try:
+        for offset in _offsets(name, records):
+            if offset.start < done:
+                raise ValueError("one record is inside another")
+            patched += records[done : offset.start] + struct.pack("<ci", b"J", moved(offset.value))
+            done = offset.end
+    except MigrationError:
+        raise
+    except (ValueError, IndexError, struct.error) as error:
+        raise MigrationError(f"the archive's {name} is damaged: {error}") from error
+    patched += records[done:]
+    return bytes(patched)
 
 
-def _offsets(records: bytes) -> Iterator[_Integer]:
+def _offsets(name: str, records: bytes) -> Iterator[_Integer]:
     """In both of PyTorch's layouts, only a record is a tuple that starts with an integer."""
     stack: list[_Integer | None] = []
     marks: list[int] = []
     for (opcode, argument, start), (_, _, end) in itertools.pairwise(pickletools.genops(records)):
+        if len(stack) + len(marks) > limits.MAX_TOKENS:
+            raise limits.exceeded(name, f"{limits.MAX_TOKENS:,} entries")
         if opcode.name == "MARK":
             marks.append(len(stack))
         elif opcode.name in _INTEGERS:

@@ -19,6 +19,7 @@ OBJECT = "__torch__.torch.classes.profiler._RecordFunction"
 
 _OPERATOR = re.compile(r"ops\.(profiler|recscope)\.(\w+)")
 _FACTORIES = {"torch.empty", "torch.ones", "torch.tensor", "torch.zeros"}
+_UNKNOWN = "it meets an expression that cannot be followed"
 
 
 @dataclass
@@ -67,10 +68,12 @@ class _Body:
     aliases: dict[str, Function] = field(default_factory=dict)
 
     def run(self, statements: list[ast.stmt]) -> None:
-        for statement in statements:
-            self._statement(statement)
+        pending = statements[::-1]  # No recursion, since each `elif` is a block deeper.
+        while pending:
+            pending += reversed(self._statement(pending.pop()))
 
-    def _statement(self, node: ast.stmt) -> None:
+    def _statement(self, node: ast.stmt) -> list[ast.stmt]:
+        """Return the statements inside it that are still to be followed."""
         match node:
             case ast.Assign(targets=[ast.Name(id=name)]) if function := self._function(node.value):
                 self.aliases[name] = function
@@ -87,7 +90,14 @@ class _Body:
                     entered = self._call_method(self._value(item.context_expr), "__enter__", [])
                     if item.optional_vars is not None:
                         self._assign(item.optional_vars, entered)
-                self.run(node.body)
+                return node.body
+            # The expressions of these three are never handles.
+            case ast.If() | ast.While():
+                self._value(node.test).pin(_UNKNOWN)
+                return [*node.body, *node.orelse]
+            case ast.For():
+                pin_all(map(self._value, (node.target, node.iter)), _UNKNOWN)
+                return [*node.body, *node.orelse]
             case ast.FunctionDef(args=ast.arguments(args=[])):
                 # The body of a fork. It stands for the future that forking it returns.
                 forked = replace(self, variables=dict(self.variables), result=Value())
@@ -95,6 +105,7 @@ class _Body:
                 self.variables[node.name] = Value(FUTURE, [forked.result])
             case _:
                 self._unknown(node)
+        return []
 
     def _assign(self, target: ast.expr, value: Value) -> None:
         if not isinstance(target, ast.Tuple):
@@ -233,16 +244,14 @@ class _Body:
         return self.findings.placeholders[-1].value
 
     def _unknown(self, node: ast.AST) -> Value:
-        """Also serves `if`, `for` and `while`, whose own expressions are never handles."""
-        reason = "it meets an expression that cannot be followed"
         for child in ast.iter_child_nodes(node):
             if isinstance(child, ast.stmt):
-                self._statement(child)
+                self.run([child])
             elif isinstance(child, ast.expr):
-                self._value(child).pin(reason)
+                self._value(child).pin(_UNKNOWN)
             else:
                 self._unknown(child)
-        return Value(pinned=reason)
+        return Value(pinned=_UNKNOWN)
 
 
 def _call_function(function: Function, arguments: list[Value], node: ast.Call | None) -> Value:

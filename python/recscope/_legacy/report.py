@@ -6,6 +6,9 @@ from dataclasses import dataclass
 class MigrationError(ValueError):
     """The file cannot be migrated. The message is one line."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__(" ".join(message.splitlines()))  # A record's name may have line breaks.
+
 
 class MigrationWarning(UserWarning):
     """The new archive works, but still calls legacy operators."""

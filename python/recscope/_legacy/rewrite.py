@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from recscope._legacy.archive import Archive
 from recscope._legacy.debug_records import move_offsets
 from recscope._legacy.flow import ENTER, EXIT, EXIT_ON_FUTURE, OBJECT, Call, Findings, follow
+from recscope._legacy.parsing import check_tokens
 from recscope._legacy.program import Program
-from recscope._legacy.report import MigrationError, Use
+from recscope._legacy.report import Use
 from recscope._legacy.source import Source
 from recscope._legacy.values import TENSOR, Value
 
@@ -26,9 +27,10 @@ def plan(archive: Archive) -> Plan:
     if not any(name in text for text in code.values() for name in names):
         return Plan((), {})
 
-    sources = [_parse(name, text) for name, text in code.items()]
+    check_tokens(code)
+    sources = [Source(name, text) for name, text in code.items()]
     program = Program(sources)
-    findings = follow(program, archive.read("data.pkl") + archive.read("constants.pkl"))
+    findings = follow(program, archive.pickle("data.pkl") + archive.pickle("constants.pkl"))
     calls = _legacy_calls(program, findings)
     # A placeholder becomes None, which makes its whole set optional.
     nullable = {site.value.root for site in findings.placeholders}
@@ -37,13 +39,6 @@ def plan(archive: Archive) -> Plan:
 
     uses = sorted(map(_use, calls), key=lambda use: (use.file, use.line))
     return Plan(tuple(uses), _changed_records(archive, sources))
-
-
-def _parse(name: str, text: bytes) -> Source:
-    try:
-        return Source(name, text)
-    except (SyntaxError, ValueError, RecursionError) as error:
-        raise MigrationError(f"cannot parse the archive's {name}: {error}") from error
 
 
 def _legacy_calls(program: Program, findings: Findings) -> list[Call]:
@@ -92,10 +87,7 @@ def _changed_records(archive: Archive, sources: list[Source]) -> dict[str, bytes
     for source in (source for source in sources if source.is_edited):
         records[source.name] = source.edited()
         if (debug := f"{source.name}.debug_pkl") in archive:
-            try:
-                records[debug] = move_offsets(archive.read(debug), source.moved)
-            except (ValueError, IndexError) as error:
-                raise MigrationError(f"the archive's {debug} is damaged: {error}") from error
+            records[debug] = move_offsets(debug, archive.pickle(debug), source.moved)
     return records
 
 

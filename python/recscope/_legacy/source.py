@@ -3,14 +3,9 @@
 import ast
 import bisect
 import itertools
-import re
-import warnings
 from typing import NamedTuple
 
-# Strings, and the words that Python reserves but TorchScript allows as names.
-_RESERVED = re.compile(
-    rb'"(?:[^"\\\n]|\\.)*"|\b(async|await|except|finally|from|lambda|nonlocal|try|yield)\b'
-)
+from recscope._legacy.parsing import parse
 
 
 class _Edit(NamedTuple):
@@ -26,11 +21,7 @@ class Source:
         self._text = text
         self._line_starts = [0, *itertools.accumulate(map(len, text.splitlines(keepends=True)))]
         self._edits: list[_Edit] = []
-        # Of the same length, so that the tree's positions hold for the real text.
-        masked = _RESERVED.sub(lambda match: match[0].upper() if match[1] else match[0], text)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            self.tree = ast.parse(masked, name)
+        self.tree = parse(name, text)
 
     @property
     def is_edited(self) -> bool:

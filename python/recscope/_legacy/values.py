@@ -48,29 +48,35 @@ class Value:
 
     def pin(self, reason: str) -> None:
         """Pin the set and its contents. The first reason stands."""
-        root = self.root
-        if root.pinned is None:
-            root.pinned = reason
-            for part in root.parts:
-                part.pin(reason)
+        pending = [self]  # No recursion, since flat code can nest values to any depth.
+        while pending:
+            root = pending.pop().root
+            if root.pinned is None:
+                root.pinned = reason
+                pending += root.parts
 
     def join(self, other: "Value") -> "Value":
-        kept, gone = self.root, other.root
-        if kept is gone:
-            return kept
-        if kept.kind is None:
-            kept, gone = gone, kept
-        if gone.kind is not None and (kept.kind, len(kept.parts)) != (gone.kind, len(gone.parts)):
-            for value in (kept, gone):
-                value.pin("it shares a variable with a value of another type")
-            return kept
-        gone._parent = kept
-        kept.optional |= gone.optional
-        for ours, theirs in zip(kept.parts, gone.parts, strict=False):
-            ours.join(theirs)
-        if gone.pinned is not None:
-            kept.pin(gone.pinned)
-        return kept
+        pending = [(self, other)]
+        inherited: list[tuple[Value, str]] = []
+        while pending:
+            kept, gone = (value.root for value in pending.pop())
+            if kept is gone:
+                continue
+            if kept.kind is None:
+                kept, gone = gone, kept
+            is_alike = (kept.kind, len(kept.parts)) == (gone.kind, len(gone.parts))
+            if gone.kind is not None and not is_alike:
+                pin_all((kept, gone), "it shares a variable with a value of another type")
+                continue
+            gone._parent = kept
+            kept.optional |= gone.optional
+            pending += reversed(list(zip(kept.parts, gone.parts, strict=False)))
+            if gone.pinned is not None:
+                inherited.append((kept, gone.pinned))
+        # Contents come first, so that they keep reasons of their own.
+        for value, reason in reversed(inherited):
+            value.pin(reason)
+        return self.root
 
 
 def join_all(values: Iterable[Value]) -> Value:
