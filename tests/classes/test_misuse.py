@@ -108,16 +108,30 @@ def test_ending_on_another_thread_while_the_profiler_stops():
     run_python("""
         import threading
         from openers import OPERATORS
-        from support import names, profile
+        from support import mark, names, open_at, profile
 
         opener = OPERATORS["recscope-object"]  # Runs without the GIL.
+        early, raced = ([f"{kind} {n}" for n in range(1000)] for kind in ("early", "raced"))
+        barrier = threading.Barrier(2, timeout=60)
+
+        def end(handles):
+            [*map(opener.exit, handles[: len(early)])]
+            barrier.wait()
+            barrier.wait()
+            [*map(opener.exit, handles[len(early) :])]
+
         for _ in range(20):
             with profile() as profiler:
-                handles = [opener.enter("raced") for _ in range(2000)]
-                other = threading.Thread(target=lambda: [*map(opener.exit, handles)])
+                other = threading.Thread(target=end, args=[[*map(opener.enter, early + raced)]])
                 other.start()
+                barrier.wait()
+                mark("stopping")
+                barrier.wait()
             other.join()
-            assert set(names(profiler)) <= {"raced"}  # torch 2.9 leaves out what was open.
+            # torch 2.9 leaves out what was open, so only the early ones are sure to be there.
+            found = names(profiler)
+            assert len(found) == len(set(found)) and {*early} <= {*found} <= {*early, *raced}
+            assert {*open_at(profiler, "stopping")}.isdisjoint(early)
         """)
 
 
