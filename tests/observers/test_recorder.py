@@ -3,6 +3,8 @@
 import asyncio
 import collections
 import contextvars
+import ctypes
+import gc
 import math
 import os
 import random
@@ -17,7 +19,7 @@ import recscope
 from openers import OPENERS
 from recordings import counts, stats
 from recscope import load, record, record_function
-from support import events, paths, profile, resident_bytes
+from support import events, paths, profile
 
 
 def in_threads(function, count):
@@ -207,16 +209,21 @@ def test_long_names_and_args_are_cut_at_a_character_and_counted(tmp_path):
 
 
 def test_threads_that_come_and_go_take_no_more_memory(tmp_path):
+    class Heap(ctypes.Structure):
+        _fields_ = (("_", ctypes.c_uint * 7), ("in_use", ctypes.c_uint), ("_", ctypes.c_uint * 2))
+
+    # Resident memory would hide a leak that fits in what earlier tests have freed.
+    mallinfo = ctypes.CFUNCTYPE(Heap)(("mallinfo", ctypes.CDLL("libc.so.6")))
     weight = torch.ones(1, requires_grad=True)
     work = record_function("work")(weight.neg)
     with record(tmp_path):
-        growths = []
-        for _ in range(4):
-            before = resident_bytes()
-            in_threads(work, 2000)
-            growths.append(resident_bytes() - before)
-    # Each of malloc's arenas grows once. State that outlived its thread would show every time.
-    assert min(growths) < 2000 * 128
+        in_threads(work, 2000)  # The last 1,024 threads are remembered, for a later backward pass.
+        gc.collect()
+        before = mallinfo().in_use
+        in_threads(work, 6000)
+        growth = mallinfo().in_use - before
+    # The smallest allocation takes 32 bytes.
+    assert before > 0 and growth < 6000 * 24
     assert (counts(tmp_path), load(tmp_path).losses()) == ({"work": 8000}, {})
 
 
