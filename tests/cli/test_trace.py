@@ -6,8 +6,10 @@ import functools
 import gzip
 import http.server
 import importlib.util
+import itertools
 import json
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -113,9 +115,13 @@ def test_a_scopes_backward_nodes_share_a_few_slices(tmp_path):
     with record(tmp_path):
         with record_function("layer"):
             y = functools.reduce(torch.add, range(1000), torch.ones(1, requires_grad=True))
+        y.backward(retain_graph=True)
+        time.sleep(0.02)
         y.backward()
     slices = [e for e in trace_of(tmp_path)["traceEvents"] if e.get("cat") == "backward"]
-    assert 1 <= len(slices) < 200
+    # Only a gap of over 100 microseconds starts a new slice, however many a busy machine makes.
+    gaps = [b["ts"] - a["ts"] - a["dur"] for a, b in itertools.pairwise(slices)]
+    assert gaps and min(gaps) > 99 and max(gaps) > 19_000
     assert sum(e["dur"] for e in slices) * 1000 >= load(tmp_path).stats()[0].backward_ns
 
 
