@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { basename, join } from "node:path";
 
-const PAGE = "python/recscope/_page";
+const PAGE = "python/recscope/_views/page";
 
 // What the page takes from the browser. Any other undefined name is a finding.
 const BROWSER = ["document", "requestAnimationFrame", "ResizeObserver"];

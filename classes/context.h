@@ -7,16 +7,11 @@
 #include <atomic>
 #include <cstdint>
 
+#include "interface/interface.h"
+
 namespace recscope {
 
-struct Task {
-  /// Null outside any task. Otherwise unique, and 2 more than a multiple of 4.
-  const void* id = nullptr;
-  /// Changes whenever other tasks may have run.
-  uint64_t step = 0;
-
-  bool operator==(const Task&) const = default;
-};
+using Task = RecscopeTask;
 
 /// Returns the task that the calling thread is running.
 using TaskHook = Task (*)();

@@ -15,7 +15,20 @@ struct Opening {
   std::string_view module_class;
 };
 
-void* beginRecord(const Opening& opening);
+/// `callbacks` are not empty.
+void* beginObserved(at::StepCallbacks&& callbacks, const Opening& opening);
+
+C10_ALWAYS_INLINE void* beginRecord(
+    std::string_view name,
+    std::string_view args,
+    std::string_view module_class) {
+  // Measurably cheaper than getStepCallbacksUnlessEmpty, even when empty.
+  auto callbacks = at::getStepCallbacks(at::RecordScope::USER_SCOPE);
+  return callbacks.empty()
+      ? nullptr
+      : beginObserved(std::move(callbacks), {name, args, module_class});
+}
+
 /// `record` is not null.
 void endRecord(void* record) noexcept;
 

@@ -58,26 +58,14 @@ C10_NOINLINE void* beginRecordFunction(
   return record.release();
 }
 
-C10_ALWAYS_INLINE void* begin(
+// As with PyTorch's own label, args travel as the only input.
+C10_NOINLINE void* beginLabel(
     at::StepCallbacks&& callbacks,
     const Opening& opening) {
-  const auto& pairs = callbacks.callbacks_;
-  if (pairs.size() == 1 && pairs[0].start_ == shortcut.callback &&
-      shortcut.callback != nullptr && !hasNul(opening.name) &&
-      !hasNul(opening.args)) {
-    void* record = shortcut.begin(opening);
-    return record != nullptr ? static_cast<char*>(record) + 1 : nullptr;
-  }
-  // As with PyTorch's own label, args travel as the only input.
   return opening.args.data() != nullptr && callbacks.needs_inputs_
       ? beginRecordFunction(
             std::move(callbacks), opening, c10::IValue(escapeNul(opening.args)))
       : beginRecordFunction(std::move(callbacks), opening, {});
-}
-
-// Measurably cheaper than getStepCallbacksUnlessEmpty, even when empty.
-at::StepCallbacks listeners() {
-  return at::getStepCallbacks(at::RecordScope::USER_SCOPE);
 }
 
 } // namespace
@@ -94,9 +82,15 @@ std::string_view moduleClassOf(const at::RecordFunction& fn) {
   return starting.record == &fn ? starting.module_class : std::string_view();
 }
 
-void* beginRecord(const Opening& opening) {
-  auto callbacks = listeners();
-  return callbacks.empty() ? nullptr : begin(std::move(callbacks), opening);
+void* beginObserved(at::StepCallbacks&& callbacks, const Opening& opening) {
+  const auto& pairs = callbacks.callbacks_;
+  if (pairs.size() == 1 && pairs[0].start_ == shortcut.callback &&
+      shortcut.callback != nullptr && !hasNul(opening.name) &&
+      !hasNul(opening.args)) {
+    void* record = shortcut.begin(opening);
+    return record != nullptr ? static_cast<char*>(record) + 1 : nullptr;
+  }
+  return beginLabel(std::move(callbacks), opening);
 }
 
 void endRecord(void* record) noexcept {
@@ -107,17 +101,14 @@ void endRecord(void* record) noexcept {
   }
 }
 
-Scope::Scope(std::string_view name) {
-  if (auto callbacks = listeners(); !callbacks.empty()) {
-    record_ = begin(std::move(callbacks), {.name = name});
-  }
-}
+Scope::Scope(std::string_view name) : record_(beginRecord(name, {}, {})) {}
 
 Scope::Scope(std::string_view name, std::string_view args)
-    : record_(beginRecord({.name = name, .args = args.empty() ? "" : args})) {}
+    : record_(beginRecord(name, args.empty() ? "" : args, {})) {}
 
 Scope::Scope(std::string_view name, c10::ArrayRef<c10::IValue> inputs) {
-  if (auto callbacks = listeners(); !callbacks.empty()) {
+  auto callbacks = at::getStepCallbacks(at::RecordScope::USER_SCOPE);
+  if (!callbacks.empty()) {
     record_ = beginRecordFunction(std::move(callbacks), {.name = name}, inputs);
   }
 }

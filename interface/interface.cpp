@@ -57,9 +57,11 @@ const RecscopeError* guarded(Arguments... arguments) {
   }
 }
 
-C10_ALWAYS_INLINE RecscopeScope* begin(const Opening& opening) {
+C10_ALWAYS_INLINE RecscopeScope*
+begin(RecscopeText name, RecscopeText args, RecscopeText module_class) {
   try {
-    return static_cast<RecscopeScope*>(beginRecord(opening));
+    return static_cast<RecscopeScope*>(
+        beginRecord(viewOf(name), viewOf(args), viewOf(module_class)));
   } catch (const std::bad_alloc&) {
     return nullptr; // The job may well go on without this scope.
   }
@@ -69,24 +71,6 @@ static_assert(
     static_cast<Move>(RecscopeMove::Suspend) == Move::Suspend &&
     static_cast<Move>(RecscopeMove::Resume) == Move::Resume &&
     static_cast<Move>(RecscopeMove::Detach) == Move::Detach);
-
-RecscopeSlots exchangeSlots(RecscopeSlots slots) {
-  const auto old = ops::exchangeSlots({slots.begin, slots.end, slots.context});
-  return {old.begin, old.end, old.context};
-}
-
-void setTaskHookFromC(RecscopeTask (*hook)()) {
-  static std::atomic<RecscopeTask (*)()> given{nullptr};
-  if (hook == nullptr) {
-    setTaskHook(nullptr);
-    return;
-  }
-  given = hook;
-  setTaskHook([] {
-    const RecscopeTask task = given.load(std::memory_order_relaxed)();
-    return Task{.id = task.id, .step = task.step};
-  });
-}
 
 const Event& eventOf(const RecscopeEvent* event) {
   return *reinterpret_cast<const Event*>(event);
@@ -186,22 +170,18 @@ constexpr RecscopeInterface kInterface = {
 
     .may_be_tracing = &torch_private::mayBeTracing,
     .is_making_graph = &torch_private::isMakingGraph,
-    .begin_scope =
-        [](RecscopeText name, RecscopeText args) {
-          return begin({.name = viewOf(name), .args = viewOf(args)});
-        },
-    .begin_call =
-        [](RecscopeText name, RecscopeText of) {
-          return begin({.name = viewOf(name), .module_class = viewOf(of)});
-        },
+    .begin_scope = [](RecscopeText name,
+                      RecscopeText args) { return begin(name, args, {}); },
+    .begin_call = [](RecscopeText name,
+                     RecscopeText of) { return begin(name, {}, of); },
     .end_scope = [](RecscopeScope* scope) { endRecord(scope); },
     .move_scope =
         [](const RecscopeScope* scope, RecscopeMove move) {
           moveRecord(scope, static_cast<Move>(move));
         },
-    .exchange_slots = &exchangeSlots,
+    .exchange_slots = &ops::exchangeSlots,
 
-    .set_task_hook = &setTaskHookFromC,
+    .set_task_hook = &setTaskHook,
     .set_unblock_hook = &setUnblockHook,
 
     .add_observer = &guarded<&addObserver>,

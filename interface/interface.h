@@ -42,17 +42,21 @@ struct RecscopeEvent;
 /// As recscope::Move in classes/context.h.
 enum class RecscopeMove : uint8_t { Suspend, Resume, Detach };
 
-/// As recscope::Task in classes/context.h.
+/// An asyncio task, within which scopes nest.
 struct RecscopeTask {
-  const void* id;
-  uint64_t step;
+  /// Null outside any task. Otherwise unique, and 2 more than a multiple of 4.
+  const void* id = nullptr;
+  /// Changes whenever other tasks may have run.
+  uint64_t step = 0;
+
+  bool operator==(const RecscopeTask&) const = default;
 };
 
-/// As recscope::ops::Slots in ops/slots.h.
+/// What the operators of a compiled graph call. See ops/slots.h.
 struct RecscopeSlots {
   void (*begin)(void* context, int64_t number);
   void (*end)(void* context, int64_t number);
-  void* context;
+  void* context; // Null outside a graph's call.
 };
 
 /// Its views are valid as long as the event is.

@@ -47,7 +47,7 @@ void endScope(int64_t id) {
 }
 
 // There are none when a checkpoint reruns part of a graph.
-thread_local Slots active;
+thread_local RecscopeSlots active;
 
 // `fence` is for Inductor, which reads it from the graph.
 void beginSlot(int64_t slot, bool /*fence*/) {
@@ -74,7 +74,7 @@ const AtLoad registration([] {
 
 } // namespace
 
-Slots exchangeSlots(const Slots& slots) {
+RecscopeSlots exchangeSlots(RecscopeSlots slots) {
   return std::exchange(active, slots);
 }
 

@@ -50,9 +50,9 @@ class Entries {
     bool given_to_future = false;
   };
 
-  Entry& add(Scope&& scope) {
+  [[gnu::always_inline]] Entry& add(Scope&& scope) {
     if (latest_) [[unlikely]] {
-      earlier_.push_back(std::move(*latest_));
+      makeRoom();
     }
     return latest_.emplace(std::move(scope), Caller::now());
   }
@@ -73,6 +73,17 @@ class Entries {
     return best;
   }
 
+  /// Ends the scope if it is the only one and no tracer saw it, as is usual.
+  /// Otherwise it returns false.
+  bool endIfAlone() {
+    if (!latest_ || !earlier_.empty() || latest_->trace_exit) {
+      return false;
+    }
+    const Scope ending = std::move(latest_->scope);
+    latest_.reset();
+    return true;
+  }
+
   Entry take(Entry* entry) {
     Entry taken = std::move(*entry);
     if (latest_ && entry == &*latest_) [[likely]] {
@@ -84,6 +95,12 @@ class Entries {
   }
 
  private:
+  [[gnu::noinline]] void makeRoom() {
+    if (latest_) {
+      earlier_.push_back(std::move(*latest_));
+    }
+  }
+
   // Apart, so that a label with one scope allocates nothing.
   std::optional<Entry> latest_;
   std::vector<Entry> earlier_;

@@ -204,6 +204,9 @@ PyObject* exit(PyObject* self, PyObject* const* /*values*/, Py_ssize_t count) {
     return nullptr;
   }
   Entries& entries = asLabel(self)->entries;
+  if (entries.endIfAlone()) [[likely]] {
+    Py_RETURN_NONE;
+  }
   if (auto* entry = entries.ofCaller()) {
     const Entries::Entry ended = entries.take(entry);
     if (ended.trace_exit) [[unlikely]] {

@@ -58,7 +58,22 @@ def _enter_inside_the_import_of_torch() -> None:
 
 
 if _TYPE_CHECKING:
-    from recscope._job import *  # noqa: F403
+    from recscope._job import (
+        Event,
+        ModuleLabels,
+        Observer,
+        Recording,
+        fence_compiled_scopes,
+        forbid_legacy_ops,
+        label_modules,
+        legacy_uses,
+        observe,
+        record,
+        record_function,
+        strip_labels,
+        to_object_handle,
+        to_tensor_handle,
+    )
     from recscope._legacy.migration import migrate
     from recscope._run import PathStats, RecordedEvent, Run, load
 else:

@@ -3,6 +3,7 @@
 import pytest
 
 from browser import chromium_page
+from recscope._reading.columns import COLUMNS
 from recscope._views.page import render
 
 MS = 10**6
@@ -17,6 +18,7 @@ def scope(name, parent=None, total=0, **fields):
         "count": 100,
         "total_ns": total,
         "self_ns": total,
+        "module_class": None,
         "kernels": [],
         "histogram": [],
         **{f"{field}_ns": None for field in unmeasured},
@@ -73,6 +75,11 @@ def show(page, tmp_path):
 
     def show(scopes, **fields):
         data = {"title": "runs/a", "facts": [], "notes": [], "slowest": None, **fields}
+        data["columns"] = [
+            column._asdict()
+            for column in COLUMNS
+            if column.shown != "if measured" or any(each[column.name] for each in scopes)
+        ]
         file.write_text(render({**data, "scopes": scopes}), encoding="utf-8")
         page.goto(file.as_uri())
 

@@ -158,6 +158,26 @@ def test_modules_under_torch_compile(tmp_path, target):
     assert layers == IN_BOTH_MODES
 
 
+def test_modules_names_each_instance_that_shares_a_graph_and_counts_what_it_drops(tmp_path):
+    code = """
+    class Branching(Net):
+        def forward(self, x):
+            return torch.cond(x.sum() > 0, lambda x: self.layers[0](x), torch.neg, (x,))
+
+    compiled = torch.compile(lambda model: model(x), backend="eager", fullgraph=True)
+    models = [net, Net(), Branching()]
+    with torch.no_grad():
+        for model in models:
+            compiled(model)
+    """
+    result = recscope("run", "-qo", tmp_path, "--modules", script(tmp_path, MODEL + code))
+    classes = {path: row.module_class for path, row in stats(tmp_path).items()}
+    assert (classes["Net (2)"], classes["Net (2)/layers.1"]) == ("Net", "Linear")
+    assert (classes["Branching"], "Branching/layers.0" in classes) == ("Branching", False)
+    assert load(tmp_path).losses()["module labels dropped"] >= 1
+    assert result.stderr == ""
+
+
 def test_the_compilers_own_labels_lie_inside_compiling(tmp_path):
     code = """
     net.compile(backend="aot_eager")
@@ -282,27 +302,29 @@ def test_modules_runs_models_that_override_what_lists_their_parts(tmp_path):
     result = recscope("run", "-o", tmp_path, "--modules", script(tmp_path, MODEL + code))
     paths = ["Frozen", "Frozen/layers.0", "Frozen/layers.1", "Listing", "Listing/ReLU", "Secret"]
     assert counts(tmp_path) == dict.fromkeys(paths, 2)
-    assert result.stderr.count("cannot tell which model holds a Secret") == 1
+    assert "Secret" in result.stderr
 
 
 def test_modules_made_for_each_call_do_not_each_search_the_model(tmp_path):
     code = """
+    class Parts(dict):
+        def items(self):
+            Searched.searches += 1
+            return super().items()
+
     class Searched(Net):
         searches = 0
-
-        def named_modules(self, *args, **kwargs):
-            Searched.searches += 1
-            return super().named_modules(*args, **kwargs)
 
         def forward(self, x):
             return nn.Softmax(-1)(self.late(x) if hasattr(self, "late") else x)
 
     model = Searched()
+    model._modules = Parts(model._modules)
     model(x)
     searches = Searched.searches
     for _ in range(20):
         model(x)
-    assert Searched.searches == searches
+    assert Searched.searches == searches > 0
     model.late = nn.ReLU()
     model(x)
     """

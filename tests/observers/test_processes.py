@@ -1,5 +1,6 @@
 """Children, crashes and readers in other processes."""
 
+import json
 import os
 import signal
 import subprocess
@@ -8,6 +9,7 @@ import textwrap
 
 import pytest
 
+from commands import recscope
 from recordings import counts
 from recscope import load, record, record_function
 from support import run_python
@@ -155,3 +157,52 @@ def test_no_room_is_an_error_at_the_start_and_a_warning_in_a_child(tmp_path):
     assert result.stdout == f"{tmp_path}/full\n"
     assert result.stderr.count("is not recorded") == 1
     assert [len(list((tmp_path / name).iterdir())) for name in ("parent", "full")] == [1, 0]
+
+
+def processes_in(directory):
+    return json.loads(recscope("report", "--json", directory).stdout)["processes"]
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_each_process_has_its_role_and_attempt(method, tmp_path):
+    code = WORKERS.replace(
+        "list(DataLoader(",
+        "(other := context.Process(target=child)).start(); other.join(); list(DataLoader(",
+    )
+    run_python(code, tmp_path, method, TORCHELASTIC_RESTART_COUNT="2", RANK="0")
+    found = {(each["role"], each["attempt"], each["is_worker"]) for each in processes_in(tmp_path)}
+    assert found == {("rank", 2, False), ("child", 2, True), ("loader worker", 2, True)}
+
+
+def test_a_restarted_rank_keeps_a_file_of_its_own(tmp_path):
+    with record(tmp_path):
+        for attempt in "01":
+            if os.fork() == 0:
+                os.environ.update(RANK="0", TORCHELASTIC_RESTART_COUNT=attempt)
+                record_function("step").__enter__().__exit__(None, None, None)
+                os._exit(0)
+            os.wait()
+    found = [(each["role"], each["attempt"]) for each in processes_in(tmp_path)]
+    assert found == [("main", 0), ("rank", 0), ("rank", 1)]
+
+
+def test_a_spawned_child_imports_torch_only_if_it_wants_to(tmp_path):
+    code = """
+    import multiprocessing, sys
+
+    def has_torch():
+        return "torch" in sys.modules
+
+    def label():
+        import torch
+        with torch.profiler.record_function("late"):
+            pass
+
+    if __name__ == "__main__":
+        import recscope
+        with recscope.record(sys.argv[1]), multiprocessing.get_context("spawn").Pool(1) as pool:
+            assert not pool.apply(has_torch)
+            pool.apply(label)
+    """
+    run_python(code, tmp_path)
+    assert counts(tmp_path) == {"late": 1}

@@ -8,6 +8,7 @@ import gc
 import math
 import os
 import random
+import sys
 import threading
 import time
 
@@ -225,6 +226,28 @@ def test_threads_that_come_and_go_take_no_more_memory(tmp_path):
     # The smallest allocation takes 32 bytes.
     assert before > 0 and growth < 6000 * 24
     assert (counts(tmp_path), load(tmp_path).losses()) == ({"work": 8000}, {})
+
+
+def test_other_threads_run_while_a_slow_step_is_copied(tmp_path):
+    go, order = threading.Lock(), []
+    go.acquire()
+    other = threading.Thread(target=lambda: (go.acquire(), order.append("other")))
+    interval = sys.getswitchinterval()
+    other.start()
+    sys.setswitchinterval(1000)  # So the other thread runs only if this one lets go of the GIL.
+    try:
+        with record(tmp_path, keep_slowest="step"):
+            with record_function("step"):
+                go.release()
+                for _ in range(200_000):
+                    with record_function("inner"):
+                        pass
+                order.append("step")
+            order.append("after")
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
+    assert order == ["step", "other", "after"]
 
 
 def test_a_wrong_call_raises_at_once(tmp_path):

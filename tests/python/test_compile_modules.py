@@ -123,3 +123,22 @@ def test_ddp_splits_a_labelled_graph(backend, tmp_path):
     finally:
         torch.distributed.destroy_process_group()
     assert [path[-1] for path in label_paths(profiler, of="aten::addmm")] == ["0", "1", "2"]
+
+
+def test_labelling_one_model_recompiles_no_other():
+    backend, x = Recorder(), torch.ones(4)
+    compiled = torch.compile(make_model(), backend=backend, fullgraph=True)
+    compiled(x)
+    with recscope.label_modules(make_model()):
+        assert label_paths(run(compiled, x)) == []
+    assert len(backend.graphs) == 1
+
+
+def test_labels_that_come_and_go_cost_one_more_graph():
+    backend, x = Recorder(), torch.ones(4)
+    function = torch.compile(lambda model, x: model(x), backend=backend, fullgraph=True)
+    for model in (make_model() for _ in range(10)):
+        assert label_paths(run(function, model, x)) == []
+        with recscope.label_modules(model):
+            assert label_paths(run(function, model, x)) == MODULES
+    assert len(backend.graphs) == 2

@@ -163,3 +163,18 @@ def test_an_exported_graph_inside_a_label_of_the_same_name():
     inner = torch.export.export(Labelled(nn.ReLU()), (X,)).module()
     outer = torch.export.export(Labelled(inner), (X,)).module()
     assert label_paths(run(outer, X)) == ["same", "same/same", "same/same/head", "same/head"]
+
+
+@each_mode
+def test_a_labelled_export_can_be_unflattened(strict):
+    class Block(nn.Sequential):
+        def forward(self, x):
+            with record_function("first"):
+                x = self[0](x)
+            return self[1](x)
+
+    model = nn.Sequential(Block(nn.Linear(3, 3), nn.Linear(3, 3)), nn.Linear(3, 2))
+    recscope.label_modules(model)
+    unflattened = torch.export.unflatten(torch.export.export(model, (X,), strict=strict))
+    assert torch.equal(unflattened(X), model(X))
+    assert label_paths(run(unflattened, X)) == label_paths(run(model, X))

@@ -16,7 +16,7 @@ def package(tmp_path):
 
 
 def import_error(package):
-    result = run_python("import recscope", check=False, PYTHONPATH=str(package.parent))
+    result = run_python("import torch, recscope", check=False, PYTHONPATH=str(package.parent))
     assert result.returncode == 1
     return result.stderr[result.stderr.rindex("ImportError") :]
 
@@ -34,6 +34,55 @@ def test_a_plugin_that_does_not_load_says_how_to_rebuild(package):
     (package / "librecscope.so").unlink()
     (package / "librecscope.so").write_text("damaged")
     assert "pip install --no-build-isolation" in import_error(package)
+
+
+def test_a_plugin_that_does_not_load_fails_neither_reading_nor_the_import_of_torch(package):
+    (package / "torch_version.txt").unlink()
+    code = """
+        import recscope, torch, pytest
+        recscope.load
+        with pytest.raises(ImportError, match="has not been built"):
+            recscope.record_function
+    """
+    assert run_python(code, PYTHONPATH=str(package.parent)).stderr.count("has not been built") == 1
+
+
+def test_reading_imports_no_torch(tmp_path):
+    with recscope.record(tmp_path), recscope.record_function("scope"):
+        pass
+    code = """
+        import sys, recscope
+        run = recscope.load(sys.argv[1])
+        assert run.stats()[0].path == run.events()[0].path == ("scope",) and run.table()
+        assert "torch" not in sys.modules
+    """
+    run_python(code, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "imports",
+    ["import recscope, torch", "from recscope import *; import torch"],
+)
+def test_operators_and_labels_work_whichever_is_imported_first(imports):
+    run_python(f"""
+        {imports}
+        assert torch.ops.recscope._record_function_enter_new("x").name() == "x"
+        assert torch.classes.recscope._RecordFunction("y").name() == "y"
+        handle = torch.ops.profiler._record_function_enter_new("z")
+        for _ in range(2):
+            torch.ops.profiler._record_function_exit._RecordFunction(handle)
+
+        import recscope
+        from compiling import label_paths, run
+        from support import jit
+
+        def function(x):
+            with recscope.record_function("label"):
+                return x + 1
+
+        for made in (torch.compile(function, backend="eager", fullgraph=True), jit.script(function)):
+            assert label_paths(run(made, torch.ones(1))) == ["label"]
+    """)
 
 
 def test_the_package_has_its_header_and_stubs():

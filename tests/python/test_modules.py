@@ -3,13 +3,17 @@
 import copy
 import gc
 import inspect
+import pickle
+import sys
+import threading
 import weakref
 
 import pytest
 import torch
 from torch import nn
 
-from recscope import label_modules
+from recordings import stats
+from recscope import label_modules, observe, record, record_function
 from support import jit, mark, names, open_at, operators, paths, profile, run_python
 
 PATHS = ["0", "1", "1/1.0", "1/1.1"]
@@ -147,3 +151,75 @@ def test_the_labels_do_not_keep_a_model_alive():
     finally:
         gc.enable()
     labels.remove()
+
+
+def test_a_labelled_model_has_the_attributes_and_pickle_of_a_plain_one(model):
+    def looks():
+        parts = [(dir(m), list(vars(m)), m._compiled_call_impl) for m in model.modules()]
+        # A storage is pickled with its address, which does not change here.
+        return parts, pickle.dumps(model)
+
+    plain = looks()
+    label_modules(model)
+    assert paths(run(model)) == PATHS
+    assert looks() == plain
+
+
+def test_a_label_does_not_pass_to_a_later_module_at_the_same_address():
+    addresses = []
+    for _ in range(50):
+        model = nn.Sequential(nn.Identity())
+        addresses.append(id(model[0]))
+        assert paths(run(model)) == []
+        label_modules(model)
+        del model
+    assert len(set(addresses)) < len(addresses)
+
+
+def test_labels_may_be_removed_at_any_instruction_of_a_call_on_another_thread():
+    model = nn.Sequential(nn.Identity())
+
+    def call_and_remove_at(moment):
+        labels, instructions = label_modules(model), []
+
+        def trace(frame, event, _):
+            frame.f_trace_opcodes = True
+            instructions.append(event)
+            if len(instructions) == moment:
+                remover = threading.Thread(target=labels.remove)
+                remover.start()
+                remover.join()
+            return trace
+
+        sys.settrace(trace)
+        try:
+            assert model[0](7) == 7
+        finally:
+            sys.settrace(None)
+        return len(instructions)
+
+    call_and_remove_at(0)  # Python 3.12 traces instructions from the second time on.
+    moments = call_and_remove_at(0)
+    assert moments > 20
+    for moment in range(moments):
+        call_and_remove_at(moment)
+
+
+@pytest.mark.parametrize("how", ["alone", "observed", "compiled"])
+def test_a_row_has_the_class_of_its_modules_if_they_agree(tmp_path, how):
+    first = nn.Sequential(nn.LazyLinear(3), nn.ReLU())
+    second = nn.Sequential(nn.Linear(3, 3), nn.Tanh())
+    label_modules(first), label_modules(second)
+    first(torch.ones(3))
+
+    def step(x):
+        with record_function("step"):
+            return first(second(first(x)))
+
+    if how == "compiled":
+        step = torch.compile(step, backend="eager", fullgraph=True)
+        step(torch.ones(3))
+    with record(tmp_path), observe(kinds="user" if how == "observed" else "script"):
+        step(torch.ones(3))
+    classes = {path: row.module_class for path, row in stats(tmp_path).items()}
+    assert classes == {"step": None, "step/0": "Linear", "step/1": None}

@@ -4,14 +4,16 @@ import gzip
 import json
 import lzma
 import os
+import pickle
 import shutil
 import struct
 from pathlib import Path
 
 import pytest
 
+from commands import recscope
 from recordings import counts
-from recscope import load, record, record_function
+from recscope import PathStats, load, record, record_function
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -24,7 +26,7 @@ def make(directory, name="scope"):
     return file
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_each_format_version_loads_whole(version, tmp_path):
     data = lzma.decompress((FIXTURES / f"version{version}.recscope.xz").read_bytes())
     (tmp_path / "old.recscope").write_bytes(data)
@@ -40,6 +42,10 @@ def test_each_format_version_loads_whole(version, tmp_path):
         trace = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
         found["slices"] = [[e["cat"], e["name"], e["ts"], e["dur"]] for e in trace if "dur" in e]
         found["gpu_backward_ns"] = [row.gpu_backward_ns for row in run.stats()]
+    if version >= 3:
+        found["module_class"] = [row.module_class for row in run.stats()]
+        (process,) = json.loads(recscope("report", "--json", tmp_path).stdout)["processes"]
+        found["process"] = [process["role"], process["rank"], process["attempt"]]
     expected = json.loads((FIXTURES / f"version{version}.json").read_text())
     assert json.loads(json.dumps(found)) == expected
 
@@ -138,3 +144,87 @@ def test_the_trace_has_exact_names_and_no_partial_overlap(suffix, read, tmp_path
     assert (a["name"], a["args"], b["args"]) == (name, {"args": name}, {"open": True})
     assert a["tid"] != b["tid"] == c["tid"]
     assert trace["baseTimeNanoseconds"] + round(a["ts"] * 1000) == run.events()[0].start_ns
+
+
+def fill_the_rings(name="filler"):
+    for _ in range(300_000):
+        with record_function(name):
+            pass
+
+
+def test_statistics_are_read_without_the_events(tmp_path):
+    def bytes_read():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    with record(tmp_path):
+        fill_the_rings()
+    if not os.path.exists("/proc/self/io"):
+        pytest.skip("this kernel does not count what a process reads")
+    before = bytes_read()
+    run = load(tmp_path)
+    assert run.stats()[0].count == 300_000
+    assert bytes_read() - before < 200_000
+    assert len(run.events()) > 250_000
+    assert bytes_read() - before > 8_000_000
+
+
+def test_events_outlive_the_directory_and_hold_no_descriptor(tmp_path, monkeypatch):
+    for rank in range(3):
+        monkeypatch.setenv("RANK", str(rank))
+        with record(tmp_path / "run", keep_slowest="step"), record_function("step"):
+            pass
+    descriptors = os.listdir("/proc/self/fd")
+    run = load(tmp_path / "run")
+    shutil.rmtree(tmp_path / "run")
+    assert [event.rank for event in run.events()] == [0, 1, 2]
+    assert len(run.slowest()) == 3
+    assert os.listdir("/proc/self/fd") == descriptors
+
+
+def test_a_live_job_shows_the_moment_of_loading_until_its_rings_move_on(tmp_path):
+    with record(tmp_path):
+        with record_function("open"):
+            with record_function("before"):
+                pass
+            run = load(tmp_path)
+        with record_function("after"):
+            pass
+        assert [(e.name, e.end_ns is None) for e in run.events()] == [
+            ("open", True),
+            ("before", False),
+        ]
+        fill_the_rings()
+        with pytest.warns(UserWarning, match="1 of its events overwritten since it was loaded"):
+            assert [event.name for event in run.events()] == ["open"]
+
+
+@pytest.mark.parametrize(
+    ("message", "damage"),
+    [
+        ("is truncated", lambda file: os.truncate(file, 4096)),
+        ("is damaged", lambda file: overwrite(file, 23_269_376 + 16, b"\xff")),
+    ],
+)
+def test_damage_to_the_events_is_a_warning_when_they_are_read(tmp_path, message, damage):
+    file = make(tmp_path)
+    run = load(tmp_path)
+    damage(file)
+    with pytest.warns(UserWarning, match=f"{file.name} {message}"):
+        assert run.events() == []
+    assert run.stats()[0].count == 1
+
+
+def test_a_row_keeps_every_column_through_dicts_copies_and_pickles(tmp_path):
+    make(tmp_path)
+    (row,) = load(tmp_path).stats()
+    (printed,) = json.loads(recscope("report", "--json", tmp_path).stdout)["scopes"]
+    assert {*row._asdict(), "kernels"} == set(printed)
+    changed = row._replace(module_class="Linear", gpu_backward_ns=5)._replace(count=2)
+    for same in (changed, PathStats(**changed._asdict()), pickle.loads(pickle.dumps(changed))):
+        assert (len(same), same.count, same.module_class, same.gpu_backward_ns) == (
+            11,
+            2,
+            "Linear",
+            5,
+        )
+    assert PathStats._make(row).gpu_backward_ns is None

@@ -5,14 +5,13 @@ measured. So one process forks again and again, and half of its children load it
 """
 
 import json
-import os
 import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
 
 import torch
-from harness import Row, interleave, statement
+from harness import Row, in_child, interleave, statement
 
 CASES = {
     "torch.profiler.record_function": ('with record_function("layer"): pass', 1_000),
@@ -22,20 +21,14 @@ ROUNDS = 31
 
 
 def _sample_in_child(library: str | None) -> dict[str, float]:
-    reader, writer = os.pipe()
-    if os.fork() == 0:
+    def sample() -> dict[str, float]:
         if library is not None:
             torch.ops.load_library(library)  # type: ignore[no-untyped-call]
         names = {"record_function": torch.profiler.record_function, "x": torch.ones(4)}
-        samplers = {case: statement(*CASES[case], **names) for case in CASES}
-        samples = interleave(samplers, rounds=5)
-        os.write(writer, json.dumps({c: statistics.median(samples[c]) for c in CASES}).encode())
-        os._exit(0)
-    os.close(writer)
-    with open(reader) as pipe:
-        result: dict[str, float] = json.load(pipe)
-    os.wait()
-    return result
+        samples = interleave({case: statement(*CASES[case], **names) for case in CASES}, rounds=5)
+        return {case: statistics.median(samples[case]) for case in CASES}
+
+    return in_child(sample)
 
 
 def rows() -> Iterator[Row]:

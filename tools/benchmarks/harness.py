@@ -7,13 +7,15 @@ import random
 import statistics
 import subprocess
 import timeit
+import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 # Takes one sample, in nanoseconds.
 Sampler = Callable[[], float]
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,22 @@ def statement(code: str, number: int, /, **names: Any) -> Sampler:
     """Time `code` in a loop, whose own cost is not subtracted."""
     timer = timeit.Timer(code, setup="import gc; gc.enable()", globals=names)
     return lambda: timer.timeit(number) / number * 1e9
+
+
+def in_child(function: Callable[[], _Result]) -> _Result:
+    """Return what `function` does in a forked child, which must be JSON."""
+    reader, writer = os.pipe()
+    if os.fork() == 0:
+        try:
+            os.write(writer, json.dumps(function()).encode())
+        except BaseException:
+            traceback.print_exc()
+        os._exit(0)
+    os.close(writer)
+    with open(reader) as pipe:
+        result: _Result = json.load(pipe)
+    os.wait()
+    return result
 
 
 def google_benchmark(pattern: str) -> dict[str, list[float]]:

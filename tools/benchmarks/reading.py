@@ -26,6 +26,15 @@ status = lambda: open("/proc/self/status").read()
 atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", status())[1]))
 runpy.run_module("recscope", run_name="__main__")
 """
+MEMORY_OF_LOAD = """
+import re, sys
+from recscope import load
+status = lambda: open("/proc/self/status").read()
+read = lambda name: 1024 * int(re.search(name + r":\\s*(\\d+)", status())[1])
+before = read("VmRSS")
+load(sys.argv[1]).stats()
+print(read("VmHWM") - before)
+"""
 
 
 def time_python(*args: object) -> float:
@@ -82,6 +91,9 @@ def trace_rows(directory: Path) -> Iterator[Row]:
     )
     memory = [[peak_bytes(directory, *command, *more)] for more in ([], ["--rank", 0])]
     yield Row("peak bytes of trace, 1M events vs 250,000", memory[0], memory[1], 1.1)
+
+    loaded = float(subprocess.check_output([sys.executable, "-c", MEMORY_OF_LOAD, run]))
+    yield Row("peak bytes of load().stats() for each file vs 2 MB", [loaded / FILES], [2e6], 1)
 
     report = functools.partial(time_python, "-m", "recscope", "report")
     with recscope.record(directory / "kept", keep_slowest="step"):

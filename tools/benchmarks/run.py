@@ -8,7 +8,7 @@ import platform
 from harness import HEADER
 
 # The soak is first, since memory that other suites have freed would hide a leak.
-SUITES = ["soak", "labels", "bystanders", "compiled", "recorder", "reading"]
+SUITES = ["soak", "labels", "modules", "bystanders", "compiled", "recorder", "reading"]
 
 
 def main() -> None:

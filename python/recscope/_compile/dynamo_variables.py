@@ -52,10 +52,11 @@ class ExportedScope(OpenScope):
     def __init__(self, tx: Any, name: str | None, args: str | None) -> None:
         super().__init__()
         self.id = new_scope_id()
-        tx.output.create_node("call_function", BEGIN_SCOPE, (name, args, self.id), {})
+        # A proxy also notes the module that it lies in, by which `unflatten` cuts up the graph.
+        tx.output.create_proxy("call_function", BEGIN_SCOPE, (name, args, self.id), {})
 
     def end(self, tx: Any) -> None:
-        tx.output.create_node("call_function", END_SCOPE, (self.id,), {})
+        tx.output.create_proxy("call_function", END_SCOPE, (self.id,), {})
 
 
 class SlotScope(OpenScope):

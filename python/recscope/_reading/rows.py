@@ -43,7 +43,7 @@ class PathStats(_Items):
     def _asdict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in (*self._fields, *_ATTRIBUTES)}
 
-    def _replace(self, /, **changes: Any) -> "PathStats":  # type: ignore[override]
+    def _replace(self, /, **changes: Any) -> "PathStats":
         attributes = {name: changes.pop(name, getattr(self, name)) for name in _ATTRIBUTES}
         return type(self)(*super()._replace(**changes), **attributes)
 

@@ -1,0 +1,120 @@
+"""`recscope run` around a job that does as it pleases with its streams and directories."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from commands import COMMAND, error_of, recscope, script
+from recordings import counts
+
+STEP = """
+with torch.profiler.record_function("step"):
+    pass
+"""
+
+
+@pytest.mark.parametrize("closed", [[2], [0, 1, 2]])
+def test_standard_streams_that_are_closed_from_the_start(tmp_path, closed):
+    code = f"""
+import contextlib, os, torch
+{STEP}
+for number in {closed}:
+    with contextlib.suppress(OSError):
+        os.write(number, b"a stray message")
+"""
+    result = subprocess.run(
+        [*COMMAND, "run", "-o", tmp_path / "run", script(tmp_path, code)],
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: [*map(os.close, closed)],
+    )
+    assert (result.returncode, result.stdout) == (0, b"")
+    assert counts(tmp_path / "run") == {"step": 1}
+
+
+def test_a_file_that_gets_the_number_of_standard_error_is_left_alone(tmp_path):
+    code = """
+    import os, resource, torch
+    os.close(2)
+    assert os.open("results", os.O_CREAT | os.O_WRONLY) == 2
+    if os.fork() == 0:  # It has reason to warn, in C++ and in Python.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))
+        torch.profiler.record_function("step").__enter__()
+        from recscope._warning import warn
+        warn("trouble")
+        os._exit(0)
+    assert os.wait()[1] == 0
+    """
+    recscope("run", "-o", "run", script(tmp_path, code), cwd=tmp_path)
+    assert (tmp_path / "results").read_bytes() == b""
+    report = json.loads(recscope("report", "--json", tmp_path / "run").stdout)
+    assert report["losses"] == {"processes without a file": 1}
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "shutil.rmtree('out'); os.mkdir('out'); import torch",
+        "shutil.rmtree('out'); import torch; os.mkdir('out')",
+        "import torch; shutil.rmtree('out'); os.mkdir('out')",
+    ],
+)
+def test_a_job_that_clears_its_output_directory_is_recorded_whole(tmp_path, start):
+    code = f"""
+import os, shutil
+{start}
+{STEP}
+if os.fork() == 0:
+    with torch.profiler.record_function("child"):
+        pass
+    os._exit(0)
+os.wait()
+"""
+    result = recscope("run", "-o", "out/profile", script(tmp_path, code), cwd=tmp_path)
+    assert counts(tmp_path / "out/profile") == {"step": 1, "child": 1}
+    assert "\nstep " in result.stderr
+
+
+def test_no_file_of_the_jobs_is_run_in_place_of_a_standard_module(tmp_path):
+    code = f"""
+import sys, torch
+{STEP}
+torch.nn.ReLU()(torch.ones(1))
+print(*{{name.partition(".")[0] for name in sys.modules}})
+"""
+    program = script(tmp_path, code)
+    imported = subprocess.check_output([sys.executable, program], text=True).split()
+    unused = sys.stdlib_module_names - set(imported)
+    assert len(unused) > 50
+    for name in unused:
+        (tmp_path / f"{name}.py").write_text(f"import os; os.mkdir('{name} ran')")
+    # As the installed command does, with its own directory first on its path.
+    (tmp_path / "bin").mkdir()
+    command = script(tmp_path / "bin", "from recscope._commands import main; main()", "recscope")
+    result = subprocess.run(
+        [sys.executable, command, "run", "--modules", "-o", "run", program],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert (result.returncode, list(tmp_path.glob("* ran"))) == (0, [])
+    assert "\nReLU " in result.stderr
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["-qo", "run", "job.py"], ["-qorun", "job.py"], ["-o", "run", "-qm", "job"]],
+    ids=" ".join,
+)
+def test_short_options_may_stand_together(tmp_path, words):
+    script(tmp_path, "import sys; print(sys.argv[1:])", "job.py")
+    result = recscope("run", *words, "-qo", cwd=tmp_path)
+    assert (result.stdout, result.stderr, (tmp_path / "run").is_dir()) == ("['-qo']\n", "", True)
+
+
+def test_a_name_that_ends_in_a_slash_never_becomes_a_file(tmp_path):
+    recscope("run", "-qo", tmp_path, script(tmp_path, "import torch"))
+    assert "Is a directory" in error_of("report", tmp_path, "--html", f"{tmp_path}/new/")
+    assert not (tmp_path / "new").exists()
