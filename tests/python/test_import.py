@@ -80,7 +80,8 @@ def test_operators_and_labels_work_whichever_is_imported_first(imports):
             with recscope.record_function("label"):
                 return x + 1
 
-        for made in (torch.compile(function, backend="eager", fullgraph=True), jit.script(function)):
+        compiled = torch.compile(function, backend="eager", fullgraph=True)
+        for made in (compiled, jit.script(function)):
             assert label_paths(run(made, torch.ones(1))) == ["label"]
     """)
 
