@@ -6,7 +6,6 @@
 #include <atomic>
 
 #include "classes/torch_private.h"
-#include "classes/warning.h"
 
 namespace recscope::legacy {
 namespace {
@@ -32,13 +31,9 @@ void noteUse(const char* op, const char* replacement) {
       "Legacy operators are forbidden by recscope.forbid_legacy_ops or "
       "RECSCOPE_FORBID_LEGACY_OPS. ",
       advice());
-  if (has_warned.exchange(true, std::memory_order_relaxed)) {
-    return;
-  }
   // Under `recscope run`, the job itself has not asked for the plugin.
-  if (c10::utils::has_env("RECSCOPE_RUN")) {
-    warn(advice());
-  } else {
+  if (!has_warned.exchange(true, std::memory_order_relaxed) &&
+      !c10::utils::has_env("RECSCOPE_RUN")) {
     torch_private::warnDeprecated(advice());
   }
 }

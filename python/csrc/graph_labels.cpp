@@ -124,8 +124,9 @@ runGraph(PyObject* /*module*/, PyObject* const* values, Py_ssize_t count) {
   SlotTable* slots = table ? &slotsOf(table.get()) : nullptr;
   const RecscopeSlots outer = plugin.exchange_slots(
       slots != nullptr ? slots->forPlugin() : RecscopeSlots{});
-  PyObject* result =
-      PyObject_Vectorcall(values[0], values + 1, count - 1, nullptr);
+  PyObject* result = orWaitForExit([&] {
+    return PyObject_Vectorcall(values[0], values + 1, count - 1, nullptr);
+  });
   plugin.exchange_slots(outer);
   if (result == nullptr && slots != nullptr) {
     slots->endAll();

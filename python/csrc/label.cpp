@@ -343,9 +343,9 @@ Label* labelIn(PyObject* object) {
 
 Ref traceEntry(PyObject* name, PyObject* args) {
   const Ref trace = importFrom("recscope._labels.tracing", "trace_entry");
-  return Ref(
-      trace ? PyObject_CallFunctionObjArgs(trace.get(), name, args, nullptr)
-            : nullptr);
+  return Ref(!trace ? nullptr : orWaitForExit([&] {
+    return PyObject_CallFunctionObjArgs(trace.get(), name, args, nullptr);
+  }));
 }
 
 bool addLabelType(PyObject* module) {

@@ -21,13 +21,16 @@ struct Entry {
   PyObject* label; // A ModuleLabel, or null.
   std::array<RecscopeText, kIsAutomatic> texts; // Of `label`.
   bool is_automatic;
-  bool was_explicit;
 };
 
 // Under the GIL. Leaked on purpose: modules may die after static objects.
 auto& entries = *new std::unordered_map<const PyObject*, Entry*>;
 PyObject* calling_code = nullptr; // That of nn.Module's __call__.
 PyObject* labeller = nullptr; // Labels a module that has no label, if set.
+
+// The entry that this thread was given while it made a graph, until it calls
+// it.
+thread_local Entry* promised = nullptr;
 
 struct Names {
   PyObject* override = nullptr;
@@ -53,7 +56,8 @@ bool labelIfAutomatic(PyObject* module, Entry*& entry) {
       plugin.is_making_graph()) [[likely]] {
     return true;
   }
-  const Ref done(PyObject_CallOneArg(labeller, module));
+  const Ref done(
+      orWaitForExit([&] { return PyObject_CallOneArg(labeller, module); }));
   entry = find(module);
   return done != nullptr;
 }
@@ -76,7 +80,9 @@ PyObject* callAsUsual(PyObject* module, PyObject* args, PyObject* keywords) {
   if (call.get() == Py_None) {
     call.reset(PyObject_GetAttr(module, names.call_with_hooks));
   }
-  return call ? PyObject_Call(call.get(), args, keywords) : nullptr;
+  return !call ? nullptr : orWaitForExit([&] {
+    return PyObject_Call(call.get(), args, keywords);
+  });
 }
 
 // Calls the module, and then `trace_exit` even if that raised.
@@ -102,8 +108,9 @@ PyObject* call(PyObject* self, PyObject* args, PyObject* keywords) {
   }
   const bool is_automatic = entry.is_automatic;
   CallLabel label = labelOf(entry);
-  if (label.name.data != nullptr && plugin.may_be_tracing()) [[unlikely]] {
-    if (!is_automatic) {
+  if (plugin.may_be_tracing()) [[unlikely]] {
+    promised = nullptr;
+    if (label.name.data != nullptr && !is_automatic) {
       const Ref trace_exit =
           traceEntry(PyTuple_GET_ITEM(label.owner.get(), kName), Py_None);
       if (trace_exit.get() != Py_None) {
@@ -159,10 +166,12 @@ PyObject* getOverride(PyObject* module, void* /*closure*/) {
   if (!labelIfAutomatic(module, entry)) {
     return nullptr;
   }
-  // A trace keeps even the line of __call__ that led to each operator.
-  const bool stands_aside =
-      entry == nullptr || (!entry->was_explicit && plugin.is_making_graph());
-  return stands_aside ? ownOverride(module) : Py_NewRef(&entry->base);
+  if (entry != nullptr && plugin.is_making_graph()) [[unlikely]] {
+    // A trace keeps even the line of __call__ that led to each operator.
+    const bool is_explicit = entry->label != nullptr && !entry->is_automatic;
+    promised = entry = is_explicit || entry == promised ? entry : nullptr;
+  }
+  return entry != nullptr ? Py_NewRef(&entry->base) : ownOverride(module);
 }
 
 int setOverride(PyObject* module, PyObject* value, void* /*closure*/) {
@@ -235,7 +244,6 @@ PyObject* setLabel(PyObject* /*self*/, PyObject* args) {
   }
   entry->texts = texts;
   entry->is_automatic = is_automatic != 0;
-  entry->was_explicit = entry->was_explicit || !entry->is_automatic;
   Py_XSETREF(entry->label, label != Py_None ? Py_NewRef(label) : nullptr);
   Py_RETURN_NONE;
 }

@@ -3,9 +3,9 @@
 // The labels are in a table beside the modules, so a module's attributes,
 // copies and pickles are its own. nn.Module's __call__ looks for an override
 // before it runs the hooks and forward. A descriptor in that attribute's place
-// answers that one function with the labelled call, and all others with the
-// truth. The labelled call adds no Python frame, so tracebacks and warnings do
-// not move.
+// answers that one function with the labelled call, and all others who ask a
+// module with the truth. The labelled call adds no Python frame, so tracebacks
+// and warnings do not move.
 #pragma once
 
 #include "python/csrc/plugin.h"

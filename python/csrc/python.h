@@ -73,6 +73,21 @@ class CallIntoPython {
   PyObject* traceback_ = nullptr;
 };
 
+/// Returns `function()`, which may ask for the GIL. While the interpreter shuts
+/// down, it ends a thread that does so by unwinding it, and our destructors
+/// would then run without the GIL. So the thread waits for the exit instead, as
+/// it does from Python 3.14 on.
+template <typename Function>
+auto orWaitForExit(Function function) {
+  try {
+    return function();
+  } catch (const abi::__forced_unwind&) {
+    while (true) {
+      pause();
+    }
+  }
+}
+
 /// Lets other threads run Python for as long as it lives.
 class WithoutGil {
  public:
@@ -81,16 +96,7 @@ class WithoutGil {
   WithoutGil& operator=(const WithoutGil&) = delete;
 
   ~WithoutGil() {
-    // While the interpreter shuts down, it ends a thread that asks for the GIL
-    // by unwinding it, and that would abort the process in a destructor. So the
-    // thread waits for the exit, as it does from Python 3.14 on.
-    try {
-      PyEval_RestoreThread(thread_);
-    } catch (const abi::__forced_unwind&) {
-      while (true) {
-        pause();
-      }
-    }
+    orWaitForExit([&] { PyEval_RestoreThread(thread_); });
   }
 
  private:

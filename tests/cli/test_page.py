@@ -126,9 +126,9 @@ def test_heading_and_table_show_the_data(page, show):
     assert page.title() == "runs/a - recscope"
     assert texts(page, "#facts li, #notes li") == ["2 ranks", "12.3 s", "events overwritten: 1,234"]
     assert cells(page, "#columns") == [
-        ["Scope", "Calls", "Total", "Self", "Backward", "p50", "p99", "Max"]
+        ["Scope", "Calls", "Total", "Self", "p50", "p99", "Max", "Backward"]
     ]
-    assert [row[:6] for row in cells(page, "#rows > div")] == [
+    assert [[*row[:4], row[7], row[4]] for row in cells(page, "#rows > div")] == [
         ["step", "100", "1.00 s", "100.0 ms", "480.0 ms", "-"],
         ["forward", "100", "400.0 ms", "830.0 us", "480.0 ms", "-"],
         ["attention", "100", "100.0 ms", "100.0 ms", "300.0 ms", "-"],
@@ -176,8 +176,8 @@ def test_gpu_time_and_kernels(page, show):
             scope("b", None, MS, gpu_ns=3 * MS),
         ]
     )
-    assert cells(page, "#columns")[0][5:7] == ["GPU", "GPU bwd"]
-    assert cells(page, "#rows > div")[1][5:7] == ["3.00 ms", "-"]
+    assert cells(page, "#columns")[0][8:10] == ["GPU", "GPU bwd"]
+    assert cells(page, "#rows > div")[1][8:10] == ["3.00 ms", "-"]
     assert cells(page, "#kernels tbody tr") == [["gemm<float>", "backward", "1,200", "2.00 ms"]]
     assert extent(page, "forward", "b") == (0.75, 0.25)
     page.click("#clock >> text=GPU")

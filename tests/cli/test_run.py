@@ -218,7 +218,7 @@ def test_modules_shows_compiling_apart_from_the_model(tmp_path):
     rows = stats(tmp_path)
     forward, backward = rows["Net/(compiling)"], rows["(compiling)"]
     assert min(forward.total_ns, backward.total_ns) > 1000 * MS > rows["Net"].self_ns
-    assert "\n  layers.1 " in result.stderr
+    assert load(tmp_path).losses() == {"module labels dropped": 2}  # The backend is the job's own.
     assert "pass 7" not in result.stderr
     for text in (result.stderr, recscope("report", tmp_path).stdout):
         assert "Compiling took" in text

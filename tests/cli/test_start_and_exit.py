@@ -1,5 +1,6 @@
 """`recscope run` around a job that does as it pleases with its streams and directories."""
 
+import importlib.util
 import json
 import os
 import subprocess
@@ -86,7 +87,7 @@ print(*{{name.partition(".")[0] for name in sys.modules}})
 """
     program = script(tmp_path, code)
     imported = subprocess.check_output([sys.executable, program], text=True).split()
-    unused = sys.stdlib_module_names - set(imported)
+    unused = list(filter(importlib.util.find_spec, sys.stdlib_module_names - set(imported)))
     assert len(unused) > 50
     for name in unused:
         (tmp_path / f"{name}.py").write_text(f"import os; os.mkdir('{name} ran')")

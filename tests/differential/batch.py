@@ -31,6 +31,14 @@ def steady(text):
 
 
 @contextlib.contextmanager
+def place_of(warning):
+    """nn.Module.__call__ makes a labelled call on one line, and a plain one on another."""
+    code = torch.nn.Module._wrapped_call_impl.__code__
+    lines = {line for _, _, line in code.co_lines()}
+    is_in_call = warning.filename == code.co_filename and warning.lineno in lines
+    return f"{warning.filename}:{'__call__' if is_in_call else warning.lineno}"
+
+
 def output_into(path):
     """Capture by descriptor, to include what C++ and child processes write."""
     originals = {number: os.dup(number) for number in (1, 2)}
@@ -92,7 +100,7 @@ def outcome_of(function, log):
             outcome["error"] = traceback.format_exc()
     return outcome | {
         "warnings": [
-            f"{each.filename}:{each.lineno}: {each.category.__name__}: {steady(str(each.message))}"
+            f"{place_of(each)}: {each.category.__name__}: {steady(str(each.message))}"
             for each in caught
         ],
         "output": steady(log.read_text()).splitlines(),

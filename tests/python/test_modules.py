@@ -223,3 +223,30 @@ def test_a_row_has_the_class_of_its_modules_if_they_agree(tmp_path, how):
         step(torch.ones(3))
     classes = {path: row.module_class for path, row in stats(tmp_path).items()}
     assert classes == {"step": None, "step/0": "Linear", "step/1": None}
+
+
+def test_a_trace_after_removal_is_that_of_a_plain_model(model):
+    graphs = []
+    for _ in range(2):
+        graph = jit.trace(model, torch.ones(3)).inlined_graph
+        graphs.append([node.sourceRange() for node in graph.nodes()])
+        label_modules(model).remove()
+    assert graphs[0] == graphs[1]
+    assert "module.py" in "".join(graphs[0])
+
+
+def test_a_thread_may_be_ended_inside_a_labelled_call():
+    run_python("""
+        import ctypes, threading, time, torch, recscope
+
+        class Ending(torch.nn.Module):
+            def forward(self):
+                entered.set()
+                ctypes.CDLL(None).pthread_exit(0)  # As an exiting Python ends a daemon thread.
+
+        model, entered = torch.nn.Sequential(Ending()), threading.Event()
+        recscope.label_modules(model)
+        threading.Thread(target=lambda: model[0](), daemon=True).start()
+        entered.wait()
+        time.sleep(0.5)
+    """)

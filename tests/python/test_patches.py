@@ -19,8 +19,8 @@ PROGRAM = """
         from torch._dynamo.callback import CompilationCallbackHandler as owner
         name = "install_callbacks"
     else:
-        from torch._inductor.graph import GraphLowering as owner
-        name = "run_node"
+        from torch._inductor.scheduler import Scheduler as owner
+        name = "compute_last_usage"
     today = getattr(owner, name)
     if change == "parameters":
         setattr(owner, name, lambda renamed, *args: today(renamed, *args))
@@ -68,7 +68,7 @@ def test_every_patch_fits_this_release(package):
     ("package", "change", "cause"),
     [
         ("torch._dynamo", "parameters", "takes (renamed, args), not (self, ...)"),
-        ("torch._inductor", "removed", "has no attribute 'run_node'"),
+        ("torch._inductor", "removed", "has no attribute 'compute_last_usage'"),
     ],
 )
 def test_one_mismatch_applies_none_and_says_so_once(package, change, cause):

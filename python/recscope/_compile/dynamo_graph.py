@@ -1,5 +1,6 @@
 """The labels of the one graph that Dynamo is tracing, and the code around its call."""
 
+import copy
 import functools
 from collections import defaultdict
 from collections.abc import Callable
@@ -13,11 +14,15 @@ from torch._dynamo.source import AttrSource
 
 from recscope import _C
 from recscope._compile import fence, patches
+from recscope._labels import automatic
 from recscope._labels.tracing import BEGIN_SLOT, END_SLOT
 
 # Emits the bytecode that leaves one value on the stack.
 Load = Callable[[Any], None]
 
+
+# Others may fail on an operator that they do not know, or save it.
+_BACKENDS_THAT_KEEP_LABELS = {"inductor", "eager", "aot_eager", "aot_eager_decomp_partition"}
 
 # Two may be the branches of a condition.
 _MAX_TEXTS_PER_SITE = 2
@@ -50,6 +55,10 @@ def _calls(graph: torch.fx.Graph) -> list[torch.fx.Node]:
     return [node for node in graph.nodes if node.op.startswith("call_")]
 
 
+def backend_keeps_labels(output: Any) -> bool:
+    return getattr(output.compiler_fn, "_compiler_name", None) in _BACKENDS_THAT_KEEP_LABELS
+
+
 class GraphLabels:
     """Numbers the labels, and has the compiled code fill a SlotTable with them."""
 
@@ -65,6 +74,8 @@ class GraphLabels:
         self._labels: list[Load] = []
         self._resumed_slots: list[int] = []
         self._sites: set[object] = set()
+        # Those of `run --modules` that the backend is not to see.
+        self.hidden_slots: set[int] = set()
         self.table = output.new_var("recscope_table")
         setting = AttrSource(output.root_tx.import_source(fence.__name__), "is_fenced")
         install_guard(setting.make_guard(GuardBuilder.CONSTANT_MATCH))
@@ -145,12 +156,34 @@ def compile_subgraph(original: Callable[..., Any], output: Any, *args: Any, **kw
 def call_backend(
     original: Callable[..., Any], output: Any, gm: torch.fx.GraphModule, *args: Any, **kwargs: Any
 ) -> Any:
-    if _labels_in(output) is None:
+    labels = _labels_in(output)
+    if labels is None:
         return original(output, gm, *args, **kwargs)
     if not _calls(gm.graph):  # It held only labels, and passes its inputs on.
         return gm.forward
-    compiled = functools.partial(_C.run_graph, original(output, gm, *args, **kwargs))
+    compile_graph = functools.partial(original, output, gm, *args, **kwargs)
+    result = _compile_without(labels.hidden_slots, gm, compile_graph)
+    compiled = functools.partial(_C.run_graph, result)
     if "torch._inductor" in patches.unpatched:
         # It would put the labels anywhere. The inner call finds no table, so they do nothing.
         return functools.partial(_C.run_graph, compiled)
+    return compiled
+
+
+def _compile_without(
+    slots: set[int], gm: torch.fx.GraphModule, compile_graph: Callable[[], Any]
+) -> Any:
+    if not slots:
+        return compile_graph()
+    labelled = torch.fx.GraphModule(gm, copy.deepcopy(gm.graph))
+    for node in _calls(gm.graph):
+        if node.target in (BEGIN_SLOT, END_SLOT) and node.args[0] in slots:
+            gm.graph.erase_node(node)
+    gm.recompile()
+    given = str(gm.graph)
+    compiled = compile_graph()
+    if getattr(compiled, "__self__", compiled) is gm and str(gm.graph) == given:
+        return labelled.forward  # The backend has only looked at the graph.
+    for _ in slots:
+        automatic.count_dropped_label()
     return compiled

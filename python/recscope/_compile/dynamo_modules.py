@@ -14,7 +14,7 @@ from torch._dynamo.guards import GuardManagerType, get_verbose_code_parts, insta
 from torch._dynamo.variables.nn_module import NNModuleVariable, UnspecializedNNModuleVariable
 
 from recscope import _C
-from recscope._compile.dynamo_graph import GraphLabels
+from recscope._compile.dynamo_graph import GraphLabels, backend_keeps_labels
 from recscope._compile.dynamo_text import is_exporting
 from recscope._compile.dynamo_variables import (
     LabelVariable,
@@ -89,14 +89,18 @@ def _begin(module: Any, tx: Any) -> OpenScope | None:
         return None
     if name is not None and has_no_slot:
         return LabelVariable.of(_C.record_function(name), None).begin(tx)
+    is_hidden = name is None and not backend_keeps_labels(tx.output)
     if name is None:
         if not automatic.is_on or is_exporting(tx) or is_made_by_a_compiler(module.value):
             return None
-        if is_saved or has_no_slot:
+        if is_saved or has_no_slot or (is_hidden and tx.output.current_tracer.parent is not None):
             automatic.count_dropped_label()
             return None
     labels = GraphLabels.of(tx)
-    return SlotScope(labels, labels.begin(lambda codegen: codegen(module.source)))
+    slot = labels.begin(lambda codegen: codegen(module.source))
+    if is_hidden:
+        labels.hidden_slots.add(slot)
+    return SlotScope(labels, slot)
 
 
 def _guard_labelled(builder: Any, guard: Any) -> None:

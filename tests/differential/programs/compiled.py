@@ -9,6 +9,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from programs import Around, Net, attributes, batch, gradients, need, program, used
+from support import jit
 
 # The only nodes that a recording may add to the graph that a backend gets.
 SCOPE_NODE = re.compile(r"recscope\._(begin|end)_slot\b")
@@ -19,6 +20,7 @@ class Backend:
 
     def __init__(self, name="eager"):
         self.backend = torch._dynamo.lookup_backend(name)
+        self.__name__ = name  # So that it is given the graphs that torch's own would be.
         self.graphs = []
 
     def __call__(self, graph, inputs):
@@ -175,3 +177,21 @@ def inductor():
     with torch.no_grad(), torch._inductor.config.patch({"cpp.vec_isa_ok": False}):
         compiled = torch.compile(model, fullgraph=True, options={"compile_threads": 1})
         return compiled(batch()), compiled(-batch())
+
+
+@program
+def backends_that_know_no_labels():
+    seen = []
+
+    def exporting(graph, inputs):
+        seen.append(str(torch.export.export(graph, tuple(inputs)).graph))
+        return graph.forward
+
+    def scripting(graph, _inputs):
+        return jit.script(graph)
+
+    results = []
+    for backend in (scripting, exporting):
+        torch.compiler.reset()
+        results.append(torch.compile(used(Net()), backend=backend)(batch()))
+    return results, seen, torch._dynamo.explain(Net())(batch()).op_count
