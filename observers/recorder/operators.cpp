@@ -42,7 +42,7 @@ void load(torch::jit::Stack& stack) {
   const recording::Run run =
       readAndWarn(expandHome(stack.back().toStringRef()));
   for (const recording::Tree::Row& row : run.tree().stats()) {
-    Numbers numbers;
+    const Numbers numbers; // A handle, whose items can change.
     for (const recording::Column& column : recording::kColumns) {
       if (const auto number = row.number(column.name)) {
         numbers.insert(std::string(column.name), static_cast<int64_t>(*number));

@@ -206,6 +206,22 @@ ThreadRecorder::follow(Task task, const Frame* innermost, uint64_t now_ns) {
   }
 }
 
+// `op` is null for a scope.
+C10_ALWAYS_INLINE void ThreadRecorder::attribute(
+    Frame& frame,
+    const at::RecordFunction* op,
+    std::string_view name) {
+  if (op != nullptr) {
+    if (const auto node = torch_private::autogradNodeOf(*op, name)) {
+      attributeNode(frame.attribution, *node);
+    }
+  } else if (frame.attribution.may_recompute) [[unlikely]] {
+    attributeRerun(frame.attribution, name);
+  } else {
+    frame.attribution.making = frame.path;
+  }
+}
+
 C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
     const at::RecordFunction* fn,
     const Opening& opening,
@@ -262,15 +278,7 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
     frame.scope.record.tid = tid_;
     frame.scope.record.task = stack.number;
   }
-  if (!is_scope) {
-    if (const auto node = torch_private::autogradNodeOf(*fn, name)) {
-      attributeNode(frame.attribution, *node);
-    }
-  } else if (frame.attribution.may_recompute) [[unlikely]] {
-    attributeRerun(frame.attribution, name);
-  } else {
-    frame.attribution.making = frame.path;
-  }
+  attribute(frame, is_scope ? nullptr : fn, name);
   Nesting<Frame>::push(stack, &frame);
 
   const uint64_t now_ns = clock_.now();

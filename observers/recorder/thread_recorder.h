@@ -114,6 +114,8 @@ class alignas(64) ThreadRecorder {
       const std::atomic<Session*>& session);
   void keep(recording::Record record, std::unique_lock<SpinLock>& lock);
   void attributeRerun(Attribution& attribution, std::string_view name);
+  void
+  attribute(Frame& frame, const at::RecordFunction* op, std::string_view name);
   void attributeNode(
       Attribution& attribution,
       const torch_private::AutogradNode& node);

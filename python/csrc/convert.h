@@ -20,8 +20,8 @@ namespace py = pybind11;
 inline py::str decode(
     std::string_view text,
     const char* errors = "backslashreplace") {
-  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it has the size
   PyObject* decoded =
+      // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): sized
       PyUnicode_DecodeUTF8(text.data(), std::ssize(text), errors);
   if (decoded == nullptr) {
     throw py::error_already_set();

@@ -46,7 +46,8 @@ Entry* find(const PyObject* module) {
 // What the module itself has as its override, or None.
 PyObject* ownOverride(PyObject* module) {
   const Ref state(PyObject_GenericGetDict(module, nullptr));
-  PyObject* own = state ? PyDict_GetItem(state.get(), names.override) : nullptr;
+  PyObject* own =
+      state ? PyDict_GetItemWithError(state.get(), names.override) : nullptr;
   return state ? Py_NewRef(own != nullptr ? own : Py_None) : nullptr;
 }
 
@@ -239,7 +240,8 @@ PyObject* setLabel(PyObject* /*self*/, PyObject* args) {
     return nullptr;
   }
   Entry* entry = find(module);
-  if (entry == nullptr && (entry = addEntry(module)) == nullptr) {
+  entry = entry != nullptr ? entry : addEntry(module);
+  if (entry == nullptr) {
     return nullptr;
   }
   entry->texts = texts;

@@ -221,10 +221,9 @@ class Reader {
   const recording::OnProblem on_problem_;
 };
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11's signature
 void translate(std::exception_ptr thrown) {
   try {
-    std::rethrow_exception(thrown);
+    std::rethrow_exception(std::move(thrown));
   } catch (const std::filesystem::filesystem_error& error) {
     setFileError(error.code().value(), error.path1().native());
   } catch (const recording::FormatError& error) {

@@ -38,7 +38,8 @@ class SectionReader {
     // Before version 3, one checksum covered the whole file.
     const size_t index =
         header_.identity.version < 3 ? 0 : static_cast<size_t>(kind);
-    (sums_[index] ? *sums_[index] : sums_[index].emplace()).add(items);
+    auto& checksum = sums_[index];
+    checksum = checksum.value_or(Checksum()).add(items);
   }
 
   /// Throws unless each section that was read has the sum that `stopped` says.

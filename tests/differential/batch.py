@@ -30,7 +30,6 @@ def steady(text):
     return VOLATILE.sub("*", text)
 
 
-@contextlib.contextmanager
 def place_of(warning):
     """nn.Module.__call__ makes a labelled call on one line, and a plain one on another."""
     code = torch.nn.Module._wrapped_call_impl.__code__
@@ -39,6 +38,7 @@ def place_of(warning):
     return f"{warning.filename}:{'__call__' if is_in_call else warning.lineno}"
 
 
+@contextlib.contextmanager
 def output_into(path):
     """Capture by descriptor, to include what C++ and child processes write."""
     originals = {number: os.dup(number) for number in (1, 2)}
