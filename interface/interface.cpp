@@ -1,5 +1,7 @@
 #include "interface/interface.h"
 
+#include <span>
+
 #include "classes/context.h"
 #include "classes/opening.h"
 #include "classes/torch_private.h"
