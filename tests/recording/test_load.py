@@ -120,7 +120,7 @@ def test_the_table_is_a_tree_of_plain_text_with_the_losses(tmp_path):
     with record(tmp_path), record_function("outer"), record_function("\x1b[2Jé", "x" * 999):
         pass
     header, outer, inner, _, loss = load(tmp_path).table().splitlines()
-    assert header.split() == ["scope", "count", "total", "self", "p50", "p99", "max", "backward"]
+    assert " ".join(header.split()) == "scope count total % self p50 p99 max backward %"
     assert outer.split()[:2] == ["outer", "1"] and outer.endswith(" -")
     assert (inner.startswith("  \\x1b[2Jé "), loss) == (True, "args cut: 1")
 

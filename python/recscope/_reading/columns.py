@@ -16,6 +16,16 @@ class Column(NamedTuple):
     whole: str
     dropped: int
 
+    @property
+    def includes_children(self) -> bool:
+        """Whether a scope's figure already holds those of the scopes inside it."""
+        return self.sum == "charged" or self.name == self.whole
+
+    @property
+    def percent(self) -> int:
+        """Which percentile it is, which its name says: 99 for `p99_ns`."""
+        return int("".join(filter(str.isdigit, self.name)))
+
 
 COLUMNS = [Column(**fields) for fields in _reader.columns()]
 TABLE_COLUMNS = [column for column in COLUMNS if column.shown != "in details"]

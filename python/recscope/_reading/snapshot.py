@@ -76,6 +76,8 @@ class Snapshot:
         nodes = reader.nodes()
         self.parents = [parent for parent, _ in nodes]
         self.names = [UNATTRIBUTED, *(name for _, name in nodes[1:])]
+        # By node, how many siblings it stands for. Only a grouped snapshot has any.
+        self.folded: dict[int, int] = {}
         self._paths: dict[int, tuple[str, ...]] = {}
 
     @cached_property
@@ -92,6 +94,30 @@ class Snapshot:
             if column.shown == "if measured" and any(s[column] for s in self.scopes.values())
         }
         return [c for c in COLUMNS if c.shown != "if measured" or (c.whole or c.name) in measured]
+
+    @cached_property
+    def whole_ns(self) -> dict[str, int]:
+        """By `Column.whole`, what the figures are shares of. It is 0 if none was measured.
+
+        CPU time is a share of the wall time of all processes but the workers, or of the largest
+        outermost total if threads or workers make that more. GPU time is a share of all GPU time.
+        """
+        outermost = [scope for node, scope in self.scopes.items() if self.parents[node] == ROOT]
+        wall_ns = sum(p.last_ns - p.first_ns for p in self.processes if not p.is_worker)
+
+        def measure(whole: Column) -> int:
+            if whole.sum != "charged":
+                return max([wall_ns, *(scope[whole] for scope in outermost)])
+            parts = [c for c in COLUMNS if c.whole == whole.name and c.includes_children]
+            return sum(scope[part] or 0 for scope in outermost for part in parts)
+
+        return {column.name: measure(column) for column in COLUMNS if column.name == column.whole}
+
+    def share(self, node: int, column: Column) -> float | None:
+        """Return a figure as a fraction of its whole, if both were measured."""
+        figure: int | None = self.scopes[node][column]
+        whole = self.whole_ns.get(column.whole)
+        return figure / whole if whole and figure is not None else None
 
     @cached_property
     def depths(self) -> list[int]:
@@ -161,18 +187,26 @@ class Snapshot:
     def select(self, depth: int | None = None, text: str | None = None) -> list[int]:
         """Return the nodes down to `depth` whose names hold `text`, in any case, with those
         above and below them."""
-        nodes = [node for node in self.scopes if depth is None or self.depths[node] <= depth]
+        nodes = [node for node in self._rows() if depth is None or self.depths[node] <= depth]
         if not text:
             return nodes
         chosen: set[int] = set()
         for node in nodes:
             is_below = self.depths[node] > 1 and self.parents[node] in chosen
-            if is_below or text.casefold() in self.names[node].casefold():
+            if is_below or any(text.casefold() in n.casefold() for n in self._names_of(node)):
                 chosen.add(node)
         for node in reversed(nodes):
             if node in chosen and self.depths[node] > 1:
                 chosen.add(self.parents[node])
         return [node for node in nodes if node in chosen]
+
+    def _rows(self) -> Iterable[int]:
+        """Return the nodes that `select` chooses from, each after its parent."""
+        return self.scopes
+
+    def _names_of(self, node: int) -> Iterable[str]:
+        """Return the names by which `select` finds a node."""
+        return [self.names[node]]
 
     def sort_siblings(self, nodes: Iterable[int], key: Callable[[int], Any]) -> list[int]:
         """Return `nodes`, which include their parents, with each still after its parent."""

@@ -1,10 +1,20 @@
 """A run's statistics as a tree in plain text."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from recscope._reading.columns import COLUMNS, Column, Scope
 from recscope._reading.snapshot import Snapshot
-from recscope._views.text import align, escape, format_duration, format_path, indent
+from recscope._views.text import (
+    abbreviate,
+    align,
+    escape,
+    format_duration,
+    format_path,
+    format_share,
+    indent,
+)
 
 # The headings that a narrow table does without, in turn.
 DISPENSABLE = [c.heading for c in sorted(COLUMNS, key=lambda c: c.dropped) if c.dropped]
@@ -20,6 +30,56 @@ def format_figure(scope: Scope, column: Column) -> str:
     return format_duration(figure) if column.unit == "ns" else escape(figure)
 
 
+def format_name(
+    snapshot: Snapshot, node: int, *, is_flat: bool = False, shows_parent: bool = True
+) -> str:
+    """Return the first cell of a row: a whole path, or a line of a tree."""
+    name, depth = snapshot.names[node], snapshot.depths[node]
+    if is_flat:
+        label = format_path(snapshot.path(node))
+    elif depth > 1 and shows_parent:
+        label = indent(abbreviate(name, snapshot.names[snapshot.parents[node]]), depth)
+    else:
+        label = indent(name, depth)
+    return f"{label} (x{snapshot.folded[node]:,})" if node in snapshot.folded else label
+
+
+class _Field(NamedTuple):
+    """A column of the text, which holds either a figure or its share of the run."""
+
+    column: Column
+    is_share: bool = False
+
+    def format(self, snapshot: Snapshot, node: int) -> str:
+        figure = format_figure(snapshot.scopes[node], self.column)
+        if self.is_share and figure != "-":
+            return format_share(snapshot.share(node, self.column))
+        return figure
+
+
+def _fields(snapshot: Snapshot, keep: str | None) -> Iterator[_Field]:
+    for column in snapshot.columns:
+        if column.shown != "in details":
+            yield _Field(column)
+            if column.whole and (column.includes_children or column.heading == keep):
+                yield _Field(column, is_share=True)
+
+
+def _order_of_dropping(fields: list[_Field], keep: str | None) -> list[_Field]:
+    """The details of a call go first, then the shares, and then the figures that had a share."""
+    with_share = {field.column for field in fields if field.is_share}
+
+    def key(field: _Field) -> tuple[bool, bool, bool, float]:
+        column = field.column
+        is_kept = column.heading == keep
+        return is_kept, column in with_share, not field.is_share, column.dropped or math.inf
+
+    return sorted(
+        (f for f in fields if f.is_share or (f.column.dropped and f.column.heading != keep)),
+        key=key,
+    )
+
+
 def format_scopes(
     snapshot: Snapshot,
     nodes: Iterable[int],
@@ -29,16 +89,14 @@ def format_scopes(
     keep: str | None = None,
 ) -> list[str]:
     """Return a heading and a line for each node. The column `keep` stays whatever the width."""
-    columns = [column for column in snapshot.columns if column.shown != "in details"]
-    rows = [["scope", *(column.heading for column in columns)]]
-    for node in nodes:
-        name = (
-            format_path(snapshot.path(node))
-            if is_flat
-            else indent(snapshot.names[node], snapshot.depths[node])
-        )
-        rows.append([name, *(format_figure(snapshot.scopes[node], column) for column in columns)])
-    return align(rows, width, [heading for heading in DISPENSABLE if heading != keep])
+    fields = list(_fields(snapshot, keep))
+    rows = [["scope", *("%" if field.is_share else field.column.heading for field in fields)]]
+    shown = dict.fromkeys(nodes)
+    for node in shown:
+        shows_parent = snapshot.parents[node] in shown
+        name = format_name(snapshot, node, is_flat=is_flat, shows_parent=shows_parent)
+        rows.append([name, *(field.format(snapshot, node) for field in fields)])
+    return align(rows, width, [1 + fields.index(f) for f in _order_of_dropping(fields, keep)])
 
 
 def format_losses(snapshot: Snapshot) -> list[str]:

@@ -1,5 +1,6 @@
 """Durations, names and columns as text that a terminal shows and does not act on."""
 
+import itertools
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -7,6 +8,8 @@ _UNITS = [(3600 * 10**9, "h"), (10**9, "s"), (10**6, "ms"), (10**3, "us")]
 _GAP = "  "
 _MAX_INDENTS = 32
 _MIN_NAME_WIDTH = 28
+_PIPE_WIDTH = 160
+_MIN_NAME_WIDTH_IN_A_PIPE = 80
 
 
 def format_duration(ns: float | None) -> str:
@@ -18,6 +21,12 @@ def format_duration(ns: float | None) -> str:
     return f"{ns:.0f} ns"
 
 
+def format_share(share: float | None) -> str:
+    if share is None:
+        return "-"
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
 def escape(name: str) -> str:
     """Spell out what a terminal would act on."""
     if name.isprintable():
@@ -25,8 +34,19 @@ def escape(name: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in name)
 
 
+def abbreviate(name: str, parent: str) -> str:
+    """Leave out the name of the parent, so that `layers.0.attn` under `layers.0` is `.attn`.
+
+    The dot tells it from a sibling that is named `attn`, and quotes mark one named `.attn`.
+    """
+    if parent and name.startswith(f"{parent}."):
+        return name.removeprefix(parent)
+    return f'"{name}"' if parent and name.startswith(".") else name
+
+
 def format_path(path: Iterable[str]) -> str:
-    return " > ".join(map(escape, path))
+    pairs = itertools.pairwise(["", *path])
+    return " > ".join(escape(abbreviate(name, parent)) for parent, name in pairs)
 
 
 def indent(name: str, depth: int) -> str:
@@ -63,21 +83,47 @@ def shorten(text: str, width: int) -> str:
     return f"{' ' * margin}{head}...{tail}"
 
 
+def _width_to_tell_apart(names: set[str], least: int, most: int) -> int | None:
+    """Return a small width, from `least` to `most`, at which no two names are shortened alike."""
+    width = least
+    while len({shorten(name, width) for name in names}) < len(names):
+        if width >= most:
+            return None
+        width = min(width + 1 + width // 8, most)
+    return width
+
+
 def align(
-    rows: Sequence[Sequence[str]], width: int | None = None, dispensable: Sequence[str] = ()
+    rows: Sequence[Sequence[str]], width: int | None = None, dispensable: Sequence[str | int] = ()
 ) -> list[str]:
     """Lay out a heading and rows, each a name and then figures.
 
-    To fit `width` it shortens names, and then drops the columns headed `dispensable`, in turn.
+    To fit `width` it shortens names for as long as they can be told apart, and then drops the
+    `dispensable` columns in turn, which are headings or indices. With no `width`, as for a pipe,
+    it shortens only very long names and drops nothing.
     """
+    names = {row[0] for row in rows}
     name_width, *widths = (max(map(width_of, column)) for column in zip(*rows, strict=True))
     shown = dict(enumerate(widths, 1))
-    if width is not None:
-        least = min(name_width, _MIN_NAME_WIDTH)
-        to_drop = [rows[0].index(heading) for heading in dispensable if heading in rows[0]]
-        while (room := width - sum(w + len(_GAP) for w in shown.values())) < least and to_drop:
-            del shown[to_drop.pop(0)]
-        name_width = min(name_width, max(room, 8))
+
+    def taken(columns: Iterable[int]) -> int:
+        return sum(shown[i] + len(_GAP) for i in columns)
+
+    if width is None:
+        least = min(name_width, max(_PIPE_WIDTH - taken(shown), _MIN_NAME_WIDTH_IN_A_PIPE))
+        name_width = _width_to_tell_apart(names, least, name_width) or name_width
+    else:
+        indices: dict[str | int, int] = {key: i for i in shown for key in (i, rows[0][i])}
+        to_drop = [indices[key] for key in dispensable if key in indices]
+        most = width - taken(shown.keys() - to_drop)
+        for column in dict.fromkeys(to_drop):
+            room = width - taken(shown)
+            is_enough = room >= min(name_width, _MIN_NAME_WIDTH)
+            # Where no width would tell the names apart, they settle for half.
+            if is_enough and room >= (_width_to_tell_apart(names, room, most) or width // 2):
+                break
+            del shown[column]
+        name_width = min(name_width, max(width - taken(shown), 8))
     lines = []
     for row in rows:
         name = shorten(row[0], name_width)
