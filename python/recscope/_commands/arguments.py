@@ -4,7 +4,11 @@ import argparse
 import math
 import os
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+from recscope._reading.latest import RUNS, latest_run
+from recscope._views.text import escape
+from recscope._warning import warn
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -40,8 +44,34 @@ def amount(text: str) -> float:
     return number
 
 
+class _GivenOrLatest(argparse.Action):
+    """Stores the directory that was given, or else that of the latest run."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: Any,
+        option_string: str | None = None,
+    ) -> None:
+        directory = values or latest_run()
+        if directory is None:
+            advice = "give a DIR, or record one with `recscope run`"
+            parser.exit(2, f"{parser.prog}: there is no run in {RUNS}/: {advice}\n")
+        if values is None:
+            warn(f"reading the latest run, {escape(str(directory))}")
+        setattr(namespace, self.dest, directory)
+
+
 def add_recording(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("directory", metavar="DIR", type=path, help="the recording")
+    parser.add_argument(
+        "directory",
+        metavar="DIR",
+        nargs="?",
+        type=path,
+        action=_GivenOrLatest,
+        help=f"the recording; default: the latest run in {RUNS}",
+    )
     parser.add_argument("--rank", metavar="N", type=rank, help="read only this rank")
 
 
