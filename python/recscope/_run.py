@@ -9,6 +9,7 @@ from recscope._output import file_path, writing_text
 from recscope._reader import Reader
 from recscope._reading.rows import PathStats as PathStats
 from recscope._reading.rows import RecordedEvent as RecordedEvent
+from recscope._reading.selection import Selection
 from recscope._reading.snapshot import Event, Snapshot
 from recscope._views.table import format_losses, format_scopes
 
@@ -56,9 +57,21 @@ class Run:
         """Return how much was dropped, cut or overwritten, for each cause that occurred."""
         return self._reader.losses()
 
-    def table(self) -> str:
-        """Return the statistics and the losses as text."""
-        lines = format_scopes(self._snapshot, self._snapshot.scopes)
+    def table(
+        self,
+        depth: int | None = None,
+        sort: str | None = None,
+        filter: str | None = None,
+        group: str | None = None,
+    ) -> str:
+        """Return the statistics and the losses as text.
+
+        The arguments are the options of `recscope report`. It shows `depth` levels of scopes, in
+        the order of the column headed `sort`, or of "name". `filter` keeps the scopes whose names
+        hold that text, with those above and below them. `group` is "class" or "layer".
+        """
+        snapshot, nodes = Selection(depth, sort, filter, group).apply(self._snapshot)
+        lines = format_scopes(snapshot, nodes, keep=sort)
         losses = format_losses(self._snapshot)
         return "\n".join([*lines, "", *losses] if losses else lines)
 

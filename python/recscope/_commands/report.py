@@ -1,16 +1,15 @@
 """`recscope report`."""
 
 import argparse
-from typing import Any
 
 from recscope._commands import arguments
 from recscope._commands.reading import read
 from recscope._output import file_path
-from recscope._reading.columns import TABLE_COLUMNS
-from recscope._reading.snapshot import Snapshot
+from recscope._reading.grouping import GROUPS
+from recscope._reading.selection import SORTS, Selection
 from recscope._views import ranks, report, terminal
 
-_SORTED_BY = {column.heading: column for column in TABLE_COLUMNS}
+_CLASSES_OVERLAP = "A class's total includes the other classes inside it, so the rows overlap."
 
 
 def add_to(commands: arguments.Commands) -> None:
@@ -23,9 +22,14 @@ def add_to(commands: arguments.Commands) -> None:
     arguments.add_selection(parser)
     parser.add_argument(
         "--sort",
-        choices=[*_SORTED_BY, "name"],
+        choices=SORTS,
         metavar="COLUMN",
-        help=f"one of {', '.join(_SORTED_BY)} or name; default: in the order of first call",
+        help=f"one of {', '.join(SORTS)}; default: in the order of first call",
+    )
+    parser.add_argument(
+        "--group",
+        choices=GROUPS,
+        help="add up the modules of each class, or fold layers.0, layers.1, ... into layers.*",
     )
     parser.add_argument("--flat", action="store_true", help="list whole paths, to sort across them")
     parser.add_argument(
@@ -44,8 +48,11 @@ def add_to(commands: arguments.Commands) -> None:
 
 
 def _run(options: argparse.Namespace) -> int:
-    snapshot = read(options.directory, options.rank)
-    nodes = _choose(snapshot, options)
+    if options.group == "class" and options.html is not None:
+        raise ValueError("the page draws a tree, and classes form none: try --group layer")
+    selection = Selection(options.depth, options.sort, options.filter, options.group)
+    is_flat = options.flat and options.html is None
+    snapshot, nodes = selection.apply(read(options.directory, options.rank), is_flat=is_flat)
     notes = [] if options.rank is not None else ranks.note_missing(snapshot)
     if options.json:
         report.print_json(snapshot, nodes)
@@ -53,23 +60,8 @@ def _run(options: argparse.Namespace) -> int:
         with terminal.output(file_path(options.html)) as file:
             file.write(report.format_page(snapshot, nodes, str(options.directory), notes))
     else:
+        if options.group == "class" and len(nodes) > 1:
+            notes.append(_CLASSES_OVERLAP)
         layout = report.Layout(options.flat, options.sort, options.filter, options.kernels)
         report.print_text(snapshot, nodes, options.directory, notes, layout)
     return 0
-
-
-def _choose(snapshot: Snapshot, options: argparse.Namespace) -> list[int]:
-    nodes = snapshot.select(options.depth, options.filter)
-    if options.sort is None:
-        return nodes
-
-    def key(node: int) -> Any:
-        if options.sort == "name":
-            return snapshot.names[node]
-        column = _SORTED_BY[options.sort]
-        figure = snapshot.scopes[node][column]
-        return (figure is None, figure or "") if column.unit == "text" else -(figure or 0)
-
-    if options.flat and options.html is None:
-        return sorted(nodes, key=key)
-    return snapshot.sort_siblings(nodes, key)

@@ -1,0 +1,307 @@
+"""Shares, groups and widths of the text tables, and the run that is read when none is named."""
+
+import json
+import os
+import re
+import shutil
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from commands import Terminal, error_of, recscope
+from recordings import pause
+from recscope import label_modules, load, record, record_function
+from recscope._commands.reading import read
+from recscope._reading.columns import COLUMNS
+from recscope._reading.selection import Selection, largest
+from recscope._reading.snapshot import Snapshot
+from recscope._reading.sums import add_figures
+from recscope._views.table import format_scopes
+from recscope._views.text import align, format_path, format_share
+
+
+class Block(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.attn = torch.nn.Linear(4, 4)
+        self.mlp = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 4))
+
+    def forward(self, x):
+        return self.mlp(self.attn(x))
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("run")
+    model = torch.nn.Sequential()
+    model.layers = torch.nn.Sequential(*(Block() for _ in range(12)))
+    with record(directory, keep_slowest="step"), label_modules(model):
+        for step in range(7):
+            with record_function("step"):
+                with model.layers[5].register_forward_hook(
+                    lambda *_, step=step: pause("stall", 300 * (step == 3))
+                ):
+                    model(torch.ones(4)).sum().backward()
+    return directory
+
+
+def made_up(rows, processes=(("main", 1000),), kernels=None):
+    """A snapshot of `rows`, which are figures by "outer/inner", and of (role, wall time) pairs."""
+    nodes = {"": 0}
+    tree, stats, histograms = [(0, "")], [], [[]]
+    for path, given in rows.items():
+        if path:
+            parent, _, name = path.rpartition("/")
+            nodes[path] = len(tree)
+            tree.append((nodes[parent], name))
+            histograms.append(given.get("histogram", []))
+        figures = {c.name: 0 for c in COLUMNS if c.sum == "total"} | {"count": 1} | given
+        stats.append((nodes[path], [figures.get(column.name) for column in COLUMNS]))
+    reader = SimpleNamespace(
+        nodes=lambda: tree,
+        stats=lambda: stats,
+        histograms=lambda: list(histograms),
+        kernels=lambda: [(kernels or {}).get(path, []) for path in nodes],
+        processes=lambda: [("", 1, None, 1, False, role, 0, 1, 0, ns) for role, ns in processes],
+    )
+    return Snapshot(reader)
+
+
+def grouped(snapshot, group, **options):
+    snapshot, nodes = Selection(group=group, **options).apply(snapshot)
+    return {"/".join(snapshot.path(node)): snapshot.scopes[node] for node in nodes}
+
+
+def cells(lines):
+    return [re.split(r"(?<=\S)  +", line) for line in lines]
+
+
+def scopes(*args):
+    rows = json.loads(recscope("report", "--json", *args).stdout)["scopes"]
+    return {"/".join(row["path"]): row for row in rows}
+
+
+def test_cpu_time_is_a_share_of_the_wall_time_of_all_but_the_workers():
+    processes = [("rank", 600), ("rank", 400), ("loader worker", 900)]
+    snapshot = made_up({"a": {"total_ns": 250, "backward_ns": 500}, "b": {"count": 0}}, processes)
+    assert snapshot.whole_ns == {"total_ns": 1000, "gpu_ns": 0}
+    heading, a, b = cells(format_scopes(snapshot, snapshot.scopes))
+    shares = [i for i, name in enumerate(heading) if name == "%"]
+    assert [(heading[i - 1], a[i], b[i]) for i in shares] == [
+        ("total", "25.0%", "-"),
+        ("backward", "50.0%", "-"),
+    ]
+    assert made_up({"threads": {"total_ns": 4000}}).whole_ns["total_ns"] == 4000
+    assert [format_share(share) for share in (0, 1e-5, 1)] == ["0.0%", "<0.1%", "100.0%"]
+
+
+def test_gpu_time_is_a_share_of_all_gpu_time():
+    step = {"gpu_ns": 30, "gpu_backward_ns": 60}
+    snapshot = made_up({"step": step, "step/layer": step, "": {"gpu_ns": 10}})
+    assert snapshot.whole_ns["gpu_ns"] == 100
+    assert cells(format_scopes(snapshot, [1]))[1][-4:] == ["30 ns", "30.0%", "60 ns", "60.0%"]
+
+
+def test_layers_fold_with_all_beneath_them_and_keep_the_numbers_that_they_share():
+    paths = ["s2.0", "s2.0/s2.0.fc1", "s2.1", "s2.1/s2.1.fc1", "s2.1/x7", "conv1d", "conv2d", ""]
+    assert list(grouped(made_up({path: {} for path in paths}), "layer")) == [
+        "s2.*",
+        "s2.*/s2.*.fc1",
+        "s2.*/x7",
+        "conv1d",
+        "conv2d",
+        "(unattributed)",
+    ]
+
+
+def test_a_folded_row_adds_each_figure_in_its_own_way():
+    fast = {"count": 98, "total_ns": 980, "min_ns": 10, "max_ns": 10, "histogram": [(10, 11, 98)]}
+    slow = {"count": 2, "total_ns": 100, "min_ns": 50, "max_ns": 50, "histogram": [(50, 51, 2)]}
+    snapshot = made_up(
+        {
+            "h.0": fast | {"module_class": "A", "backward_ns": 7},
+            "h.1": slow | {"module_class": "B"},
+        },
+        kernels={"h.0": [("gemm", 1, 5, False)], "h.1": [("gemm", 2, 6, False)]},
+    )
+    snapshot, (node,) = Selection(group="layer").apply(snapshot)
+    row = snapshot.scopes[node]
+    assert (row.count, row.total_ns, row.min_ns, row.max_ns) == (100, 1080, 10, 50)
+    assert (row.p50_ns, row.p90_ns, row.p99_ns) == (10, 10, 50)
+    assert (row.backward_ns, row.gpu_ns, row.module_class) == (7, None, None)
+    assert snapshot.kernels[node] == [("gemm", 3, 11, False)]
+
+
+def test_adding_up_one_path_gives_the_figures_of_the_reader(run):
+    snapshot = read(run)
+    histograms = snapshot.reader.histograms()
+    for node, scope in snapshot.scopes.items():
+        assert add_figures([scope], histograms[node]) == {c: scope[c] for c in COLUMNS}
+
+
+def test_a_class_counts_nested_time_once():
+    def module(name, total_ns, self_ns, **more):
+        return {"module_class": name, "total_ns": total_ns, "self_ns": self_ns, **more}
+
+    rows = {
+        "a": module("Seq", 100, 10, backward_ns=50),
+        "a/b": module("Block", 90, 30, backward_ns=45),
+        "a/b/c": module("Seq", 60, 60, backward_ns=40),
+        "open": module("Seq", 0, 0, count=0),
+        "open/d": module("Seq", 5, 5),
+        "label": {"total_ns": 500},
+    }
+    classes = grouped(made_up(rows), "class")
+    assert {
+        name: (s.count, s.total_ns, s.self_ns, s.backward_ns) for name, s in classes.items()
+    } == {
+        "Seq": (3, 105, 75, 50),
+        "Block": (1, 90, 30, 45),
+    }
+
+
+def test_a_very_deep_tree_is_grouped(tmp_path):
+    with record(tmp_path):
+        labels = [record_function("level").__enter__() for _ in range(3000)]
+        for label in reversed(labels):
+            label.__exit__(None, None, None)
+    assert "[3000] level" in load(tmp_path).table(group="layer")
+
+
+def test_report_folds_layers_as_text_and_as_json(run):
+    table = load(run).table(group="layer", filter="LAYERS.11.mlp")
+    assert [row[:2] for row in cells(table.splitlines()[1:])] == [
+        ["step", "7"],
+        ["  layers", "7"],
+        ["    .* (x12)", "84"],
+        ["      .mlp", "84"],
+        ["        .* (x2)", "168"],
+    ]
+    assert table in recscope("report", run, "--group", "layer", "--filter", "layers.11.mlp").stdout
+    plain, folded = scopes(run), scopes(run, "--group", "layer", "--depth", 3)
+    layers = [plain[f"step/layers/layers.{n}"] for n in range(12)]
+    row = folded["step/layers/layers.*"]
+    assert (row["folded"], row["module_class"]) == (12, "Block")
+    for name in ("count", "total_ns", "self_ns", "backward_ns"):
+        assert row[name] == sum(layer[name] for layer in layers)
+    assert folded["step"] == plain["step"]
+
+
+def test_what_is_said_of_a_grouped_run_still_names_the_one_layer(run):
+    for group in ("layer", "class"):
+        assert "step > layers > .5 > stall" in recscope("report", run, "--group", group).stdout
+
+
+def test_report_groups_by_class(run):
+    rows = scopes(run, "--group", "class", "--sort", "count", "--flat")
+    assert [(name, row["count"]) for name, row in rows.items()] == [
+        ("Linear", 7 * 36),
+        ("Sequential", 7 * 13),
+        ("Block", 7 * 12),
+    ]
+    assert rows["Sequential"]["total_ns"] == scopes(run)["step/layers"]["total_ns"]
+    assert list(scopes(run, "--group", "class", "--filter", "lin")) == ["Linear"]
+
+
+def test_the_page_takes_folded_layers(run):
+    assert '"name":"layers.*.attn"' in recscope("report", run, "--group=layer", "--html=-").stdout
+
+
+def test_a_grouping_with_no_meaning_is_refused_in_one_line(run, tmp_path):
+    assert "no tree" in error_of("report", run, "--group", "class", "--depth", 1)
+    assert "form none" in error_of("report", run, "--group", "class", "--html", tmp_path / "a")
+    assert list(tmp_path.iterdir()) == []
+    with record(tmp_path):
+        pause("step", 0)
+    assert "--modules" in error_of("report", tmp_path, "--group", "class")
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"depth": 0}, ValueError, "depth must be at least 1"),
+        ({"depth": "2"}, TypeError, "depth must be an int"),
+        ({"depth": True}, TypeError, "depth must be an int"),
+        ({"sort": "total_ns"}, ValueError, "sort must be one of count, total"),
+        ({"sort": ["self"]}, TypeError, "sort must be a str"),
+        ({"filter": b"a"}, TypeError, "filter must be a str"),
+        ({"group": "layers"}, ValueError, "group must be one of class, layer"),
+        ({"group": "class", "depth": 1}, ValueError, "no tree"),
+    ],
+)
+def test_table_checks_its_arguments(run, options, error, message):
+    with pytest.raises(error, match=message):
+        load(run).table(**options)
+
+
+def test_grouping_leaves_the_run_as_it_was(run):
+    loaded = load(run)
+    before = loaded.table(), loaded.stats()
+    assert loaded.table(group="layer") != loaded.table(group="class")
+    assert (loaded.table(), loaded.stats()) == before
+
+
+def test_a_repeated_prefix_is_left_out_and_different_paths_stay_different():
+    paths = [("a", "a.b"), ("a", "b"), ("a", ".b"), ("a", "ab"), ("a.b",), ("a", "a.b", "a.b.c")]
+    assert list(map(format_path, paths)) == [
+        "a > .b",
+        "a > b",
+        'a > ".b"',
+        "a > ab",
+        "a.b",
+        "a > .b > .c",
+    ]
+    snapshot = made_up({"a": {}, "a/a.b": {}})
+    assert cells(format_scopes(snapshot, [1, 2]))[2][0] == "  .b"
+    assert cells(format_scopes(snapshot, [2]))[1][0] == "  a.b"
+
+
+def test_a_pipe_shortens_only_names_and_keeps_them_apart():
+    lines = align([["scope", "a", "b"], ["x" * 600, "1", "2"]], None, ["a", "b"])
+    assert (max(map(len, lines)), lines[1].split()[1:]) == (160, ["1", "2"])
+    alike = [[f"{'x' * 200}{n}{'y' * 200}", "1"] for n in range(2)]
+    assert len(set(align([["scope", "a"], *alike]))) == 3
+
+
+@pytest.mark.parametrize("columns", [60, 80, 120])
+def test_a_flat_table_fits_the_terminal_with_the_share_that_it_is_sorted_by(run, columns):
+    _, output = Terminal("report", run, "--flat", "--sort", "self", columns=columns).finish()
+    lines = re.sub(r"\x1b\[\dm", "", output).split("\n\n")[1].splitlines()
+    heading, *rows = cells(lines)
+    assert max(map(len, lines)) <= columns
+    assert heading[heading.index("self") + 1] == "%"
+    assert len({row[0] for row in rows}) == len(rows)
+
+
+def test_the_largest_rows_form_a_tree():
+    totals = {"small": 1, "open": 0, "open/a": 200, "open/b": 2, "big": 100}
+    rows = {path: {"total_ns": ns} for path, ns in totals.items()}
+    snapshot = made_up(rows | {"gradients": {"backward_ns": 150}})
+    nodes = largest(snapshot, snapshot.select(), 4)
+    assert [snapshot.names[node] for node in nodes] == ["open", "a", "gradients", "big"]
+
+
+@pytest.mark.parametrize("command", [["report", "--json"], ["top"], ["stacks"], ["trace", "-o-"]])
+def test_with_no_directory_the_latest_run_is_read(run, tmp_path, command):
+    runs = tmp_path / "recscope-runs"
+    for name, written in [("new", 2000), ("old", 1000)]:
+        (runs / name).mkdir(parents=True)
+        (file,) = run.iterdir()
+        os.utime(shutil.copy(file, runs / name), (written, written))
+    (runs / "empty").mkdir()
+    (runs / "stray.recscope").write_text("stray")
+    (runs / "old" / "report.html").write_text("stray")
+    result = recscope(*command, cwd=tmp_path)
+    assert result.stderr == "recscope: reading the latest run, recscope-runs/new\n"
+    assert result.stdout.startswith("{") or command[0] in ("top", "stacks")
+    shutil.rmtree(runs)
+
+
+@pytest.mark.parametrize("make", [lambda _: None, os.mkdir, lambda name: open(name, "w").close()])
+def test_with_no_directory_and_no_run_it_says_so(tmp_path, make):
+    make(tmp_path / "recscope-runs")
+    result = recscope("report", cwd=tmp_path, status=2)
+    assert result.stdout == ""
+    (line,) = result.stderr.splitlines()
+    assert line.startswith("recscope report: there is no run in recscope-runs/")
