@@ -2,39 +2,23 @@
 
 import pytest
 
-from browser import chromium_page
-from recscope._reading.columns import COLUMNS
-from recscope._views.page import render
-
-MS = 10**6
-STEP, FORWARD, ATTENTION, MLP, BACKWARD = range(5)
-
-
-def scope(name, parent=None, total=0, **fields):
-    unmeasured = ["min", "max", "p50", "p90", "p99", "backward", "gpu", "gpu_backward"]
-    return {
-        "parent": parent,
-        "name": name,
-        "count": 100,
-        "total_ns": total,
-        "self_ns": total,
-        "module_class": None,
-        "kernels": [],
-        "histogram": [],
-        **{f"{field}_ns": None for field in unmeasured},
-        **fields,
-    }
-
-
-def training_scopes():
-    return [
-        scope("step", None, 1000 * MS, self_ns=100 * MS, backward_ns=480 * MS),
-        scope("forward", STEP, 400 * MS, self_ns=830_000, backward_ns=480 * MS),
-        scope("attention", FORWARD, 100 * MS, backward_ns=300 * MS),
-        scope("mlp", FORWARD, 250 * MS, backward_ns=180 * MS),
-        scope("backward", STEP, 500 * MS),
-        scope("(unattributed)", count=0, backward_ns=20 * MS),
-    ]
+from browser import (
+    FORWARD,
+    MS,
+    STEP,
+    cells,
+    extent,
+    frame,
+    names,
+    overflow,
+    press,
+    scope,
+    texts,
+    training_scopes,
+    window_width,
+)
+from browser import page as page
+from browser import show as show
 
 
 def slow_step(*times, name="step", args=None, where="rank 1"):
@@ -53,72 +37,6 @@ def slow_step(*times, name="step", args=None, where="rank 1"):
         "typical_ns": parts[0]["typical_ns"],
         "parts": parts,
     }
-
-
-@pytest.fixture(scope="module")
-def page():
-    with chromium_page() as page:
-        page.set_default_timeout(15_000)
-        yield page
-
-
-@pytest.fixture
-def show(page, tmp_path):
-    """Open a report. The test fails if that logs anything, throws, or loads anything else."""
-    file = tmp_path / "report.html"
-    problems = []
-    listeners = {
-        "pageerror": lambda error: problems.append(str(error)),
-        "console": lambda message: problems.append(message.text),
-        "request": lambda request: request.url == file.as_uri() or problems.append(request.url),
-    }
-
-    def show(scopes, **fields):
-        data = {"title": "runs/a", "facts": [], "notes": [], "slowest": None, **fields}
-        data["columns"] = [
-            column._asdict()
-            for column in COLUMNS
-            if column.shown != "if measured" or any(each[column.name] for each in scopes)
-        ]
-        file.write_text(render({**data, "scopes": scopes}), encoding="utf-8")
-        page.goto(file.as_uri())
-
-    for event, listener in listeners.items():
-        page.on(event, listener)
-    yield show
-    for event, listener in listeners.items():
-        page.remove_listener(event, listener)
-    assert problems == []
-
-
-def texts(page, selector):
-    return page.locator(selector).all_text_contents()
-
-
-def cells(page, rows):
-    return page.locator(rows).evaluate_all(
-        "rows => rows.map(row => [...row.children].map(cell => cell.textContent))"
-    )
-
-
-def names(page):
-    return texts(page, "#rows .name")
-
-
-def frame(page, graph, name):
-    return page.locator(f"#{graph} .frame", has=page.get_by_text(name, exact=True))
-
-
-def extent(page, graph, name):
-    """A frame's left edge and width, as fractions of its graph's width."""
-    whole = page.locator(f"#{graph}").bounding_box()
-    box = frame(page, graph, name).bounding_box()
-    fractions = ((box["x"] - whole["x"]) / whole["width"], box["width"] / whole["width"])
-    return pytest.approx(fractions, abs=0.003)
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
 
 
 def test_heading_and_table_show_the_data(page, show):
@@ -183,6 +101,34 @@ def test_gpu_time_and_kernels(page, show):
     page.click("#clock >> text=GPU")
     assert extent(page, "forward", "b") == (0.25, 0.75)
     assert extent(page, "backward", "a") == (0, 0.5)
+
+
+def test_table_gives_each_figure_as_a_share_of_its_own_whole(page, show):
+    scopes = [
+        scope("a", None, 500 * MS, self_ns=MS, backward_ns=50 * MS, gpu_ns=30 * MS),
+        scope("b", None, count=0, gpu_backward_ns=10 * MS),
+    ]
+    show(scopes, whole_ns={"total_ns": 2000 * MS, "gpu_ns": 40 * MS})
+    assert texts(page, "#rows .percent") == [
+        *["25%", "<0.1%", "2.5%", "75%", ""],
+        *["", "", "", "", "25%"],
+    ]
+    page.get_by_role("button", name="Total").hover()
+    assert "100% is 2.00 s" in texts(page, "#tooltip div")
+
+
+def test_percentages_go_under_their_figures_where_they_do_not_fit_beside(page, show):
+    scopes = [scope(f"s{i}", None, 999 * MS, gpu_ns=999 * MS) for i in range(100)]
+    show(scopes, whole_ns={"total_ns": 10**7 * MS, "gpu_ns": 999 * MS})
+    assert page.locator("#table.stacked").count() == 0
+    assert overflow(page, "#table") == 0
+    with window_width(page, 900):
+        page.wait_for_selector("#table.stacked")
+        assert overflow(page, "#table") == 0
+        page.press("#table", "End")
+        table, row = (page.locator(each).bounding_box() for each in ["#table", "#selected-row"])
+        assert row["y"] + row["height"] == pytest.approx(table["y"] + table["height"], abs=1)
+        assert texts(page, "#selected-row .percent") == ["<0.1%", "<0.1%", "", "100%"]
 
 
 def test_table_sorts_siblings_with_the_unmeasured_last(page, show):
@@ -328,16 +274,13 @@ def test_a_huge_tree_draws_only_what_is_in_view(page, show):
 
 
 def test_a_narrow_window_needs_no_sideways_scrolling(page, show):
-    scopes = [scope("x" * 512, None, MS, gpu_ns=MS)]
-    show(scopes, slowest={"is_kept": True, "steps": [slow_step((20, 10), name="x" * 512)]})
-    wide = page.viewport_size
-    page.set_viewport_size({"width": 900, "height": 700})
-    try:
-        page.reload()
-        for element in ["html", "#table", "#steps"]:
-            assert page.locator(element).evaluate("e => e.scrollWidth - e.clientWidth") == 0
-    finally:
-        page.set_viewport_size(wide)
+    with window_width(page, 900):
+        show(
+            [scope("x" * 512, None, MS, gpu_ns=MS)],
+            whole_ns={"total_ns": MS, "gpu_ns": MS},
+            slowest={"is_kept": True, "steps": [slow_step((20, 10), name="x" * 512)]},
+        )
+        assert [overflow(page, each) for each in ["html", "#table", "#steps"]] == [0, 0, 0]
 
 
 def test_an_empty_recording_says_so(page, show):

@@ -1,4 +1,4 @@
-"""A page in the system's headless Chromium."""
+"""A page in the system's headless Chromium, and made-up reports to show in it."""
 
 import contextlib
 import shutil
@@ -7,9 +7,22 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from recscope._reading.columns import COLUMNS
+from recscope._views.page import render
+
 if TYPE_CHECKING:
     from playwright.sync_api import Page
 
+MS = 10**6
+STEP, FORWARD, ATTENTION, MLP, BACKWARD = range(5)
+
+_BARE_REPORT = {
+    "title": "runs/a",
+    "facts": [],
+    "notes": [],
+    "whole_ns": {"total_ns": 0, "gpu_ns": 0},
+    "slowest": None,
+}
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 
 
@@ -24,3 +37,111 @@ def chromium_page() -> Iterator["Page"]:
         launched = playwright.chromium.launch(executable_path=executable)
         with contextlib.closing(launched) as browser:
             yield browser.new_page(viewport={"width": 1500, "height": 1000})
+
+
+def scope(name, parent=None, total=0, **fields):
+    unmeasured = ["min", "max", "p50", "p90", "p99", "backward", "gpu", "gpu_backward"]
+    return {
+        "parent": parent,
+        "name": name,
+        "count": 100,
+        "total_ns": total,
+        "self_ns": total,
+        "module_class": None,
+        "kernels": [],
+        "histogram": [],
+        **{f"{field}_ns": None for field in unmeasured},
+        **fields,
+    }
+
+
+def training_scopes():
+    return [
+        scope("step", None, 1000 * MS, self_ns=100 * MS, backward_ns=480 * MS),
+        scope("forward", STEP, 400 * MS, self_ns=830_000, backward_ns=480 * MS),
+        scope("attention", FORWARD, 100 * MS, backward_ns=300 * MS),
+        scope("mlp", FORWARD, 250 * MS, backward_ns=180 * MS),
+        scope("backward", STEP, 500 * MS),
+        scope("(unattributed)", count=0, backward_ns=20 * MS),
+    ]
+
+
+@pytest.fixture(scope="module")
+def page():
+    with chromium_page() as page:
+        page.set_default_timeout(15_000)
+        yield page
+
+
+@pytest.fixture
+def show(page, tmp_path):
+    """Open a report. The test fails if that logs anything, throws, or loads anything else."""
+    file = tmp_path / "report.html"
+    problems = []
+    listeners = {
+        "pageerror": lambda error: problems.append(str(error)),
+        "console": lambda message: problems.append(message.text),
+        "request": lambda request: request.url == file.as_uri() or problems.append(request.url),
+    }
+
+    def show(scopes=(), **fields):
+        data = {**_BARE_REPORT, **fields}
+        data["columns"] = [
+            column._asdict()
+            for column in COLUMNS
+            if column.shown != "if measured" or any(each[column.name] for each in scopes)
+        ]
+        file.write_text(render({**data, "scopes": scopes}), encoding="utf-8")
+        page.goto(file.as_uri())
+
+    for event, listener in listeners.items():
+        page.on(event, listener)
+    yield show
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
+    assert problems == []
+
+
+def texts(page, selector):
+    return page.locator(selector).all_text_contents()
+
+
+def cells(page, rows):
+    return page.locator(rows).evaluate_all(
+        "rows => rows.map(row => [...row.children].map(cell => cell.textContent))"
+    )
+
+
+def names(page):
+    return texts(page, "#rows .name")
+
+
+def frame(page, graph, name):
+    return page.locator(f"#{graph} .frame", has=page.get_by_text(name, exact=True))
+
+
+def extent(page, graph, name):
+    """A frame's left edge and width, as fractions of its graph's width."""
+    whole = page.locator(f"#{graph}").bounding_box()
+    box = frame(page, graph, name).bounding_box()
+    fractions = ((box["x"] - whole["x"]) / whole["width"], box["width"] / whole["width"])
+    return pytest.approx(fractions, abs=0.003)
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def overflow(page, selector):
+    """How many pixels an element could scroll sideways."""
+    return page.locator(selector).evaluate("e => e.scrollWidth - e.clientWidth")
+
+
+@contextlib.contextmanager
+def window_width(page, width):
+    before = page.viewport_size
+    page.set_viewport_size({**before, "width": width})
+    try:
+        yield
+    finally:
+        page.set_viewport_size(before)

@@ -16,7 +16,8 @@ function showReport(report) {
 
   const tree = buildTree(report.scopes, report.columns);
   const select = (scope) => views.forEach((view) => view.show(scope));
-  const views = [new FlameGraph(tree, select), new ScopeTable(tree, select), new Details(tree)];
+  const table = new ScopeTable(tree, report.whole_ns, select);
+  const views = [new FlameGraph(tree, select), table, new Details(tree)];
   if (report.slowest?.steps.length) {
     new SlowestSteps(report.slowest, tree, (scope) => {
       select(scope);

@@ -1,6 +1,7 @@
 // The table of scopes. Only the rows in view exist as elements.
 
-const ROW_HEIGHT = 26;
+const ROW_HEIGHT = { inline: 26, stacked: 34 };
+const COLUMN_WIDTH = { name: 180, figure: 74, percent: 40 };
 const ROWS_IN_VIEW = 18;
 const MAX_INDENT = 10;
 
@@ -12,9 +13,14 @@ const NAME_COLUMN = {
 };
 
 class ScopeTable {
-  /** @param {Tree} tree @param {(scope: Scope) => void} select */
-  constructor(tree, select) {
+  /**
+   * @param {Tree} tree
+   * @param {Object<string, number>} wholes
+   * @param {(scope: Scope) => void} select
+   */
+  constructor(tree, wholes, select) {
     this.tree = tree;
+    this.wholes = wholes;
     this.select = select;
     this.grid = byId("table");
     this.columns = [NAME_COLUMN, ...tree.columns.filter(({ shown }) => shown !== "in details")];
@@ -29,13 +35,33 @@ class ScopeTable {
     this.selected = null;
 
     this.grid.style.setProperty("--figures", this.columns.length - 1);
-    this.grid.style.maxHeight = `${(ROWS_IN_VIEW + 1.5) * ROW_HEIGHT}px`;
     byId("columns").append(...this.columns.map((column) => this.header(column)));
+    this.fit();
     this.listen();
     this.filter();
   }
 
+  /** Puts each percentage beside its figure if there is room, and under it if there is not. */
+  fit() {
+    const { name, figure, percent } = COLUMN_WIDTH;
+    const extras = this.columns.slice(1).map(({ whole }) => (this.wholes[whole] ? percent : 0));
+    const needed = extras.reduce((sum, extra) => sum + figure + extra, name);
+    const isStacked = extras.some(Boolean) && this.grid.offsetWidth < needed;
+    const tracks = extras.map(
+      (extra) => `calc(clamp(${figure}px, 6%, 104px) + ${isStacked ? 0 : extra}px)`,
+    );
+    this.rowHeight = isStacked ? ROW_HEIGHT.stacked : ROW_HEIGHT.inline;
+    this.grid.classList.toggle("stacked", isStacked);
+    this.grid.style.setProperty("--tracks", tracks.join(" "));
+    this.grid.style.setProperty("--row-height", `${this.rowHeight}px`);
+    this.grid.style.maxHeight = `${(ROWS_IN_VIEW + 1.5) * this.rowHeight}px`;
+  }
+
   listen() {
+    onWidthChange(byId("scopes"), () => {
+      this.fit();
+      this.arrange();
+    });
     this.grid.addEventListener("scroll", () => this.draw());
     byId("filter").addEventListener("input", () => this.filter());
     byId("expand").addEventListener("click", () => this.collapseOnly([]));
@@ -69,8 +95,10 @@ class ScopeTable {
   }
 
   /** @param {Column} column @returns {HTMLElement} */
-  header({ name: field, title, meaning, unit }) {
-    const button = withTooltip(element("button", "", title), () => [meaning, "Click to sort"]);
+  header({ name: field, title, meaning, unit, whole }) {
+    const ns = this.wholes[whole];
+    const lines = [meaning, ...(ns ? [`100% is ${formatDuration(ns)}`] : []), "Click to sort"];
+    const button = withTooltip(element("button", "", title), () => lines);
     const cell = withAttributes(element("div", "", button), { role: "columnheader" });
     button.addEventListener("click", () => {
       // The third click restores the order of first call.
@@ -150,7 +178,7 @@ class ScopeTable {
       for (const child of childrenOf(scope).reverse()) pending.push(child);
     }
     this.grid.setAttribute("aria-rowcount", this.rows.length + 1);
-    byId("rows").style.height = `${this.rows.length * ROW_HEIGHT}px`;
+    byId("rows").style.height = `${this.rows.length * this.rowHeight}px`;
     this.draw();
   }
 
@@ -159,16 +187,16 @@ class ScopeTable {
     this.selected = scope;
     const opened = lineage(scope.parent).filter((node) => this.collapsed.delete(node));
     if (opened.length) this.arrange();
-    const top = this.rows.indexOf(scope) * ROW_HEIGHT;
+    const top = this.rows.indexOf(scope) * this.rowHeight;
     if (top >= 0) {
-      const room = this.grid.clientHeight - byId("columns").offsetHeight - ROW_HEIGHT;
+      const room = this.grid.clientHeight - byId("columns").offsetHeight - this.rowHeight;
       this.grid.scrollTop = Math.min(top, Math.max(this.grid.scrollTop, top - room));
     }
     this.draw();
   }
 
   draw() {
-    const first = Math.max(0, Math.floor(this.grid.scrollTop / ROW_HEIGHT) - ROWS_IN_VIEW);
+    const first = Math.max(0, Math.floor(this.grid.scrollTop / this.rowHeight) - ROWS_IN_VIEW);
     const nearby = this.rows.slice(first, first + 3 * ROWS_IN_VIEW);
     byId("rows").replaceChildren(...nearby.map((scope, offset) => this.row(scope, first + offset)));
     if (byId("selected-row")) this.grid.setAttribute("aria-activedescendant", "selected-row");
@@ -181,7 +209,7 @@ class ScopeTable {
     const row = element("div", "", this.nameCell(scope), ...figures);
     for (const cell of row.children) cell.setAttribute("role", "gridcell");
     row.classList.toggle("context", !this.matches.has(scope));
-    row.style.top = `${index * ROW_HEIGHT}px`;
+    row.style.top = `${index * this.rowHeight}px`;
     if (scope === this.selected) row.id = "selected-row";
     if (this.isBranch(scope)) row.setAttribute("aria-expanded", this.isExpanded(scope));
     row.addEventListener("click", (event) => {
@@ -219,6 +247,10 @@ class ScopeTable {
     const content = column.unit === "text" ? element("bdi", "name", text) : text;
     const cell = element("div", value === null ? "unmeasured" : "", content);
     if (column.unit === "text" && value !== null) withTooltip(cell, () => [text]);
+    if (this.wholes[column.whole]) {
+      const percent = value === null ? "" : formatPercent(value / this.wholes[column.whole]);
+      cell.append(element("span", "percent", percent));
+    }
     if (value && this.largest.has(field)) {
       cell.classList.add("barred", field.includes("backward") ? "backward" : "forward");
       cell.style.setProperty("--share", value / this.largest.get(field));

@@ -7,6 +7,7 @@
  * @property {string[]} facts Short, for the heading.
  * @property {string[]} notes Sentences.
  * @property {Column[]} columns Those that apply to this run.
+ * @property {Object<string, number>} whole_ns What figures are shares of, by a column's `whole`.
  * @property {ScopeRow[]} scopes Each after its parent, in order of first call.
  * @property {?{is_kept: boolean, steps: Step[]}} slowest Kept steps are of the whole run.
  *
