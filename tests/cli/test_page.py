@@ -4,6 +4,7 @@ import pytest
 
 from browser import (
     FORWARD,
+    MARKUP,
     MS,
     STEP,
     cells,
@@ -227,28 +228,27 @@ def test_steps_from_recent_events_say_so(page, show):
 
 
 def test_names_are_only_ever_text(page, show):
-    markup = "</script><!--<script><b id='injected'>&amp;</b>$data"
     spelled = {
-        markup: markup,
+        MARKUP: MARKUP,
         "__proto__": "__proto__",
         "a\u2028\u202eb\0\n\x1b\ud800\U000e0041": r"a\u2028\u202eb\x00\n\x1b\ud800\U000e0041",
         "\u6ce8\u610f \U0001f525": "\u6ce8\u610f \U0001f525",
         "": '""',
     }
-    kernels = [{"name": markup, "count": 1, "total_ns": 1, "is_backward": False}]
-    step = slow_step((20, 10), name=markup, args=markup, where=markup)
+    kernels = [{"name": MARKUP, "count": 1, "total_ns": 1, "is_backward": False}]
+    step = slow_step((20, 10), name=MARKUP, args=MARKUP, where=MARKUP)
     show(
         [scope(name, None, MS, kernels=kernels) for name in spelled],
-        title=markup,
-        facts=[markup],
-        notes=[markup],
+        title=MARKUP,
+        facts=[MARKUP],
+        notes=[MARKUP],
         slowest={"is_kept": True, "steps": [step]},
     )
     assert names(page) == list(spelled.values())
     assert [row[0] for row in cells(page, "#forward .frame")[1:]] == list(spelled.values())
     page.hover("#forward .selected")
     places = "#title, li, #selected, #kernels bdi, #verdict strong, #tooltip :first-child"
-    assert texts(page, places) == [markup] * 7
+    assert texts(page, places) == [MARKUP] * 7
     assert page.locator("#injected").count() == 0
 
 
@@ -286,4 +286,4 @@ def test_a_narrow_window_needs_no_sideways_scrolling(page, show):
 def test_an_empty_recording_says_so(page, show):
     show([])
     assert "This recording holds no scopes" in page.inner_text("body")
-    assert page.is_hidden("main")
+    assert page.locator("section:visible, aside:visible, nav a:visible").count() == 0

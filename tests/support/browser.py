@@ -16,10 +16,16 @@ if TYPE_CHECKING:
 MS = 10**6
 STEP, FORWARD, ATTENTION, MLP, BACKWARD = range(5)
 
+MARKUP = "</script><!--<script><b id='injected'>&amp;</b>$data"
+
 _BARE_REPORT = {
     "title": "runs/a",
     "facts": [],
     "notes": [],
+    "findings": [],
+    "verdict": None,
+    "history": None,
+    "samples": [],
     "whole_ns": {"total_ns": 0, "gpu_ns": 0},
     "slowest": None,
 }
@@ -64,6 +70,11 @@ def training_scopes():
         scope("backward", STEP, 500 * MS),
         scope("(unattributed)", count=0, backward_ns=20 * MS),
     ]
+
+
+def finding(text="Something is slow.", **fields):
+    absent = dict.fromkeys(["cost_ns", "phase", "path", "location", "rank", "step"])
+    return {"kind": "hot_spot", "text": text, "advice": "Try this.", **absent, **fields}
 
 
 @pytest.fixture(scope="module")

@@ -18,13 +18,19 @@ _SCRIPTS = (
     "distribution.js",
     "details.js",
     "slowest.js",
+    "findings.js",
+    "axes.js",
+    "history.js",
+    "stacks.js",
+    "samples.js",
     "main.js",
 )
+_STYLES = ("page.css", "run.css")
 
 
 def render(data: Mapping[str, object]) -> str:
     """Return the page for `data`, which is the `Report` that tree.js describes."""
-    style = _read("page.css")
+    style = "\n".join(map(_read, _STYLES))
     script = "\n".join(['"use strict";', *map(_read, _SCRIPTS)])
     # With no "<", nothing in a name can end the element that holds it or open a comment there.
     report = json.dumps(dict(data), separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")

@@ -11,18 +11,6 @@ const MARKERS = [
 ];
 
 /**
- * @param {string} tag
- * @param {Object<string, string|number>} attributes
- * @param {...(Node|string)} children
- * @returns {SVGElement}
- */
-function shape(tag, attributes, ...children) {
-  const result = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  result.append(...children);
-  return withAttributes(result, attributes);
-}
-
-/**
  * Joins buckets that would be too thin to see. Each power of two is cut evenly, as the recorder
  * cuts it, because bars that held unequal numbers of buckets would look like a comb.
  * @param {[number, number, number][]} histogram
@@ -91,8 +79,7 @@ function drawDistribution(container, scope) {
   text("calls", left - 6, (top + floor) / 2 + 4, "end");
   for (const ns of logTicks(low, high, Math.max(2, Math.floor((right - left) / 56)))) {
     line(xOf(ns), top, xOf(ns), floor + 4, "grid");
-    const [number, unit] = formatDuration(ns).split(" ");
-    text(`${Number(number)} ${unit}`, xOf(ns), floor + 17, "middle");
+    text(formatRoundDuration(ns), xOf(ns), floor + 17, "middle");
   }
 
   // Each label has its own row, in the order that keeps it clear of the other markers' lines.

@@ -22,6 +22,18 @@ function element(tag, className, ...children) {
 }
 
 /**
+ * @param {string} tag
+ * @param {Object<string, string|number>} attributes
+ * @param {...(Node|string)} children
+ * @returns {SVGElement}
+ */
+function shape(tag, attributes, ...children) {
+  const result = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  result.append(...children);
+  return withAttributes(result, attributes);
+}
+
+/**
  * @template {Element} T
  * @param {T} target
  * @param {Object<string, string|number|boolean>} attributes
@@ -52,6 +64,22 @@ function plainTable(headings, rows) {
 /** @param {(Node|string)[]} cells @returns {HTMLElement} */
 function plainRow(cells) {
   return element("tr", "", ...cells.map((cell) => element("td", "", cell)));
+}
+
+/** @param {string} phase @returns {HTMLElement} A square in the phase's colour. */
+function swatch(phase) {
+  return withAttributes(element("i", "swatch"), { "data-phase": phase });
+}
+
+/** Shows a section, and the link to it if it has one. @param {string} id */
+function showSection(id) {
+  for (const each of document.querySelectorAll(`#${id}, nav [href="#${id}"]`)) each.hidden = false;
+}
+
+/** Takes the reader, and the keyboard, to an element. @param {HTMLElement} target */
+function goTo(target) {
+  target.scrollIntoView({ block: "nearest" });
+  target.focus({ preventScroll: true });
 }
 
 /**

@@ -25,18 +25,10 @@ class FlameGraph {
     onSwitch(byId("clock"), (clock) => this.useClock(clock));
     byId("reset-zoom").addEventListener("click", () => this.zoom(tree.root));
     onWidthChange(byId("graphs"), () => this.zoom(this.focus));
-    const move = (node) => node?.parent && select(node);
-    const sibling = (offset) => {
-      const siblings = this.selected.parent.children;
-      return siblings[siblings.indexOf(this.selected) + offset];
-    };
-    onKeys(byId("graphs"), {
-      ArrowUp: () => move(this.selected.parent),
-      ArrowDown: () => move(this.selected.children[0]),
-      ArrowLeft: () => move(sibling(-1)),
-      ArrowRight: () => move(sibling(1)),
-      Enter: () => this.zoom(this.selected),
-      Escape: () => this.zoom(tree.root),
+    onIcicleKeys(byId("graphs"), {
+      selected: () => this.selected,
+      select,
+      zoom: (node) => this.zoom(node),
     });
   }
 

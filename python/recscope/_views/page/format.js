@@ -6,6 +6,12 @@ const DURATION_UNITS = [
   [1e6, "ms"],
   [1e3, "us"],
 ];
+const BYTE_UNITS = [
+  [2 ** 40, "TiB"],
+  [2 ** 30, "GiB"],
+  [2 ** 20, "MiB"],
+  [2 ** 10, "KiB"],
+];
 const SHORT_ESCAPES = new Map([
   ["\n", "\\n"],
   ["\r", "\\r"],
@@ -19,6 +25,25 @@ function formatDuration(ns) {
     if (ns >= size) return `${(ns / size).toFixed(ns < 10 * size ? 2 : 1)} ${unit}`;
   }
   return `${Math.round(ns)} ns`;
+}
+
+/** @param {number} ns @returns {string} Without trailing zeros, for an axis. */
+function formatRoundDuration(ns) {
+  const [number, unit] = formatDuration(ns).split(" ");
+  return `${Number(number)} ${unit}`;
+}
+
+/** @param {number} ns @returns {string} In minutes where those suit, for a stretch of a run. */
+function formatElapsed(ns) {
+  return ns >= 120e9 && ns < 3600e9 ? `${(ns / 60e9).toFixed(1)} min` : formatDuration(ns);
+}
+
+/** @param {number} bytes @returns {string} */
+function formatBytes(bytes) {
+  for (const [size, unit] of BYTE_UNITS) {
+    if (bytes >= size) return `${(bytes / size).toFixed(bytes < 100 * size ? 1 : 0)} ${unit}`;
+  }
+  return `${bytes} B`;
 }
 
 /** @param {number} ns @returns {string} */
@@ -46,6 +71,11 @@ function plural(count, noun) {
 function formatPercent(fraction) {
   if (fraction > 0 && fraction < 0.001) return "<0.1%";
   return `${(100 * fraction).toFixed(fraction < 0.1 ? 1 : 0)}%`;
+}
+
+/** @param {string} name @returns {string} Never empty. */
+function labelOf(name) {
+  return visible(name) || '""';
 }
 
 /**

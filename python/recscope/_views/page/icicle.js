@@ -42,12 +42,21 @@ function shadeOf(label) {
  * @param {TreeNode} view.focus Drawn from the left edge, under its nearest ancestors.
  * @param {Map<TreeNode, number>} view.weights
  * @param {number} view.span The weight that fills the width.
- * @param {(node: TreeNode) => ?number} view.time
+ * @param {(node: TreeNode) => ?number} [view.time] For the usual caption, a name and a time.
  * @param {(node: TreeNode) => string[]} view.describe
  * @param {(node: TreeNode) => void} view.onClick
+ * @param {(node: TreeNode) => string[]} [view.caption] The texts on a frame, as far as they fit.
+ * @param {number} [view.levels] How many to draw below the focus.
+ * @param {{noun: string, advice: string}} [view.rest] The words for nodes that have no room.
  * @returns {Map<TreeNode, HTMLElement>} The frames that there was room for.
  */
-function drawIcicle(container, { focus, weights, span, time, describe, onClick }) {
+function drawIcicle(container, view) {
+  const { focus, weights, span, time, describe, onClick } = view;
+  const {
+    caption = (node) => [node.label, formatDuration(time(node))],
+    levels = LEVELS_BELOW,
+    rest = { noun: "scope", advice: "See the table" },
+  } = view;
   const fullWidth = container.clientWidth;
   const widthOf = (node) => (span ? (fullWidth * weights.get(node)) / span : 0);
   const frames = new Map();
@@ -64,7 +73,7 @@ function drawIcicle(container, { focus, weights, span, time, describe, onClick }
     return drawn.appendChild(frame);
   };
   const placeNode = (node, className, row, left, width) => {
-    const frame = place(className, row, left, width, node.label, formatDuration(time(node)));
+    const frame = place(className, row, left, width, ...caption(node));
     frame.style.setProperty("--shade", shadeOf(node.label).toFixed(2));
     frame.addEventListener("click", () => onClick(node));
     const lines = () => describe(node);
@@ -79,8 +88,9 @@ function drawIcicle(container, { focus, weights, span, time, describe, onClick }
   for (const [node, row, start] of pending) {
     placeNode(node, "", row, start, widthOf(node));
     const children = node.children.filter((child) => weights.get(child));
-    if (children.length && row - above.length === LEVELS_BELOW) {
-      placeRest("deeper scopes", "Too deep to draw from here", row + 1, start, widthOf(node));
+    if (children.length && row - above.length === levels) {
+      const text = `deeper ${rest.noun}s`;
+      placeRest(text, "Too deep to draw from here", row + 1, start, widthOf(node));
       continue;
     }
     let left = start;
@@ -95,10 +105,35 @@ function drawIcicle(container, { focus, weights, span, time, describe, onClick }
     }
     const width = narrow.reduce((sum, child) => sum + widthOf(child), 0);
     if (width >= 1) {
-      placeRest(plural(narrow.length, "narrow scope"), "See the table", row + 1, left, width);
+      const text = plural(narrow.length, `narrow ${rest.noun}`);
+      placeRest(text, rest.advice, row + 1, left, width);
     }
   }
   container.replaceChildren(drawn);
   container.style.height = `${rowCount * FRAME_HEIGHT}px`;
   return frames;
+}
+
+/**
+ * The arrow keys walk the tree, Enter zooms to the selected node, and Escape zooms out.
+ * @param {HTMLElement} target
+ * @param {Object} view
+ * @param {() => TreeNode} view.selected
+ * @param {(node: TreeNode) => void} view.select It is never given the root.
+ * @param {(node: TreeNode) => void} view.zoom
+ */
+function onIcicleKeys(target, { selected, select, zoom }) {
+  const move = (node) => node?.parent && select(node);
+  const sibling = (offset) => {
+    const siblings = selected().parent?.children ?? [];
+    return siblings[siblings.indexOf(selected()) + offset];
+  };
+  onKeys(target, {
+    ArrowUp: () => move(selected().parent),
+    ArrowDown: () => move(selected().children[0]),
+    ArrowLeft: () => move(sibling(-1)),
+    ArrowRight: () => move(sibling(1)),
+    Enter: () => zoom(selected()),
+    Escape: () => zoom(lineage(selected())[0]),
+  });
 }

@@ -1,4 +1,4 @@
-// Fills in the page, and keeps its views on the same scope.
+// Fills in the page, and links its views to each other.
 
 /** @param {Report} report */
 function showReport(report) {
@@ -7,13 +7,31 @@ function showReport(report) {
   byId("title").textContent = visible(report.title);
   byId("facts").append(...items(report.facts));
   byId("notes").append(...items(report.notes));
-  if (!report.scopes.length) {
-    byId("empty").hidden = false;
-    document.querySelector("nav").hidden = true;
-    return;
-  }
-  document.querySelector("main").hidden = false;
 
+  const { findings, history, samples } = report;
+  /** @type {Links} */
+  const links = {};
+  if (history?.windows.length) {
+    const chart = new StepChart(history, findings);
+    links.toMark = (index) => () => chart.goToMark(index);
+  }
+  if (samples.length) {
+    const graph = new SampleGraph(samples, history?.phases ?? []);
+    links.toLine = (location) => graph.linkTo(location);
+  }
+  if (report.scopes.length) links.toScope = showScopes(report);
+  else byId("empty").hidden = false;
+  showFindings(findings, report.verdict, links);
+  startTooltips();
+}
+
+/**
+ * Shows the views of scopes, and keeps them on the same one.
+ * @param {Report} report
+ * @returns {Links["toScope"]}
+ */
+function showScopes(report) {
+  ["scope-views", "flame", "scopes"].forEach(showSection);
   const tree = buildTree(report.scopes, report.columns);
   const select = (scope) => views.forEach((view) => view.show(scope));
   const table = new ScopeTable(tree, report.whole_ns, select);
@@ -26,7 +44,16 @@ function showReport(report) {
     });
   }
   select(highest(tree.root.children, (scope) => scope.total_ns ?? 0));
-  startTooltips();
+
+  return (path) => {
+    const scope = findScope(tree, path);
+    if (!scope) return null;
+    return () => {
+      table.unfilter(scope);
+      select(scope);
+      goTo(byId("table"));
+    };
+  };
 }
 
 showReport(JSON.parse(byId("report").textContent));

@@ -73,7 +73,7 @@ class SlowestSteps {
       return { ...step, parts, culprits: findCulprits(parts) };
     });
     this.longest = Math.max(...steps.flatMap((step) => [step.duration_ns, step.typical_ns]));
-    byId("slowest").hidden = byId("slowest-link").hidden = false;
+    showSection("slowest");
     byId(isKept ? "recent-only" : "whole-run").hidden = true;
     byId("steps").append(...this.steps.map((step, index) => this.button(step, index)));
     onSwitch(byId("steps"), (index) => this.show(this.steps[index]));

@@ -130,6 +130,13 @@ class ScopeTable {
     this.collapseOnly([]);
   }
 
+  /** Clears the filter, unless the scope matches it. @param {Scope} scope */
+  unfilter(scope) {
+    if (this.matches.has(scope)) return;
+    byId("filter").value = "";
+    this.filter();
+  }
+
   /** @param {Scope} scope @returns {boolean} */
   isKept(scope) {
     return this.matches.has(scope) || this.branches.has(scope);

@@ -6,10 +6,50 @@
  * @property {string} title
  * @property {string[]} facts Short, for the heading.
  * @property {string[]} notes Sentences.
+ * @property {Finding[]} findings Costliest first.
+ * @property {?string} verdict What to say when there are no findings.
+ * @property {?StepHistory} history
+ * @property {Samples[]} samples
  * @property {Column[]} columns Those that apply to this run.
  * @property {Object<string, number>} whole_ns What figures are shares of, by a column's `whole`.
  * @property {ScopeRow[]} scopes Each after its parent, in order of first call.
  * @property {?{is_kept: boolean, steps: Step[]}} slowest Kept steps are of the whole run.
+ *
+ * @typedef {Object} Finding
+ * @property {string} kind
+ * @property {string} text It states the cost too.
+ * @property {string} advice
+ * @property {?number} cost_ns
+ * @property {?string} phase
+ * @property {?string[]} path The names of scopes, from the outermost.
+ * @property {?string} location FILE:LINE.
+ * @property {?number} rank
+ * @property {?number} step Where it began.
+ *
+ * @typedef {Object} StepHistory
+ * @property {string} title Whose steps these are.
+ * @property {string[]} phases In the order in which they are stacked.
+ * @property {StepWindow[]} windows In order of step.
+ *
+ * @typedef {Object} StepWindow One or more consecutive steps.
+ * @property {number} first_step
+ * @property {number} steps
+ * @property {number} at_ns Since the recording began.
+ * @property {number} duration_ns Summed over its steps, as its phases are.
+ * @property {number} max_step_ns
+ * @property {Object<string, number>} phases
+ * @property {?number} rss_bytes
+ *
+ * @typedef {Object} Samples Those of one process, or of several that do the same work.
+ * @property {string} title
+ * @property {FrameRow[]} frames Each after its parent.
+ *
+ * @typedef {Object} FrameRow
+ * @property {?number} parent An index into the frames.
+ * @property {string} function
+ * @property {string} location FILE:LINE.
+ * @property {boolean} is_library
+ * @property {Object<string, number>} [ns] Its own time, by phase.
  *
  * @typedef {Object} Column As recording/read/columns.h declares it.
  * @property {string} name
@@ -54,7 +94,7 @@ function buildTree(rows, columns) {
     const scope = {
       ...row,
       ...(row.count ? {} : unknown),
-      label: visible(row.name) || '""',
+      label: labelOf(row.name),
       parent,
       children: [],
       depth: parent.depth + 1,
@@ -63,6 +103,16 @@ function buildTree(rows, columns) {
     scopes.push(scope);
   }
   return { root, scopes, columns };
+}
+
+/** @param {Tree} tree @param {string[]} path @returns {Scope|undefined} */
+function findScope({ root }, path) {
+  return path.reduce((node, name) => node?.children.find((child) => child.name === name), root);
+}
+
+/** @param {Object<string, number>} times @param {string} phase @returns {number} */
+function timeIn(times, phase) {
+  return Object.hasOwn(times, phase) ? times[phase] : 0;
 }
 
 /** @param {TreeNode} node @returns {TreeNode[]} From the root down to the node. */

@@ -1,0 +1,48 @@
+// The list of findings, with links from each to its evidence in the other views.
+
+/**
+ * Each gives the action that shows something in its view, or null if the view does not hold it.
+ * @typedef {Object} Links
+ * @property {(index: number) => ?(() => void)} [toMark] By the index of the finding.
+ * @property {(path: string[]) => ?(() => void)} [toScope]
+ * @property {(location: string) => ?(() => void)} [toLine]
+ */
+
+/** @param {Finding[]} findings @param {?string} verdict @param {Links} links */
+function showFindings(findings, verdict, links) {
+  if (!findings.length && !verdict) return;
+  showSection("findings");
+  byId("no-findings").textContent = visible(verdict ?? "");
+  byId("finding-list").append(...findings.map((each, index) => findingItem(each, index, links)));
+}
+
+/** @param {Finding} finding @param {number} index @param {Links} links @returns {HTMLElement} */
+function findingItem(finding, index, { toMark, toScope, toLine }) {
+  const { kind, phase, path, location, rank, step } = finding;
+  const tags = element("p", "tags hint", element("b", "", visible(kind).replaceAll("_", " ")));
+  const tag = (lead, text, action) => {
+    const value = element(action ? "button" : "bdi", action ? "link" : "", text);
+    if (action) value.addEventListener("click", action);
+    tags.append(element("span", "", lead, " ", value));
+  };
+  if (phase !== null) tag(swatch(phase), visible(phase));
+  if (rank !== null) tag("rank", `${rank}`);
+  if (step !== null) tag("from", `step ${formatCount(step)}`, toMark?.(index));
+  if (path?.length) tag("in", path.map(labelOf).join(" \u203a "), toScope?.(path));
+  if (location !== null) tag("at", visible(location), toLine?.(location));
+
+  const item = element(
+    "li",
+    "",
+    element("span", "number", `${index + 1}`),
+    element("p", "what", visible(finding.text)),
+    element("p", "advice", visible(finding.advice)),
+    tags,
+  );
+  return withAttributes(item, { tabindex: -1 });
+}
+
+/** @param {number} index */
+function goToFinding(index) {
+  goTo(byId("finding-list").children[index]);
+}
