@@ -4,6 +4,8 @@ import argparse
 import importlib
 import os
 import platform
+import sys
+from pathlib import Path
 
 from harness import HEADER
 
@@ -12,9 +14,18 @@ SUITES = ["soak", "labels", "modules", "bystanders", "compiled", "recorder", "re
 
 
 def main() -> None:
+    if "diagnosis" in (arguments := sys.argv[1:]):
+        # It has its own options and table, and it runs each job in a new process.
+        arguments.remove("diagnosis")
+        scoreboard = Path(__file__).parent / "diagnosis" / "scoreboard.py"
+        os.execv(sys.executable, [sys.executable, str(scoreboard), *arguments])
+
     parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
     parser.add_argument(
-        "suites", nargs="*", help=f"any of {', '.join(SUITES)} (the default) and gpu"
+        "suites",
+        nargs="*",
+        help=f"any of {', '.join(SUITES)} (the default) and gpu; "
+        "or diagnosis alone, which has its own --help",
     )
     parser.add_argument("--strict", action="store_true", help="fail if a target is missed")
     options = parser.parse_args()
