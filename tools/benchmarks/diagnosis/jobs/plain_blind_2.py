@@ -1,0 +1,48 @@
+"""A schedule changes the dropout rate of a compiled model, which is compiled again each time.
+
+The line that sets the rate, the one that reads it and the call that compiles all lead to the cause.
+"""
+
+# expect: recompiles, blind
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+import meter
+from plain_base import Images, make_loader, make_model, make_optimizer
+
+
+class Regularized(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        layers = list(make_model())
+        self.body, self.head = nn.Sequential(*layers[:-1]), layers[-1]
+        self.rate = 0.05
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.body(images)
+        features = F.dropout(features, self.rate, self.training)  # planted
+        logits: Tensor = self.head(features)
+        return logits
+
+
+def main() -> None:
+    model = Regularized()
+    compiled = torch.compile(model, backend="aot_eager")
+    optimizer = make_optimizer(model)
+    loader = make_loader(Images(batches=210))
+    with meter.training:
+        for step, (images, labels) in enumerate(loader):  # training loop
+            optimizer.zero_grad()
+            if step and step % 30 == 0:
+                model.rate += 0.05  # planted
+                meter.cost.start()
+            logits = compiled(images)  # planted
+            meter.cost.stop()
+            F.cross_entropy(logits, labels).backward()  # type: ignore[no-untyped-call]
+            optimizer.step()
+
+
+if __name__ == "__main__":
+    main()
