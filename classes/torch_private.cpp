@@ -2,6 +2,7 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/dispatch/ObservedOperators.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <c10/util/ThreadLocalDebugInfo.h>
@@ -263,6 +264,30 @@ at::RecordFunction* stockRecordOf(const at::Tensor& tensor) {
 
 void refreshCallbacks() {
   at::getStepCallbacks(at::RecordScope::USER_SCOPE);
+}
+
+bool isCapturing(c10::Device device) {
+  return [&](const auto& guard) {
+    const c10::Stream stream = guard.getStream(device);
+    if constexpr (requires { guard.isStreamCapturing(stream); }) {
+      return guard.isStreamCapturing(stream);
+    } else {
+      return false;
+    }
+  }(*c10::impl::getDeviceGuardImpl(device.type()));
+}
+
+const void* operatorProbe() {
+  return &c10::impl::raw_local_dispatch_key_set.excluded_;
+}
+
+// An operator's autograd kernel excludes itself while the rest of it runs. The
+// owner writes this word with no synchronization, and any value is a fair
+// sample.
+__attribute__((no_sanitize("thread"))) bool isInOperator(const void* probe) {
+  const c10::DispatchKeySet excluded(
+      c10::DispatchKeySet::RAW, *static_cast<const volatile uint64_t*>(probe));
+  return excluded.has(c10::DispatchKey::AutogradFunctionality);
 }
 
 bool isKinetoActive() {

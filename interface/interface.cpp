@@ -1,12 +1,18 @@
 #include "interface/interface.h"
 
+#include <c10/core/GradMode.h>
+
+#include <span>
+
 #include "classes/context.h"
 #include "classes/opening.h"
 #include "classes/torch_private.h"
 #include "observers/callbacks/kinds.h"
 #include "observers/callbacks/operators.h"
 #include "observers/gpu/gpu_unavailable.h"
+#include "observers/recorder/phases.h"
 #include "observers/recorder/recorder.h"
+#include "observers/steps/watch.h"
 #include "ops/slots.h"
 
 namespace recscope {
@@ -132,6 +138,9 @@ observers::Invitation invitationOf(const RecscopeInvitation& given) {
   if (given.keep_slowest.data != nullptr) {
     invitation.options.keep_slowest = viewOf(given.keep_slowest);
   }
+  if (given.step.data != nullptr) {
+    invitation.options.step = viewOf(given.step);
+  }
   return invitation;
 }
 
@@ -163,6 +172,26 @@ void setRole(RecscopeText role) {
 
 void countLoss(RecscopeText cause) {
   observers::countLoss(named<recording::Loss>(recording::kLossNames, cause));
+}
+
+uint64_t beginPhase(RecscopePhase phase) {
+  using observers::CallKind;
+  using enum recording::Phase;
+  static constexpr auto kBeginnings = std::to_array<observers::Beginning>({
+      {Data},
+      {Forward, CallKind::Training},
+      {Forward, CallKind::Inference},
+      {Forward, CallKind::Evaluation},
+      {Backward},
+      {.phase = Optimizer, .is_optimizer_step = true},
+      {Checkpoint},
+      {Compile},
+  });
+  return observers::beginPhase(kBeginnings[static_cast<size_t>(phase)]);
+}
+
+void useDevice(RecscopeText device, bool is_timed) {
+  observers::useDevice(c10::Device(std::string(viewOf(device))), is_timed);
 }
 
 constexpr RecscopeInterface kInterface = {
@@ -208,6 +237,21 @@ constexpr RecscopeInterface kInterface = {
     .check_gpu = &guarded<&observers::checkGpu>,
     .attach_gpu = &guarded<&observers::attachGpu>,
     .yield_gpu = &guarded<&observers::yieldGpuToProfiler>,
+    .open_file = &guarded<&observers::openFile>,
+
+    .is_grad_enabled = &c10::GradMode::is_enabled,
+    .begin_phase = &beginPhase,
+    .end_phase = &observers::endPhase,
+    .note_optimizer = &observers::noteOptimizer,
+    .end_step = &observers::endStepByHand,
+    .begin_collection = &observers::beginCollection,
+    .end_collection = &observers::endCollection,
+    .use_device = &guarded<&useDevice>,
+    .begin_graph_capture = &observers::beginGraphCapture,
+    .end_graph_capture = &observers::endGraphCapture,
+    .set_sampler = &observers::Watch::setSampler,
+    .pause_threads = &observers::pauseThreads,
+    .resume_threads = &observers::resumeThreads,
 };
 
 } // namespace

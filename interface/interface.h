@@ -86,12 +86,50 @@ struct RecscopeObserverOptions {
 struct RecscopeInvitation {
   RecscopeText directory;
   RecscopeText keep_slowest;
+  RecscopeText step;
   bool ops;
   bool gpu;
   bool is_restored;
   uint64_t run;
   int64_t epoch_ns;
 };
+
+/// The phases that have no scope.
+enum class RecscopePhase : uint8_t {
+  Data,
+  // A call of an outermost module. See CallKind in observers/steps/phase_log.h.
+  TrainingCall,
+  InferenceCall,
+  EvaluationCall,
+  Backward,
+  OptimizerStep,
+  Checkpoint,
+  Compile,
+};
+
+struct RecscopeFrame {
+  RecscopeText file;
+  RecscopeText function;
+  uint32_t line;
+};
+
+struct RecscopeStack {
+  size_t thread; // An index into the threads that were asked for.
+  const RecscopeFrame* frames; // The outermost first.
+  size_t num_frames;
+  bool held_the_gil;
+};
+
+struct RecscopeSampling {
+  const uint64_t* threads; // Each is a pthread_t.
+  size_t num_threads;
+  void (*report)(void* context, const RecscopeStack* stack);
+  void* context;
+};
+
+/// Has the stack of each thread that runs Python reported, and then returns. It
+/// is called on a thread of the plugin's.
+using RecscopeSampler = void (*)(const RecscopeSampling* request);
 
 /// A function that can fail returns an error or null. None of them throws.
 struct RecscopeInterface {
@@ -132,6 +170,22 @@ struct RecscopeInterface {
   const RecscopeError* (*check_gpu)();
   const RecscopeError* (*attach_gpu)();
   const RecscopeError* (*yield_gpu)();
+  const RecscopeError* (*open_file)();
+
+  // Steps. See observers/recorder/phases.h and observers/steps/.
+  bool (*is_grad_enabled)();
+  uint64_t (*begin_phase)(RecscopePhase phase);
+  void (*end_phase)(uint64_t token);
+  void (*note_optimizer)(uint64_t identity);
+  void (*end_step)();
+  void (*begin_collection)(bool is_full);
+  void (*end_collection)();
+  const RecscopeError* (*use_device)(RecscopeText device, bool is_timed);
+  void (*begin_graph_capture)();
+  void (*end_graph_capture)();
+  void (*set_sampler)(RecscopeSampler sampler);
+  void (*pause_threads)();
+  void (*resume_threads)();
 };
 
 /// The one symbol that the extension looks up.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "observers/steps/steps.h"
 #include "observers/timeline.h"
 #include "recording/format/clock.h"
 #include "recording/write/writer.h"
@@ -9,7 +10,9 @@ namespace recscope::observers {
 /// One process's part in one recording.
 struct Session {
   Session(const recording::Plan& plan, const recording::Place& place, bool ops)
-      : writer(plan, place), ops(ops) {}
+      : writer(plan, place),
+        steps(writer, Thread::current(), recording::monotonicNs()),
+        ops(ops) {}
 
   /// In a child: whether the process that began the recording has stopped it.
   bool isStoppedByMain() const {
@@ -18,6 +21,7 @@ struct Session {
   }
 
   recording::Writer writer;
+  Steps steps;
   const bool ops;
   const bool uses_counter = recording::isCounterTrustworthy();
   /// The number that threads put in a GpuMark, or 0 if no one collects them.

@@ -164,6 +164,8 @@ struct RecordingOptions {
   std::optional<std::string> keep_slowest;
   /// Charge each GPU kernel, copy and memset to the scope that launched it.
   bool gpu = false;
+  /// Each scope of this name is a step of the job.
+  std::optional<std::string> step;
 };
 
 /// Records every thread and every forked child into a directory, until stop()

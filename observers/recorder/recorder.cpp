@@ -5,7 +5,9 @@
 #include "classes/fork.h"
 #include "classes/warning.h"
 #include "observers/gpu/gpu_collector.h"
+#include "observers/recorder/phases.h"
 #include "observers/recorder/thread_recorder.h"
+#include "observers/steps/watch.h"
 
 namespace recscope::observers {
 namespace {
@@ -25,6 +27,7 @@ struct Recorder {
   std::vector<at::CallbackHandle> callbacks;
   std::vector<ThreadRecorder*> threads;
   std::vector<ThreadRecorder*> idle_threads;
+  Watch watch; // It has a lock of its own.
 };
 
 // Leaked on purpose: other threads may be inside scopes as the process exits.
@@ -43,6 +46,9 @@ const pthread_key_t thread_exit_key = [] {
     if (ThreadRecorder* thread = std::exchange(this_thread, nullptr)) {
       thread->release();
       const std::scoped_lock lock(recorder->mutex);
+      if (const auto& session = recorder->owned_session) {
+        session->steps.forgetThread(static_cast<uint32_t>(gettid()));
+      }
       auto& idle = recorder->idle_threads;
       idle.push_back(thread);
       if (idle.size() > kMaxReadyThreads) {
@@ -61,6 +67,7 @@ recording::Plan planOf(const Invitation& invitation) {
   return {
       .directory = invitation.directory,
       .keep_slowest = invitation.options.keep_slowest,
+      .step = invitation.options.step,
       .run = invitation.run,
       .epoch_ns = invitation.epoch_ns};
 }
@@ -78,6 +85,9 @@ void publish(std::unique_ptr<Session> session) {
   recorder->owned_session = std::move(session);
   recorder->session.store(
       recorder->owned_session.get(), std::memory_order_release);
+  if (recorder->owned_session) {
+    recorder->watch.attach(recorder->owned_session->steps);
+  }
 }
 
 // Left until a child's first scope, so that one which has none costs nothing.
@@ -106,9 +116,9 @@ void openLateSession(const Invitation& invitation) {
   }
 }
 
-C10_NOINLINE ThreadRecorder* prepareThread() {
+C10_NOINLINE ThreadRecorder* prepareThread(bool may_open = true) {
   const std::scoped_lock lock(recorder->mutex);
-  if (recorder->must_open && recorder->invitation) {
+  if (may_open && recorder->must_open && recorder->invitation) {
     openLateSession(*recorder->invitation);
     recorder->must_open = false;
   }
@@ -206,12 +216,14 @@ void stopWithLock() {
     at::removeCallback(callback);
   }
   const auto invitation = std::exchange(recorder->invitation, std::nullopt);
+  recorder->watch.detach();
   recorder->must_open = false;
   recorder->session.store(nullptr, std::memory_order_release);
   for (ThreadRecorder* thread : recorder->threads) {
     thread->leaveSession();
   }
   if (const auto session = std::move(recorder->owned_session)) {
+    session->steps.finish();
     recording::Store& store = session->writer.store();
     store.finish(recording::monotonicNs());
     try {
@@ -260,12 +272,14 @@ const AtFork at_fork(
 Invitation startRecorder(
     const std::filesystem::path& directory,
     const RecordingOptions& options) {
+  prepareThread(/*may_open=*/false); // So that the session learns of its exit.
   std::unique_lock lock(recorder->mutex);
   refuseIfRecording();
   if (options.gpu) {
     cupti::check(); // Before there is a directory.
   }
-  const auto plan = recording::Plan::create(directory, options.keep_slowest);
+  const auto plan =
+      recording::Plan::create(directory, options.keep_slowest, options.step);
   auto session = makeMainSession(plan, options.ops);
   // A recording that gives way lasts until nothing can refuse this one.
   std::shared_ptr<GpuCollector> gpu;
@@ -311,6 +325,7 @@ void joinRecording(const Invitation& invitation) {
 }
 
 void hostRecording(const Invitation& invitation) {
+  prepareThread(/*may_open=*/false); // So that the session learns of its exit.
   const std::scoped_lock lock(recorder->mutex);
   auto session = std::filesystem::exists(invitation.directory)
       ? makeMainSession(planOf(invitation), invitation.options.ops)
@@ -341,7 +356,7 @@ void setRole(recording::Role role) {
 }
 
 void countLoss(recording::Loss loss) {
-  thisThread(); // Which gives a child its file.
+  openFile();
   const std::scoped_lock lock(recorder->mutex);
   if (const auto& session = recorder->owned_session) {
     session->writer.store().count(loss);
@@ -376,10 +391,34 @@ void yieldGpuToProfiler() {
 
 void stopRecorder(uint64_t run) {
   stopGpu(GpuCollector::Reason::RecordingEnds, run);
-  const std::scoped_lock lock(recorder->mutex);
-  if (isRecording(run)) {
-    stopWithLock();
+  {
+    const std::scoped_lock lock(recorder->mutex);
+    if (isRecording(run)) {
+      stopWithLock();
+    }
   }
+  withoutBlockingTheJob([] { recorder->watch.join(); });
+}
+
+void pauseThreads() {
+  recorder->watch.pause();
+  withoutBlockingTheJob([] { recorder->watch.join(); });
+}
+
+void resumeThreads() {
+  recorder->watch.resume();
+}
+
+void openFile() {
+  thisThread();
+}
+
+ThreadInRecording threadInRecording(bool may_open) {
+  const std::atomic<Session*>& session = recorder->session;
+  const bool is_recording =
+      session.load(std::memory_order_relaxed) != nullptr ||
+      (may_open && recorder->must_open.load(std::memory_order_relaxed));
+  return {is_recording ? &thisThread() : nullptr, session};
 }
 
 } // namespace recscope::observers

@@ -52,6 +52,13 @@ void setRank(int32_t rank, uint32_t world_size);
 /// The role of this process alone.
 void setRole(recording::Role role);
 
+/// Gives a child its file now, and not at its first scope.
+void openFile();
+
+/// Ends the threads that watch the job, and waits for them, until the second.
+void pauseThreads();
+void resumeThreads();
+
 /// Does nothing unless the process is recording.
 void countLoss(recording::Loss loss);
 

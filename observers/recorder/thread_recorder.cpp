@@ -1,6 +1,5 @@
 #include "observers/recorder/thread_recorder.h"
 
-#include <ATen/SequenceNumber.h>
 #include <c10/core/GradMode.h>
 
 #include "classes/torch_private.h"
@@ -12,6 +11,7 @@
 namespace recscope::observers {
 
 using recording::kRootPath;
+using recording::Mark;
 using recording::PathKind;
 
 constexpr Attribution kOutside;
@@ -19,7 +19,7 @@ constexpr Attribution kOutside;
 void ThreadRecorder::adopt() {
   const std::scoped_lock lock(lock_);
   thread_pointer_ = __builtin_thread_pointer();
-  tid_ = static_cast<uint32_t>(gettid());
+  thread_ = Thread::current();
   torch_thread_id_ = at::RecordFunction::currentThreadId();
 }
 
@@ -69,7 +69,7 @@ void ThreadRecorder::join(Session* session) {
     clock_ = recording::Clock(session->uses_counter);
   }
   timeline_ = session->timelines.add(
-      torch_thread_id_, tid_, at::sequence_number::peek());
+      torch_thread_id_, thread_.tid, at::sequence_number::peek());
   node_.reset();
 }
 
@@ -133,18 +133,25 @@ C10_NOINLINE void ThreadRecorder::attributeNode(
 
 // Ends the stretch of backward time that is running, if any, and begins the
 // next.
-C10_NOINLINE void ThreadRecorder::charge(int32_t path, uint64_t now_ns) {
+C10_NOINLINE void
+ThreadRecorder::charge(int32_t path, Tally* tally, uint64_t now_ns) {
   if (charged_ != kNotBackward) {
+    session_->steps.addBackward(
+        charged_tally_,
+        static_cast<PathId>(charged_),
+        charged_since_ns_,
+        now_ns);
     lane_->addBackward(
         {.start_ns = charged_since_ns_,
          .end_ns = now_ns,
-         .tid = tid_,
+         .tid = thread_.tid,
          .path = static_cast<PathId>(charged_),
          .args_bytes = sizeof(recording::Link),
          .type = recording::RecordType::Backward},
         charged_moment_);
   }
   charged_ = path;
+  charged_tally_ = tally;
   charged_since_ns_ = now_ns;
   if (node_origin_.moment.ns == Origin::kNow) {
     node_origin_.moment.ns = now_ns;
@@ -169,7 +176,7 @@ C10_NOINLINE void ThreadRecorder::markGpuWork(const Frame* innermost) {
         innermost->is_shown &&
         innermost->scope.site->kind != PathKind::Operator;
     mark = std::bit_cast<uint64_t>(GpuMark{
-        .tid = tid_,
+        .tid = thread_.tid,
         .path = is_backward && !is_labelled_hook ? static_cast<PathId>(charged)
                                                  : innermost->path,
         .is_backward = static_cast<uint8_t>(is_backward),
@@ -198,7 +205,10 @@ ThreadRecorder::follow(Task task, const Frame* innermost, uint64_t now_ns) {
       innermost != nullptr ? innermost->attribution : kOutside;
   timeline_->switchTo(attribution.making, at::sequence_number::peek(), now_ns);
   if (charged_ != attribution.charged) [[unlikely]] {
-    charge(attribution.charged, now_ns);
+    charge(
+        attribution.charged,
+        innermost != nullptr ? innermost->tally : nullptr,
+        now_ns);
   }
   if ((gpu_mark_ | session_->gpu_collection.load(std::memory_order_relaxed)) !=
       0) [[unlikely]] {
@@ -229,14 +239,7 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
   const std::string_view name = opening.name;
   const Task task = currentTask();
   const std::scoped_lock lock(lock_);
-  if (!timeline_) [[unlikely]] {
-    Session* current = session.load(std::memory_order_acquire);
-    if (current == nullptr) {
-      return nullptr;
-    }
-    join(current);
-  }
-  if (session_->isStoppedByMain()) [[unlikely]] {
+  if (!isRecording(session)) [[unlikely]] {
     return nullptr;
   }
 
@@ -258,6 +261,10 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
   frame.covered_ns = 0;
   frame.parent = below == nullptr || below->is_shown ? below : below->parent;
   frame.path = below != nullptr ? below->path : kRootPath;
+  frame.tally = below != nullptr && below->tally != nullptr
+      ? below->tally
+      : session_->steps.tallyOf(thread_.tid);
+  frame.mark = Mark::None;
   // Field by field: they may just have been stored so, and a wider load stalls.
   const Attribution& inherited =
       below != nullptr ? below->attribution : kOutside;
@@ -275,7 +282,7 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
       lane_->noteClass(frame.scope, opening.module_class);
     }
     frame.path = frame.scope.record.path;
-    frame.scope.record.tid = tid_;
+    frame.scope.record.tid = thread_.tid;
     frame.scope.record.task = stack.number;
   }
   attribute(frame, is_scope ? nullptr : fn, name);
@@ -290,6 +297,12 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
   }
   if (frame.is_shown) {
     lane_->open(frame.scope, now_ns);
+    if (frame.scope.site->mark != Mark::None) [[unlikely]] {
+      beginMark(frame, opening.args, now_ns);
+    }
+    if (frame.tally != nullptr) {
+      frame.tally->innermost.store(frame.path, std::memory_order_relaxed);
+    }
   }
   // A plain operator changes nothing that follow() looks at.
   frame.steers = is_scope || frame.is_in_task || below == nullptr ||
@@ -324,6 +337,13 @@ C10_ALWAYS_INLINE bool ThreadRecorder::finish(Frame& frame, uint64_t now_ns) {
   }
   const uint64_t covered_ns = frame.covered_ns +
       (frame.open_children != 0 ? now_ns - frame.covered_since_ns : 0);
+  if (Tally* tally = frame.tally) {
+    tally->addScope(frame.path, frame.scope.record.start_ns, now_ns);
+    tally->innermost.store(frame.scope.site->parent, std::memory_order_relaxed);
+  }
+  if (frame.mark != Mark::None) [[unlikely]] {
+    endMark(frame, now_ns);
+  }
   return lane_->close(
       frame.scope, now_ns, now_ns - frame.scope.record.start_ns - covered_ns);
 }

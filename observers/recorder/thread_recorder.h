@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/SequenceNumber.h>
 #include <ATen/record_function.h>
 
 #include <memory>
@@ -64,6 +65,10 @@ struct alignas(64) Frame final : at::ObserverContext {
   uint64_t covered_since_ns = 0;
   uint32_t open_children = 0;
 
+  Tally* tally = nullptr; // Of the step that it is in.
+  recording::Mark mark = recording::Mark::None; // What it has begun.
+  uint64_t phase_token = 0;
+
   Attribution attribution;
   // Its attribution may differ from that of the frame below.
   bool steers = false;
@@ -94,6 +99,25 @@ class alignas(64) ThreadRecorder {
 
   void apply(const void* record, Move move);
 
+  /// Calls `action(steps, tally, thread, now)` on its own thread, if there is a
+  /// session. `tally` is that of the innermost scope, or null.
+  template <typename Action>
+  void withSteps(const std::atomic<Session*>& session, Action action) {
+    const Task task = currentTask();
+    const std::scoped_lock lock(lock_);
+    if (isRecording(session)) {
+      const Frame* innermost = nesting_.top(task.id);
+      action(
+          session_->steps,
+          innermost != nullptr ? innermost->tally : nullptr,
+          thread_,
+          momentAt(clock_.now()));
+    }
+  }
+
+  /// Identifies the optimizer that has just stepped on this thread, or is 0.
+  std::atomic<uint64_t> optimizer{0};
+
   /// On its own thread, once GPU collection has begun or ended.
   void updateGpuMark();
 
@@ -104,7 +128,24 @@ class alignas(64) ThreadRecorder {
   bool is_abandoned = false;
 
  private:
+  bool isRecording(const std::atomic<Session*>& session) {
+    if (!timeline_) [[unlikely]] {
+      Session* current = session.load(std::memory_order_acquire);
+      if (current == nullptr) {
+        return false;
+      }
+      join(current);
+    }
+    return !session_->isStoppedByMain();
+  }
+
+  static Moment momentAt(uint64_t now_ns) {
+    return {.ns = now_ns, .next_node = at::sequence_number::peek()};
+  }
+
   void join(Session* session);
+  void beginMark(Frame& frame, std::string_view args, uint64_t now_ns);
+  void endMark(Frame& frame, uint64_t now_ns);
   Frame* newFrame();
   void closeGaps(Stack<Frame>& stack);
   void drop(Frame* frame);
@@ -120,7 +161,7 @@ class alignas(64) ThreadRecorder {
       Attribution& attribution,
       const torch_private::AutogradNode& node);
   Origin originOf(const torch_private::AutogradNode& node);
-  void charge(int32_t path, uint64_t now_ns);
+  void charge(int32_t path, Tally* tally, uint64_t now_ns);
   void follow(Task task, const Frame* innermost, uint64_t now_ns);
   void markGpuWork(const Frame* innermost);
   bool finish(Frame& frame, uint64_t now_ns);
@@ -134,12 +175,13 @@ class alignas(64) ThreadRecorder {
   Frame* free_frames_ = nullptr;
 
   const void* thread_pointer_ = nullptr;
-  uint32_t tid_ = 0;
+  Thread thread_;
   uint64_t torch_thread_id_ = 0;
   std::shared_ptr<Timeline> timeline_;
   Task last_task_;
   int32_t charged_ = kNotBackward;
   uint64_t charged_since_ns_ = 0;
+  Tally* charged_tally_ = nullptr;
   recording::Link charged_moment_{};
   // The last node to begin. With operators, each is met twice in a row.
   std::optional<torch_private::AutogradNode> node_;

@@ -12,6 +12,9 @@ void check(const RecscopeError* error);
 /// The Event type, and the functions behind observe.
 void bindObservers(py::module_& module);
 
+/// What marks steps and phases, and the sampler.
+void bindPhases(py::module_& module);
+
 /// The functions that start and stop recordings.
 void bindRecorder(py::module_& module);
 

@@ -29,6 +29,15 @@ inline py::str decode(
   return py::reinterpret_steal<py::str>(decoded);
 }
 
+template <typename Items, typename Convert>
+py::list listOf(Items&& items, Convert convert) {
+  py::list list;
+  for (const auto& item : std::forward<Items>(items)) {
+    list.append(convert(item));
+  }
+  return list;
+}
+
 /// Sets the OSError for `error_number` as the current exception.
 inline void setFileError(int error_number, std::string_view path) {
   py::set_error(

@@ -41,6 +41,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("remove_hooks", &removeHooks);
   bindObservers(module);
   bindRecorder(module);
+  bindPhases(module);
 }
 
 } // namespace recscope::python

@@ -1,6 +1,7 @@
 #include "python/csrc/module_calls.h"
 
 #include <array>
+#include <bit>
 #include <unordered_map>
 
 #include "python/csrc/label.h"
@@ -21,12 +22,17 @@ struct Entry {
   PyObject* label; // A ModuleLabel, or null.
   std::array<RecscopeText, kIsAutomatic> texts; // Of `label`.
   bool is_automatic;
+  bool was_trained;
 };
 
 // Under the GIL. Leaked on purpose: modules may die after static objects.
 auto& entries = *new std::unordered_map<const PyObject*, Entry*>;
 PyObject* calling_code = nullptr; // That of nn.Module's __call__.
 PyObject* labeller = nullptr; // Labels a module that has no label, if set.
+
+PyObject* look_at = nullptr; // Set while outermost calls are phases.
+uint64_t outermost_calls = 0;
+thread_local bool is_inside_call = false;
 
 // The entry that this thread was given while it made a graph, until it calls
 // it.
@@ -101,12 +107,7 @@ PyObject* callAndTraceExit(
   return Ref(PyObject_CallNoArgs(trace_exit)) ? result.release() : nullptr;
 }
 
-// Only __call__ gets hold of an entry, so its `self` keeps the module alive.
-PyObject* call(PyObject* self, PyObject* args, PyObject* keywords) {
-  const Entry& entry = *reinterpret_cast<Entry*>(self);
-  if (entry.module == nullptr) [[unlikely]] {
-    return PyErr_Format(PyExc_ReferenceError, "the module no longer exists");
-  }
+PyObject* callInScope(const Entry& entry, PyObject* args, PyObject* keywords) {
   const bool is_automatic = entry.is_automatic;
   CallLabel label = labelOf(entry);
   if (plugin.may_be_tracing()) [[unlikely]] {
@@ -128,6 +129,46 @@ PyObject* call(PyObject* self, PyObject* args, PyObject* keywords) {
           ? plugin.begin_call(label.name, label.module_class)
           : nullptr);
   return callAsUsual(entry.module, args, keywords);
+}
+
+RecscopePhase phaseOfCall(Entry& entry) {
+  const Ref training(PyObject_GetAttr(entry.module, names.training));
+  PyErr_Clear(); // A frozen TorchScript module has no mode.
+  const bool is_training = training.get() == Py_True;
+  if (is_training != plugin.is_grad_enabled()) {
+    return RecscopePhase::InferenceCall;
+  }
+  if (is_training) {
+    entry.was_trained = true;
+    return RecscopePhase::TrainingCall;
+  }
+  return entry.was_trained ? RecscopePhase::EvaluationCall
+                           : RecscopePhase::InferenceCall;
+}
+
+bool isOutermostCall() {
+  return look_at != nullptr && !is_inside_call && !plugin.is_making_graph();
+}
+
+// Only __call__ gets hold of an entry, so its `self` keeps the module alive.
+PyObject* call(PyObject* self, PyObject* args, PyObject* keywords) {
+  Entry& entry = *reinterpret_cast<Entry*>(self);
+  if (entry.module == nullptr) [[unlikely]] {
+    return PyErr_Format(PyExc_ReferenceError, "the module no longer exists");
+  }
+  if (!isOutermostCall()) {
+    return callInScope(entry, args, keywords);
+  }
+  is_inside_call = true;
+  if (std::has_single_bit(++outermost_calls)) {
+    const CallIntoPython discards_errors;
+    const Ref ignored(orWaitForExit(
+        [&] { return PyObject_CallOneArg(look_at, entry.module); }));
+  }
+  const OpenPhase phase(phaseOfCall(entry));
+  PyObject* result = callInScope(entry, args, keywords);
+  is_inside_call = false;
+  return result;
 }
 
 void deallocate(PyObject* self) {
@@ -159,13 +200,20 @@ bool isReadByCall() {
   return code.get() == calling_code;
 }
 
+Entry* addEntry(PyObject* module);
+
 PyObject* getOverride(PyObject* module, void* /*closure*/) {
   Entry* entry = find(module);
-  if ((entry == nullptr && labeller == nullptr) || !isReadByCall()) {
+  if ((entry == nullptr && labeller == nullptr && !isOutermostCall()) ||
+      !isReadByCall()) {
     return ownOverride(module);
   }
   if (!labelIfAutomatic(module, entry)) {
     return nullptr;
+  }
+  if (entry == nullptr && isOutermostCall()) {
+    entry = addEntry(module);
+    PyErr_Clear(); // Then the call is no phase.
   }
   if (entry != nullptr && plugin.is_making_graph()) [[unlikely]] {
     // A trace keeps even the line of __call__ that led to each operator.
@@ -313,6 +361,11 @@ std::optional<CallLabel> labelOfCall(PyObject* module) {
     return std::nullopt;
   }
   return entry != nullptr ? labelOf(*entry) : CallLabel();
+}
+
+void markOutermostCalls(PyObject* look) {
+  look_at = Py_XNewRef(look); // Never released: a thread may be calling it.
+  outermost_calls = 0;
 }
 
 bool addModuleCalls(PyObject* module) {

@@ -25,6 +25,11 @@ struct CallLabel {
 /// with an error set on failure.
 std::optional<CallLabel> labelOfCall(PyObject* module);
 
+/// Makes each call of a module that no other module makes a phase, until this
+/// is given null. It passes the module of the 1st, 2nd, 4th, ... call to
+/// `look`.
+void markOutermostCalls(PyObject* look);
+
 /// Returns false with an error set on failure.
 bool addModuleCalls(PyObject* module);
 

@@ -20,6 +20,23 @@ inline RecscopeText textOf(std::string_view view) {
   return {view.data(), view.size()};
 }
 
+/// A phase of the calling thread, for as long as this lives.
+class OpenPhase {
+ public:
+  explicit OpenPhase(RecscopePhase phase) : token_(plugin.begin_phase(phase)) {}
+  OpenPhase(const OpenPhase&) = delete;
+  OpenPhase& operator=(const OpenPhase&) = delete;
+
+  ~OpenPhase() {
+    if (token_ != 0) {
+      plugin.end_phase(token_);
+    }
+  }
+
+ private:
+  uint64_t token_;
+};
+
 /// Owns a scope of the plugin's, and ends it when it is destroyed.
 class Scope {
  public:

@@ -19,10 +19,12 @@ class Invitation {
       : directory_(given.attr("directory").cast<std::string>()),
         keep_slowest_(
             given.attr("keep_slowest").cast<std::optional<std::string>>()),
+        step_(given.attr("step").cast<std::optional<std::string>>()),
         fields{
             .directory = textOf(directory_),
             .keep_slowest =
                 keep_slowest_ ? textOf(*keep_slowest_) : RecscopeText{},
+            .step = step_ ? textOf(*step_) : RecscopeText{},
             .ops = given.attr("ops").cast<bool>(),
             .gpu = given.attr("gpu").cast<bool>(),
             .is_restored = given.attr("is_restored").cast<bool>(),
@@ -34,6 +36,7 @@ class Invitation {
  private:
   std::string directory_;
   std::optional<std::string> keep_slowest_;
+  std::optional<std::string> step_;
 
  public:
   RecscopeInvitation fields;
@@ -67,6 +70,7 @@ void bindRecorder(py::module_& module) {
   module.def("count_loss", [](std::string_view cause) {
     callWithoutGil(plugin.count_loss, textOf(cause));
   });
+  module.def("open_file", [] { callWithoutGil(plugin.open_file); });
   module.def("check_gpu", [] { callWithoutGil(plugin.check_gpu); });
   module.def("attach_gpu", [] { callWithoutGil(plugin.attach_gpu); });
   module.def("yield_gpu", [] { callWithoutGil(plugin.yield_gpu); });

@@ -5,6 +5,7 @@
 
 #include <pybind11/functional.h>
 
+#include "python/reader/steps.h"
 #include "recording/analysis/straggler.h"
 #include "recording/export/chrome_trace.h"
 #include "recording/format/histogram.h"
@@ -17,15 +18,6 @@ using recording::Event;
 using recording::Process;
 using recording::Run;
 using recording::Tree;
-
-template <typename Items, typename Convert>
-py::list listOf(Items&& items, Convert convert) {
-  py::list list;
-  for (const auto& item : std::forward<Items>(items)) {
-    list.append(convert(item));
-  }
-  return list;
-}
 
 py::list columns() {
   using py::literals::operator""_a;
@@ -189,6 +181,28 @@ class Reader {
     });
   }
 
+  StepFacts steps(size_t index) const {
+    const Process& process = run_.processes().at(index);
+    return {
+        process.steps(on_problem_), process.nodes, process.identity().epoch_ns};
+  }
+
+  py::tuple pulse(size_t index) const {
+    const Contents& contents = run_.processes().at(index).contents;
+    const recording::Pulse& pulse = contents.pulse;
+    const bool is_stepping =
+        pulse.progress_ns != 0 && pulse.phase < recording::kPhaseNames.size();
+    return py::make_tuple(
+        is_stepping && pulse.heartbeat_ns > pulse.progress_ns
+            ? pulse.heartbeat_ns - pulse.progress_ns
+            : 0,
+        is_stepping ? pulse.phase : 0,
+        pulse.stuck_frame,
+        pulse.latest_frame,
+        pulse.uses_device != 0,
+        is_stepping || contents.has_steps);
+  }
+
   py::object straggler() const {
     const auto found = recording::findStraggler(run_);
     return !found ? py::object(py::none())
@@ -238,6 +252,7 @@ PYBIND11_MODULE(_reader, module) {
   using py::literals::operator""_a;
   py::register_local_exception_translator(&translate);
   module.def("columns", &columns);
+  bindSteps(module);
   py::class_<Reader>(module, "Reader")
       .def(
           py::init<
@@ -261,6 +276,8 @@ PYBIND11_MODULE(_reader, module) {
       .def("latest", &Reader::latest)
       .def("events", &Reader::events, "process"_a, "between"_a = py::none())
       .def("kept_events", &Reader::keptEvents)
+      .def("steps", &Reader::steps)
+      .def("pulse", &Reader::pulse)
       .def("straggler", &Reader::straggler)
       .def(
           "write_trace",

@@ -16,12 +16,15 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Event",
+    "Finding",
     "ModuleLabels",
     "Observer",
     "PathStats",
     "RecordedEvent",
     "Recording",
     "Run",
+    "Step",
+    "Window",
     "fence_compiled_scopes",
     "forbid_legacy_ops",
     "include_path",
@@ -33,6 +36,7 @@ __all__ = [
     "observe",
     "record",
     "record_function",
+    "step",
     "strip_labels",
     "to_object_handle",
     "to_tensor_handle",
@@ -40,7 +44,9 @@ __all__ = [
 
 # Where to find the names that need no torch. The rest are in _job.py.
 _WITHOUT_TORCH = {
-    **dict.fromkeys(["PathStats", "RecordedEvent", "Run", "load"], "recscope._run"),
+    **dict.fromkeys(
+        ["Finding", "PathStats", "RecordedEvent", "Run", "Step", "Window", "load"], "recscope._run"
+    ),
     "migrate": "recscope._legacy.migration",
 }
 
@@ -70,12 +76,13 @@ if _TYPE_CHECKING:
         observe,
         record,
         record_function,
+        step,
         strip_labels,
         to_object_handle,
         to_tensor_handle,
     )
     from recscope._legacy.migration import migrate
-    from recscope._run import PathStats, RecordedEvent, Run, load
+    from recscope._run import Finding, PathStats, RecordedEvent, Run, Step, Window, load
 else:
 
     def __getattr__(name: str) -> object:

@@ -7,6 +7,7 @@ load_plugin()
 # These look up the plugin or its operators.
 from recscope._C import Event, record_function  # noqa: E402
 from recscope._capture.observe import Observer, observe  # noqa: E402
+from recscope._capture.phases import step  # noqa: E402
 from recscope._capture.record import Recording, record  # noqa: E402
 from recscope._compile import install as _compilers  # noqa: E402
 from recscope._compile.fence import fence_compiled_scopes  # noqa: E402
@@ -35,6 +36,7 @@ __all__ = [
     "observe",
     "record",
     "record_function",
+    "step",
     "strip_labels",
     "to_object_handle",
     "to_tensor_handle",

@@ -19,11 +19,13 @@ class Patch(NamedTuple):
     `target` is "module:Class.method" or "module:function". `extension` is a function, or such a
     name if importing it needs the target's module. Without one, the target is only checked.
     `parameters` names those of the target, and ends in "..." if the extension passes on any more.
+    In place of an extension, `wrap(original)` may make the callable that takes its place.
     """
 
     target: str
     parameters: str
     extension: Callable[..., Any] | str | None = None
+    wrap: Callable[[Callable[..., Any]], Callable[..., Any]] | None = None
 
 
 @contextlib.contextmanager
@@ -51,6 +53,8 @@ def _prepare(patch: Patch) -> Iterator[tuple[object, str, object]]:
     owner = pkgutil.resolve_name(f"{module}:{holder}")
     original = getattr(owner, name)
     _check_parameters(patch, original)
+    if patch.wrap is not None:
+        yield owner, name, functools.update_wrapper(patch.wrap(original), original)
     extension = patch.extension
     if extension is not None:
         function = pkgutil.resolve_name(extension) if isinstance(extension, str) else extension
@@ -60,6 +64,8 @@ def _prepare(patch: Patch) -> Iterator[tuple[object, str, object]]:
 
 
 def _check_parameters(patch: Patch, original: Callable[..., Any]) -> None:
+    if patch.parameters == "...":
+        return
     expected = patch.parameters.split(", ")
     found = list(inspect.signature(original).parameters)
     if found != expected and (expected[-1] != "..." or found[: len(expected) - 1] != expected[:-1]):

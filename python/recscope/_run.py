@@ -5,12 +5,18 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
+from recscope._analysis.findings import diagnose
 from recscope._output import file_path, writing_text
 from recscope._reader import Reader
+from recscope._reading.rows import Finding as Finding
 from recscope._reading.rows import PathStats as PathStats
 from recscope._reading.rows import RecordedEvent as RecordedEvent
+from recscope._reading.rows import Step as Step
+from recscope._reading.rows import Window as Window
 from recscope._reading.selection import Selection
 from recscope._reading.snapshot import Event, Snapshot
+from recscope._reading.steps import by_name
+from recscope._views.report import format_page
 from recscope._views.table import format_losses, format_scopes
 
 StrPath = str | os.PathLike[str]
@@ -19,7 +25,8 @@ StrPath = str | os.PathLike[str]
 class Run:
     """What `load` returns: every process of a recording, as it was at that moment."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, title: str = "recscope") -> None:
+        self._title = title
         self._reader = reader
         self._snapshot = Snapshot(reader)
 
@@ -29,6 +36,47 @@ class Run:
             PathStats(self._snapshot.path(node), **scope.figures())
             for node, scope in self._snapshot.scopes.items()
         ]
+
+    def steps(self) -> list[Step]:
+        """Return the recent steps of each process, oldest first."""
+        return [
+            Step(
+                index,
+                process.rank,
+                start_ns,
+                sum(host),
+                by_name(host),
+                device and by_name(device),
+                rss or None,
+            )
+            for i, process in enumerate(self._snapshot.processes)
+            for index, start_ns, host, device, rss in self._snapshot.steps_of(i).facts.recent()
+        ]
+
+    def history(self) -> list[Window]:
+        """Return all the steps of each process, in windows that are longer in a longer run."""
+        rows = []
+        for i, process in enumerate(self._snapshot.processes):
+            for window in self._snapshot.steps_of(i).windows:
+                pairs = zip(window.usual.host_phases, window.slow.host_phases, strict=True)
+                phases = [usual + slow for usual, slow in pairs]
+                rows.append(
+                    Window(
+                        process.rank,
+                        window.first_step,
+                        window.steps,
+                        window.start_ns,
+                        sum(phases),
+                        window.max_step_ns,
+                        by_name(phases),
+                        window.rss_bytes or None,
+                    )
+                )
+        return rows
+
+    def findings(self) -> list[Finding]:
+        """Return what is wrong with the job, costliest first. A healthy job has none."""
+        return diagnose(self._snapshot).findings
 
     def events(self) -> list[RecordedEvent]:
         """Return the recent, the kept and the open scopes, in the order of their start."""
@@ -80,6 +128,12 @@ class Run:
         with writing_text(file_path(path)) as file:
             self._reader.write_trace(file.write)
 
+    def export_html(self, path: StrPath) -> None:
+        """Write the page of `recscope report --html`."""
+        page = format_page(self._snapshot, self._snapshot.select(), self._title, [])
+        with writing_text(file_path(path)) as file:
+            file.write(page)
+
     def _sorted(self, events: Iterable[Event]) -> list[RecordedEvent]:
         rows = (
             RecordedEvent(name, self._snapshot.path(node), args, start_ns, end_ns, pid, tid, rank)
@@ -101,4 +155,4 @@ def load(directory: StrPath) -> Run:
     reader = Reader(os.fsencode(Path(directory).expanduser()), _warn_the_caller)
     for problem in reader.problems():
         _warn_the_caller(problem)
-    return Run(reader)
+    return Run(reader, os.fsdecode(directory))

@@ -60,13 +60,21 @@ def unwrap_compiled(module: torch.nn.Module) -> torch.nn.Module:
     return source
 
 
-def has_parameters(model: torch.nn.Module) -> bool:
+def first_parameter(model: torch.nn.Module) -> torch.Tensor | None:
     """Without `parameters()`, which models override as they please."""
-    return any(
-        parameter is not None
-        for _, module in parts_of(model)
-        for parameter in module._parameters.values()
-    )
+    every = (each for _, module in parts_of(model) for each in module._parameters.values())
+    return next((parameter for parameter in every if parameter is not None), None)
+
+
+def device_of(tensor: torch.Tensor) -> torch.device:
+    """Unseen by a subclass, or by a mode of the job's."""
+    with torch._C.DisableTorchFunction():
+        return tensor.device
+
+
+def after_every_optimizer_step(hook: Callable[..., None]) -> None:
+    """Registering it would use up a number, and saved models hold the numbers of their hooks."""
+    sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks[-1] = hook
 
 
 def is_made_by_a_compiler(module: torch.nn.Module) -> bool:

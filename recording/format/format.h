@@ -73,6 +73,9 @@ enum class Loss : uint8_t {
   GpuTimeCutShort,
   GpuTimeMissing,
   ModuleLabelsDropped,
+  StepsDropped,
+  SamplesCut,
+  DeviceTimesMissing,
 };
 
 constexpr auto kLossNames = std::to_array<std::string_view>({
@@ -93,6 +96,9 @@ constexpr auto kLossNames = std::to_array<std::string_view>({
     "processes whose GPU time ends early",
     "processes without GPU time",
     "module labels dropped",
+    "steps dropped",
+    "stack samples cut",
+    "steps without device time",
 });
 
 /// What a process does in its job.
@@ -119,6 +125,10 @@ enum class SectionKind : uint64_t {
   Blocks,
   Kept,
   ModuleClasses,
+  Pulse,
+  Steps,
+  History,
+  Samples,
   Unknown, // This one and all that follow belong to later releases.
 };
 

@@ -1,7 +1,7 @@
 // Where this release puts each section. Readers go by a file's own table.
 #pragma once
 
-#include "recording/format/format.h"
+#include "recording/format/steps.h"
 
 namespace recscope::recording {
 
@@ -16,11 +16,17 @@ struct File {
   std::array<BlockHeader, kNumBlocks> block_headers;
   std::array<std::array<char, kBlockBytes>, kNumBlocks> blocks;
   std::array<ModuleClass, kMaxPaths> module_classes;
+  Pulse pulse;
+  alignas(64) std::array<StepRecord, kMaxRecentSteps> steps;
+  History history;
+  Samples samples;
 };
 
 constexpr size_t fileBytes(uint32_t num_kept) {
   return sizeof(File) + (num_kept * sizeof(Kept));
 }
+
+static_assert(fileBytes(kNumKept) < 48U << 20U);
 
 constexpr std::array<Section, kMaxSections> sectionsOfFile(uint32_t num_kept) {
   using enum SectionKind;
@@ -37,6 +43,10 @@ constexpr std::array<Section, kMaxSections> sectionsOfFile(uint32_t num_kept) {
       {ModuleClasses,
        offsetof(File, module_classes),
        sizeof(File::module_classes)},
+      {Pulse, offsetof(File, pulse), sizeof(File::pulse)},
+      {Steps, offsetof(File, steps), sizeof(File::steps)},
+      {History, offsetof(File, history), sizeof(File::history)},
+      {Samples, offsetof(File, samples), sizeof(File::samples)},
       {Kept, sizeof(File), fileBytes(num_kept) - sizeof(File)},
   }};
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "recording/format/format.h"
+
 namespace recscope::recording {
 namespace {
 
@@ -60,6 +62,11 @@ std::optional<std::string> familyOf(std::string_view name) {
     name.remove_prefix(std::max<size_t>(length, 1));
   }
   return family;
+}
+
+bool isNamed(std::string_view name, std::string_view wanted) {
+  return name == cutAtCharacter(wanted, kMaxNameBytes) ||
+      familyOf(name) == wanted;
 }
 
 bool isCounted(std::string_view name) {

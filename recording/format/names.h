@@ -13,6 +13,9 @@ std::string_view cutAtCharacter(std::string_view text, size_t limit);
 /// Nothing if it has neither.
 std::optional<std::string> familyOf(std::string_view name);
 
+/// Whether a user who gave `wanted` meant `name`. "step #" stands for "step 7".
+bool isNamed(std::string_view name, std::string_view wanted);
+
 /// Whether `name` ends in "#" and a number, as PyTorch's "ProfilerStep#7" does.
 bool isCounted(std::string_view name);
 

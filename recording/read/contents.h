@@ -52,6 +52,8 @@ struct Contents {
   /// The slow scopes that were kept, without what ran meanwhile.
   std::vector<Event> kept;
   EventIndex index;
+  Pulse pulse{};
+  bool has_steps = false;
   /// No time in the file is outside these.
   uint64_t first_ns = 0;
   uint64_t last_ns = 0;

@@ -148,6 +148,11 @@ FileCopy::FileCopy(
     SectionReader& sections,
     const ChunkVisitor& visit) {
   sumCounters(sections, header);
+  if (findSection(header, SectionKind::Pulse) != nullptr) {
+    pulse = sections.read<Pulse>(SectionKind::Pulse, 1)[0];
+    has_steps =
+        sections.peek<StepRecord>(SectionKind::Steps, 1)[0].start_ns != 0;
+  }
   open = readOpen(sections, header.num_open_slots);
   // Counts before buckets, so that the buckets of a live file are not short.
   cells = sections.read<Cell>(SectionKind::Cells, header.num_cells);

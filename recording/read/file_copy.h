@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "recording/format/checksum.h"
+#include "recording/format/steps.h"
 #include "recording/read/header.h"
 
 namespace recscope::recording {
@@ -110,6 +111,8 @@ struct FileCopy {
       SectionReader& sections,
       const ChunkVisitor& visit);
 
+  Pulse pulse{};
+  bool has_steps = false;
   std::vector<OpenSlot> open;
   std::vector<Cell> cells;
   std::vector<Octave> octaves;

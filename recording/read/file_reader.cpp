@@ -243,6 +243,9 @@ Contents readContents(const Source& source) {
   for (const EventIndex::Block& block : copy.index.blocks) {
     contents.last_ns = std::max(contents.last_ns, block.last_end_ns);
   }
+  contents.pulse = copy.pulse;
+  contents.has_steps = copy.has_steps;
+  contents.last_ns = std::max(contents.last_ns, copy.pulse.heartbeat_ns);
   contents.index = std::move(copy.index);
   return contents;
 }

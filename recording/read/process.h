@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "recording/read/contents.h"
+#include "recording/read/step_reader.h"
 
 namespace recscope::recording {
 
@@ -29,6 +30,9 @@ class Process {
 
   /// The scope that had ended last on the main thread.
   std::optional<Event> latest(const OnProblem& on_problem) const;
+
+  /// Fetches its steps, history and stack samples, as they are now.
+  StepContents steps(const OnProblem& on_problem) const;
 
   const Identity& identity() const {
     return contents.header.identity;

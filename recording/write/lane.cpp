@@ -45,6 +45,9 @@ Site* Lane::siteOf(PathId path) { // NOLINT(misc-no-recursion): one level deep
       .kind = entry.kind,
       .is_shared = is_shared_,
       .keeps_slowest = writer_.slowest().wants(paths.nameOf(path)),
+      .mark = entry.kind == PathKind::Scope || entry.kind == PathKind::Family
+          ? markOf(paths.nameOf(path), writer_.stepName())
+          : Mark::None,
       .cell = cell};
   if (path != kRootPath) {
     index(&site);

@@ -6,6 +6,7 @@
 
 #include "recording/format/histogram.h"
 #include "recording/read/contents.h"
+#include "recording/write/marks.h"
 #include "recording/write/path_table.h"
 
 namespace recscope::recording {
@@ -20,6 +21,7 @@ struct alignas(64) Site {
   PathKind kind;
   bool is_shared; // It is the shared lane's, and needs that lane's lock.
   bool keeps_slowest;
+  Mark mark;
   bool has_no_one_class = false;
   Cell* cell;
   // A job repeats itself, and its work evicts all of this from the cache

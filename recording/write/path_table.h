@@ -54,6 +54,11 @@ class PathTable {
 
   // An entry never changes, so these take no lock.
 
+  uint32_t size() const {
+    return std::atomic_ref(store_.file().header.num_paths)
+        .load(std::memory_order_acquire);
+  }
+
   const PathEntry& entry(PathId path) const {
     return store_.file().paths[path];
   }

@@ -12,9 +12,7 @@ Slowest::Slowest(Store& store, std::optional<std::string> name)
     : store_(store), name_(std::move(name)) {}
 
 bool Slowest::wants(std::string_view name) const {
-  return name_ &&
-      (name == cutAtCharacter(*name_, kMaxNameBytes) ||
-       familyOf(name) == name_);
+  return name_ && isNamed(name, *name_);
 }
 
 void Slowest::offer(const Record& record) {

@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 
 #include "recording/format/checksum.h"
-#include "recording/read/file_copy.h"
+#include "recording/read/step_reader.h"
 
 namespace recscope::recording {
 namespace {
@@ -97,6 +97,7 @@ void Store::finish(uint64_t now_ns) noexcept {
       const Header header = readHeader(source);
       SectionReader sections(source, header);
       const FileCopy copy(source, header, sections, [](const Chunk&) {});
+      readSteps(sections, header);
       sections.writeSums(file_->header);
     });
   } catch (const std::exception&) {

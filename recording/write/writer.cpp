@@ -95,7 +95,8 @@ void removeHalfMadeFiles(const Plan& plan) {
 
 Plan Plan::create(
     const fs::path& directory,
-    std::optional<std::string> keep_slowest) {
+    std::optional<std::string> keep_slowest,
+    std::optional<std::string> step) {
   std::error_code error;
   fs::create_directories(directory, error);
   if (!fs::is_directory(directory)) {
@@ -108,6 +109,7 @@ Plan Plan::create(
   return {
       .directory = fs::absolute(directory),
       .keep_slowest = std::move(keep_slowest),
+      .step = std::move(step),
       .run = std::uniform_int_distribution<uint64_t>(1ULL << 60U)(entropy),
       .epoch_ns = epochNs()};
 }
@@ -136,6 +138,8 @@ Writer::Writer(const Plan& plan, const Place& place)
     : store_(plan.directory, identityOf(plan, place)),
       paths_(store_),
       slowest_(store_, plan.keep_slowest),
+      samples_(store_),
+      step_name_(plan.step),
       shared_lane_(*this, /*is_shared=*/true) {
   store_.setRole(
       place.role.value_or(place.is_child ? Role::Child : Role::Main));
@@ -170,10 +174,15 @@ bool Writer::replaceExitedChild(const Plan& plan) {
     try {
       const Source source(file);
       const Contents contents = readContents(source);
+      if (!isSamePlace(contents.header, store_.file().header)) {
+        continue;
+      }
+      const StepContents steps = readSteps(source);
       const bool is_evidence =
-          !contents.open.empty() && ++crashed <= kMaxCrashedFiles;
-      if (!is_evidence && isSamePlace(contents.header, store_.file().header)) {
-        inherit(contents, readEvents(source, contents));
+          (!contents.open.empty() || !steps.recent.empty()) &&
+          ++crashed <= kMaxCrashedFiles;
+      if (!is_evidence) {
+        inherit(contents, readEvents(source, contents), steps);
         store_.reveal(path);
         return true;
       }
@@ -184,7 +193,10 @@ bool Writer::replaceExitedChild(const Plan& plan) {
   return false;
 }
 
-void Writer::inherit(const Contents& contents, Events events) {
+void Writer::inherit(
+    const Contents& contents,
+    Events events,
+    const StepContents& steps) {
   store_.noteStart(contents.first_ns);
   Lane lane(*this);
   std::vector<PathId> ids = {kRootPath};
@@ -200,6 +212,10 @@ void Writer::inherit(const Contents& contents, Events events) {
       paths_.noteModuleClass(ids[i], totals.module_class.text);
     }
   }
+  samples_.inherit(steps, ids);
+  store_.count(
+      Loss::StepsDropped,
+      steps.recent.empty() ? 0 : steps.recent.back().number);
   const auto renumber = [&](Event& event) {
     const std::string& name = contents.paths[event.path].name;
     event.path = ids[event.path];

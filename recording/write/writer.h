@@ -2,6 +2,7 @@
 
 #include "recording/write/lane.h"
 #include "recording/write/path_table.h"
+#include "recording/write/samples.h"
 #include "recording/write/slowest.h"
 #include "recording/write/store.h"
 
@@ -11,13 +12,15 @@ namespace recscope::recording {
 struct Plan {
   std::filesystem::path directory; // Absolute.
   std::optional<std::string> keep_slowest;
+  std::optional<std::string> step; // The scope that is the step, if any.
   uint64_t run = 0;
   int64_t epoch_ns = 0;
 
   /// A new run, into a directory that this creates if need be.
   static Plan create(
       const std::filesystem::path& directory,
-      std::optional<std::string> keep_slowest);
+      std::optional<std::string> keep_slowest,
+      std::optional<std::string> step = std::nullopt);
 
   /// The file of the process that began the run.
   std::filesystem::path mainFile() const;
@@ -38,7 +41,7 @@ void countProcessWithoutFile(const Plan& plan) noexcept;
 class Writer {
  public:
   /// Kept as evidence: at most this many files of children that died in a
-  /// scope.
+  /// scope, or that have steps, which cannot be carried over.
   static constexpr size_t kMaxCrashedFiles = 8;
 
   /// A child takes the place of one that has exited, and carries over what that
@@ -58,6 +61,14 @@ class Writer {
     return slowest_;
   }
 
+  SampleWriter& samples() {
+    return samples_;
+  }
+
+  const std::optional<std::string>& stepName() const {
+    return step_name_;
+  }
+
   /// For statistics that other lanes have no room for. Hold its mutex.
   Lane& sharedLane() {
     return shared_lane_;
@@ -69,11 +80,14 @@ class Writer {
 
  private:
   bool replaceExitedChild(const Plan& plan);
-  void inherit(const Contents& contents, Events events);
+  void
+  inherit(const Contents& contents, Events events, const StepContents& steps);
 
   Store store_;
   PathTable paths_;
   Slowest slowest_;
+  SampleWriter samples_;
+  std::optional<std::string> step_name_;
   std::mutex shared_lane_mutex_;
   Lane shared_lane_;
 };

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from recscope._analysis.findings import diagnose
 from recscope._reading.snapshot import Snapshot
+from recscope._reading.steps import by_name
 
 Key = tuple[tuple[str, ...], str]
 
@@ -82,3 +84,20 @@ def judge(changes: list[Change], fail_above: float, min_share: float) -> Verdict
         if change.old is None and 100 * change.effect_ns > max(fail_above, min_share) * known_ns
     ]
     return Verdict(failed, added, len(slower) - len(failed))
+
+
+def step_figures_of(snapshot: Snapshot) -> dict[Key, Figure]:
+    """Return the mean of a step after the warm-up, and of each of its phases."""
+    facts = diagnose(snapshot).leader
+    if facts is None:
+        return {}
+    windows = facts.windows or facts.steps.windows
+    steps = sum(window.steps for window in windows)
+    phases = by_name([sum(times) for times in zip(*(w.phases for w in windows), strict=True)])
+    whole_ns = sum(phases.values())
+    totals: dict[tuple[str, ...], int] = {("step",): whole_ns}
+    totals |= {("step", name): ns for name, ns in phases.items() if ns}
+    return {
+        (path, "cpu"): Figure(ns / steps, steps, ns, ns / max(whole_ns, 1))
+        for path, ns in totals.items()
+    }

@@ -19,6 +19,7 @@ class Invitation(NamedTuple):
     ops: bool
     gpu: bool
     keep_slowest: str | None
+    step: str | None
     run: int = 0
     epoch_ns: int = 0
     is_restored: bool = False
@@ -58,6 +59,9 @@ def invite_children(invitation: Invitation) -> None:
     _config()[_CONFIG_KEY] = _Ticket(invitation)
 
 
-def withdraw(invitation: Invitation) -> None:
-    if _CONFIG_KEY in _config() and _config()[_CONFIG_KEY].invitation == invitation:
-        del _config()[_CONFIG_KEY]
+def withdraw(invitation: Invitation) -> bool:
+    """Return whether it was still the process's invitation."""
+    if _CONFIG_KEY not in _config() or _config()[_CONFIG_KEY].invitation != invitation:
+        return False
+    del _config()[_CONFIG_KEY]
+    return True

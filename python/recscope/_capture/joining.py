@@ -12,7 +12,7 @@ from recscope._names import printable
 load_plugin()
 
 from recscope import _C  # noqa: E402
-from recscope._capture import gpu, record, roles  # noqa: E402
+from recscope._capture import gpu, phases, record, roles  # noqa: E402
 from recscope._labels import automatic  # noqa: E402
 
 _HOSTED = "RECSCOPE_RUN_HOSTED"
@@ -20,6 +20,7 @@ _HOSTED = "RECSCOPE_RUN_HOSTED"
 
 def join(invitation: Invitation, is_host: bool = False) -> None:
     roles.watch()
+    phases.watch()
     (_C.host_recording if is_host else _C.join_recording)(invitation)
     if invitation.gpu:
         gpu.attach_when_cuda_starts(invitation.run)
@@ -35,6 +36,7 @@ def join_run(plan: dict[str, Any], is_main: bool) -> None:
         plan["ops"],
         plan["gpu"],
         printable(plan["keep_slowest"]),
+        printable(plan["step"]),
         plan["run"],
         plan["epoch_ns"],
         is_restored=True,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from recscope import _C
 from recscope._capture import gpu as _gpu
-from recscope._capture import roles
+from recscope._capture import phases, roles
 from recscope._capture.invitation import Invitation, invite_children, withdraw
 from recscope._names import printable
 from recscope._warning import warn
@@ -27,10 +27,18 @@ def _note_end_of_run() -> None:
 class Recording:
     """What `record` returns. Also a context manager."""
 
-    def __init__(self, directory: Path, ops: bool, gpu: bool, keep_slowest: str | None) -> None:
+    def __init__(
+        self,
+        directory: Path,
+        ops: bool,
+        gpu: bool,
+        keep_slowest: str | None,
+        step: str | None = None,
+    ) -> None:
         self.directory = directory
-        asked = Invitation(os.fsencode(directory), bool(ops), bool(gpu), keep_slowest)
+        asked = Invitation(os.fsencode(directory), bool(ops), bool(gpu), keep_slowest, step)
         roles.watch()
+        phases.watch()
         run, epoch_ns = _C.start_recording(asked)
         _note_end_of_run()
         if gpu:
@@ -40,7 +48,8 @@ class Recording:
 
     def stop(self) -> None:
         """Stop recording, here and in the children. Later calls do nothing."""
-        withdraw(self._invitation)
+        if withdraw(self._invitation):
+            phases.unwatch()
         _C.stop_recording(self._invitation.run)
 
     def __enter__(self) -> "Recording":
@@ -55,15 +64,20 @@ def record(
     ops: bool = False,
     gpu: bool = False,
     keep_slowest: str | None = None,
+    step: str | None = None,
 ) -> Recording:
     """Record every scope of every thread, task and child process into `directory`, from now on.
 
     `ops` adds operators under their scopes. `gpu` charges GPU work to the scope that launched it,
     or raises NotImplementedError with the reason why it cannot. `keep_slowest` names a scope
-    whose slowest instances are kept, with all that ran inside them.
+    whose slowest instances are kept, with all that ran inside them. `step` names the scope that
+    is a step of the job, such as a server's request. Without it, optimizers end the steps.
     """
-    if keep_slowest is not None and not isinstance(keep_slowest, str):
-        raise TypeError(f"keep_slowest must be a scope's name, not {type(keep_slowest).__name__}")
+    for option, name in (("keep_slowest", keep_slowest), ("step", step)):
+        if name is not None and not isinstance(name, str):
+            raise TypeError(f"{option} must be a scope's name, not {type(name).__name__}")
     if not os.fspath(directory) or "\0" in os.fsdecode(directory):
         raise ValueError(f"record needs a directory, not {os.fspath(directory)!r}")
-    return Recording(Path(directory).expanduser().absolute(), ops, gpu, printable(keep_slowest))
+    return Recording(
+        Path(directory).expanduser().absolute(), ops, gpu, printable(keep_slowest), printable(step)
+    )

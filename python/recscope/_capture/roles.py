@@ -24,6 +24,7 @@ def _set_default_group(original: Callable[..., None], *args: Any, **kwargs: Any)
 
 def _be_a_worker(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     _C.set_role("loader worker")
+    _C.open_file()  # It may open no scope, and is to be sampled all the same.
     original(*args, **kwargs)
 
 

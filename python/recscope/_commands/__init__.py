@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from recscope import __version__
 from recscope._commands import diff, migrate, report, run, stacks, top, trace
-from recscope._views.text import escape
+from recscope._reading.words import escape
 
 # As for grep and diff, 1 is an answer and 2 is trouble.
 _FAILED = 2

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from recscope._reading.latest import RUNS, latest_run
-from recscope._views.text import escape
+from recscope._reading.words import escape
 from recscope._warning import warn
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"

@@ -2,7 +2,7 @@
 
 import argparse
 
-from recscope._analysis.diff import compare, figures_of, judge
+from recscope._analysis.diff import compare, figures_of, judge, step_figures_of
 from recscope._commands import arguments
 from recscope._commands.reading import read
 from recscope._views import diff as view
@@ -40,6 +40,11 @@ def add_to(commands: arguments.Commands) -> None:
         default=1.0,
         help="--fail-above passes a path that takes less of the new run than this (default: 1)",
     )
+    parser.add_argument(
+        "--steps",
+        action="store_true",
+        help="make --json and --fail-above about the mean step and its phases, not the paths",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.set_defaults(run=_run)
 
@@ -50,13 +55,21 @@ def _run(options: argparse.Namespace) -> int:
         figures_of(each, each.select(options.depth, options.filter), options.by)
         for each in snapshots
     )
+    steps = [step_figures_of(each) for each in snapshots]
+    if options.steps:
+        if not all(steps):
+            raise ValueError(f"the {'new' if steps[0] else 'old'} run has no steps to compare")
+        old, new = steps
     if options.fail_above is not None and not old.keys() & new.keys():
         raise ValueError("the runs have no path in common, so there is nothing to judge")
     changes = compare(old, new)
     if options.json:
         view.print_json(changes)
     else:
-        view.print_table(changes, snapshots, options.by)
+        if all(steps):
+            view.print_steps(compare(*steps))
+        if not options.steps:
+            view.print_table(changes, snapshots, options.by)
     if options.fail_above is None:
         return 0
     verdict = judge(changes, options.fail_above, options.min_share)

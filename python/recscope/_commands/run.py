@@ -15,10 +15,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from recscope._commands import arguments
-from recscope._views.text import escape
+from recscope._reading.words import escape
 
 _STARTUP = Path(__file__).absolute().parent.parent / "_capture" / "startup"
-_TAKE_A_VALUE = ("--output", "--keep-slowest")
+_TAKE_A_VALUE = ("--output", "--keep-slowest", "--step")
 
 
 def add_to(commands: arguments.Commands) -> None:
@@ -36,6 +36,11 @@ def add_to(commands: arguments.Commands) -> None:
         metavar="DIR",
         type=arguments.path,
         help="where to record; default: a new directory in recscope-runs",
+    )
+    parser.add_argument(
+        "--step",
+        metavar="NAME",
+        help="each scope of this name is a step; default: each round of the optimizers",
     )
     parser.add_argument("--modules", action="store_true", help="give every nn.Module a scope")
     parser.add_argument("--ops", action="store_true", help="record operators too")
@@ -119,6 +124,7 @@ def _run(options: argparse.Namespace) -> int:
         "ops": options.ops,
         "gpu": options.gpu,
         "keep_slowest": options.keep_slowest,
+        "step": options.step,
         "run": int.from_bytes(os.urandom(8), "little") | 1 << 63,
         "epoch_ns": time.time_ns() - time.monotonic_ns(),
         "main": [os.uname().nodename, os.getpid()],

@@ -7,8 +7,8 @@ from pathlib import Path
 from recscope._commands import execute
 from recscope._commands.reading import read, read_quietly
 from recscope._reading.snapshot import Snapshot, State
+from recscope._reading.words import escape
 from recscope._views.summary import print_summary
-from recscope._views.text import escape
 
 _WAIT_FOR_RANKS_S = 2
 

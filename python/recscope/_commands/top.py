@@ -49,7 +49,7 @@ def _run(given: argparse.Namespace) -> int:
     elif now.snapshot.is_running:
         time.sleep(options.interval)
         before, now = now, sample()
-    title, *table = format_sample(options, before, now, terminal.width())
-    terminal.print_sentences([title])
+    lead, table = format_sample(options, before, now, terminal.width())
+    terminal.print_sentences(lead)
     terminal.print_table(table)
     return 0

@@ -9,10 +9,10 @@ from recscope._commands import arguments
 from recscope._commands.reading import read
 from recscope._output import writing_text
 from recscope._reading.snapshot import Snapshot
+from recscope._reading.words import escape
 from recscope._views import terminal
 from recscope._views.table import format_losses
 from recscope._views.terminal import Progress
-from recscope._views.text import escape
 
 
 def add_to(commands: arguments.Commands) -> None:

@@ -1,4 +1,5 @@
-"""Where every module has a scope, compiling gets one too, or it would pass for the model's time.
+"""Makes compiling a phase. Where every module has a scope, compiling gets one too, or it would
+pass for the model's time.
 
 Dynamo has callbacks for this, but `torch.compiler.reset` drops them.
 """
@@ -11,7 +12,7 @@ from typing import Any
 
 import torch
 
-from recscope._C import record_function
+from recscope._C import Phase, begin_phase, end_phase, record_function
 from recscope._labels import automatic
 from recscope._names import COMPILING
 from recscope._torch_private import never_compile
@@ -24,10 +25,12 @@ class _Phases(threading.local):
 
     depth = 0
     has_scope = False
+    token = 0
 
     def __enter__(self) -> None:
         self.depth += 1
         if self.depth == 1:
+            self.token = begin_phase(Phase.COMPILE)
             self.has_scope = automatic.is_on and not torch.compiler.is_exporting()
             if self.has_scope:
                 _LABEL.__enter__()
@@ -36,6 +39,8 @@ class _Phases(threading.local):
         self.depth -= 1
         if self.depth == 0 and self.has_scope:
             _LABEL.__exit__(None, None, None)
+        if self.depth == 0 and self.token:
+            end_phase(self.token)
 
 
 _phases = _Phases()

@@ -45,7 +45,7 @@ def _self_of(frame: FrameType) -> Any:
 
 def _holds(owner: torch.nn.Module, module: torch.nn.Module) -> bool:
     key = (id(owner), type(module))
-    may_be_fleeting = not _torch_private.has_parameters(module)
+    may_be_fleeting = _torch_private.first_parameter(module) is None
     if (
         (may_be_fleeting and key in _searched_in_vain)
         or "_modules" not in vars(owner)  # It is under construction.
@@ -63,7 +63,7 @@ def _holds(owner: torch.nn.Module, module: torch.nn.Module) -> bool:
 def name_model(model: torch.nn.Module) -> str:
     """Return the name of its class, with a number if another model that has weights has that."""
     name = type(model).__name__
-    if not _torch_private.has_parameters(model):  # Such as a loss, which may be made for each call.
+    if _torch_private.first_parameter(model) is None:  # A loss, which may be made for each call.
         return name
     names = itertools.chain([name], (f"{name} ({number})" for number in itertools.count(2)))
     return next(name for name in names if _named.setdefault(name, model) is model)

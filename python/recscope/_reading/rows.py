@@ -61,3 +61,42 @@ class RecordedEvent(NamedTuple):
     pid: int
     tid: int
     rank: int | None
+
+
+class Step(NamedTuple):
+    """One step. Its `phases` add up to its duration, and its start is in nanoseconds since 1970."""
+
+    index: int  # type: ignore[assignment]
+    rank: int | None
+    start_ns: int
+    duration_ns: int
+    phases: dict[str, int]
+    device_phases: dict[str, int] | None
+    rss_bytes: int | None
+
+
+class Window(NamedTuple):
+    """Consecutive steps. `duration_ns` and `phases` are sums over them."""
+
+    rank: int | None
+    first_step: int
+    steps: int
+    start_ns: int
+    duration_ns: int
+    max_step_ns: int
+    phases: dict[str, int]
+    rss_bytes: int | None
+
+
+class Finding(NamedTuple):
+    """One thing that is wrong with a job. What does not apply or was not measured is None."""
+
+    kind: str
+    text: str
+    advice: str
+    cost_ns: int | None = None
+    phase: str | None = None
+    path: tuple[str, ...] | None = None
+    location: str | None = None
+    rank: int | None = None
+    step: int | None = None

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from recscope._reader import Reader
 from recscope._reading.columns import COLUMNS, Column, Scope
+from recscope._reading.steps import Pulse, Steps
 
 ROOT = 0
 UNATTRIBUTED = "(unattributed)"
@@ -79,6 +80,7 @@ class Snapshot:
         # By node, how many siblings it stands for. Only a grouped snapshot has any.
         self.folded: dict[int, int] = {}
         self._paths: dict[int, tuple[str, ...]] = {}
+        self._steps: dict[int, Steps] = {}
 
     @cached_property
     def scopes(self) -> dict[int, Scope]:
@@ -153,6 +155,15 @@ class Snapshot:
     def kept_events(self) -> list[list[Event]]:
         """By process, the slow scopes that `keep_slowest` kept."""
         return [[Event._make(row) for row in rows] for rows in self.reader.kept()]
+
+    def steps_of(self, process: int) -> Steps:
+        """Fetch them from the file, once."""
+        if process not in self._steps:
+            self._steps[process] = Steps(self.reader.steps(process))
+        return self._steps[process]
+
+    def pulse_of(self, process: int) -> Pulse:
+        return Pulse._make(self.reader.pulse(process))
 
     def finished_events(self, process: int, between: tuple[int, int] | None = None) -> list[Event]:
         """Fetch them from the file, but for those that were not open `between` two times."""

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from recscope._analysis.diff import Change, Verdict
 from recscope._reading.snapshot import Snapshot
+from recscope._reading.words import count_of, format_duration, format_path
 from recscope._views import terminal
 from recscope._views.table import format_losses
-from recscope._views.text import align, count_of, format_duration, format_path
+from recscope._views.text import align, indent
 
 
 def _label(change: Change) -> str:
@@ -40,6 +41,15 @@ def _as_json(change: Change) -> dict[str, object]:
 
 def print_json(changes: list[Change]) -> None:
     print(json.dumps([_as_json(change) for change in changes], indent=1))
+
+
+def print_steps(changes: list[Change]) -> None:
+    """Print the whole step, and under it the phases."""
+    rows = [["steps", "old mean", "new mean", "change", "effect"]]
+    for change in sorted(changes, key=lambda change: len(change.path)):
+        rows.append([indent(change.path[-1], len(change.path)), *_row(change)[1:5]])
+    terminal.print_table(align(rows, terminal.width(), ["effect"]))
+    print()
 
 
 def print_table(changes: list[Change], snapshots: Sequence[Snapshot], by: str) -> None:

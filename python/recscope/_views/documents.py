@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from recscope._analysis import slowest
+from recscope._analysis.findings import Diagnosis, diagnose
 from recscope._reading.snapshot import ROOT, Event, Snapshot, State
-from recscope._views import ranks
+from recscope._views import ranks, samples
 
 _TOP_KERNELS = 10
 
@@ -19,9 +20,17 @@ def place_of(event: Event) -> str:
     return f"pid {event.pid}" if event.rank is None else f"rank {event.rank}"
 
 
+def _findings(diagnosis: Diagnosis) -> dict[str, Any]:
+    return {
+        "findings": [finding._asdict() for finding in diagnosis.findings],
+        "verdict": diagnosis.verdict,
+    }
+
+
 def for_programs(snapshot: Snapshot, nodes: Sequence[int]) -> dict[str, Any]:
     straggler = snapshot.straggler
     return {
+        **_findings(diagnose(snapshot)),
         "scopes": [{"path": snapshot.path(node), **_figures(snapshot, node)} for node in nodes],
         "losses": snapshot.reader.losses(),
         "warnings": snapshot.reader.problems(),
@@ -80,7 +89,12 @@ def for_page(
         for step in kept or slowest.recent_steps(snapshot)
         if step.event.node in index
     ]
+    diagnosis = diagnose(snapshot)
     return {
+        **_findings(diagnosis),
+        "history": samples.history_of(snapshot, diagnosis),
+        "samples": samples.samples_of(snapshot, diagnosis),
+        "whole_ns": snapshot.whole_ns,
         "title": title,
         "facts": ranks.facts(snapshot),
         "notes": notes,

@@ -4,10 +4,12 @@ from pathlib import Path
 
 from recscope._analysis import slowest
 from recscope._analysis.compiling import compiling_ns
+from recscope._analysis.findings import diagnose
 from recscope._reading.snapshot import Snapshot
+from recscope._reading.words import count_of, escape, format_duration, format_path
 from recscope._views import documents, ranks, terminal
+from recscope._views.findings import describe_steps, print_findings
 from recscope._views.table import format_losses
-from recscope._views.text import count_of, escape, format_duration, format_path
 
 NO_SCOPES = "No scope was recorded. Add labels, or give `recscope run` --modules."
 
@@ -46,8 +48,12 @@ def _note_compilation(snapshot: Snapshot) -> list[str]:
     ]
 
 
-def print_title(snapshot: Snapshot, directory: Path) -> None:
-    terminal.print_sentences([f"{escape(str(directory))}: {', '.join(ranks.facts(snapshot))}", ""])
+def print_lead(snapshot: Snapshot, directory: Path, most_findings: int | None = None) -> None:
+    """Print the title, the findings and the steps."""
+    diagnosis = diagnose(snapshot)
+    title = f"{escape(str(directory))}: {', '.join(ranks.facts(snapshot))}"
+    terminal.print_sentences([". ".join(filter(None, [title, describe_steps(diagnosis)])), ""])
+    print_findings(diagnosis, most_findings)
 
 
 def print_notes(snapshot: Snapshot, notes: list[str]) -> None:

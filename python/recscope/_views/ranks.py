@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from recscope._analysis.ranks import missing_ranks, ranks_of, stuck_ranks
 from recscope._reading.snapshot import ROOT, Snapshot, State
-from recscope._views.text import count_of, format_duration, format_path
+from recscope._reading.words import count_of, format_duration, format_path
 
 
 def name_ranks(ranks: Iterable[int]) -> str:

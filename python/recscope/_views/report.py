@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from recscope._analysis import slowest
 from recscope._reading.snapshot import Snapshot
+from recscope._reading.words import escape, format_duration, format_path
 from recscope._views import documents, notes, terminal
 from recscope._views.table import format_losses, format_scopes
-from recscope._views.text import align, escape, format_duration, format_path
+from recscope._views.text import align
 
 
 class Layout(NamedTuple):
@@ -36,7 +37,7 @@ def format_page(snapshot: Snapshot, nodes: list[int], title: str, remarks: list[
 def print_text(
     snapshot: Snapshot, nodes: list[int], directory: Path, remarks: list[str], layout: Layout
 ) -> None:
-    notes.print_title(snapshot, directory)
+    notes.print_lead(snapshot, directory)
     if nodes:
         width = terminal.width()
         terminal.print_table(

@@ -3,11 +3,13 @@
 import time
 from collections.abc import Sequence
 
+from recscope._analysis.blame import name_line, own_frame
 from recscope._analysis.stacks import Group, Outliers, Place, Stack, groups_of, outliers_of
 from recscope._reading.snapshot import Snapshot, State
+from recscope._reading.words import count_of, escape, format_duration, format_path
 from recscope._views import ranks, terminal
 from recscope._views.table import format_losses
-from recscope._views.text import count_of, escape, format_duration, format_path, indent, shorten
+from recscope._views.text import indent, shorten
 
 _MAX_NAMED = 4
 _STATES = {
@@ -83,6 +85,16 @@ def _format_place(snapshot: Snapshot, place: Place, stacks: Sequence[Stack]) -> 
     return lines
 
 
+def _format_lines(snapshot: Snapshot, group: Group) -> list[str]:
+    """Return where the latest stack sample of the group's first process was."""
+    if group.processes[0].state == State.STOPPED:
+        return []
+    index = snapshot.processes.index(group.processes[0])
+    frame = own_frame(snapshot.steps_of(index).stack(snapshot.pulse_of(index).latest_frame))
+    whose = f" of pid {group.processes[0].pid}" * (len(group.processes) > 1)
+    return [f"  latest sample{whose}: {name_line(frame)}"] if frame else []
+
+
 def print_stacks(snapshot: Snapshot, has_every_rank: bool) -> None:
     groups = groups_of(snapshot)
     outliers = outliers_of(snapshot, groups)
@@ -94,6 +106,7 @@ def print_stacks(snapshot: Snapshot, has_every_rank: bool) -> None:
     paragraphs = []
     for group in groups:
         lines = [terminal.bold(_title(group))]
+        lines += _format_lines(snapshot, group)
         for place in sorted(group.stacks, key=lambda place: place.kind):
             lines += _format_place(snapshot, place, group.stacks[place])
         paragraphs.append("\n".join(lines))

@@ -6,15 +6,8 @@ from typing import NamedTuple
 
 from recscope._reading.columns import COLUMNS, Column, Scope
 from recscope._reading.snapshot import Snapshot
-from recscope._views.text import (
-    abbreviate,
-    align,
-    escape,
-    format_duration,
-    format_path,
-    format_share,
-    indent,
-)
+from recscope._reading.words import abbreviate, escape, format_duration, format_path
+from recscope._views.text import align, format_share, indent
 
 # The headings that a narrow table does without, in turn.
 DISPENSABLE = [c.heading for c in sorted(COLUMNS, key=lambda c: c.dropped) if c.dropped]

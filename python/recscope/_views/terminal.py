@@ -27,10 +27,15 @@ def print_table(lines: Sequence[str]) -> None:
     print("\n".join([bold(lines[0]), *lines[1:]]))
 
 
-def print_sentences(sentences: Iterable[str]) -> None:
+def can_show(text: str) -> bool:
+    encoding = sys.stdout.encoding or "ascii"
+    return text.encode(encoding, "ignore").decode(encoding) == text
+
+
+def print_sentences(sentences: Iterable[str], indent: str = "  ") -> None:
     columns = width()
     for sentence in sentences:
-        print(textwrap.fill(sentence, columns, subsequent_indent="  ") if columns else sentence)
+        print(textwrap.fill(sentence, columns, subsequent_indent=indent) if columns else sentence)
 
 
 def output(path: Path) -> AbstractContextManager[TextIO]:

@@ -1,24 +1,15 @@
-"""Durations, names and columns as text that a terminal shows and does not act on."""
+"""Lays text out in columns that fit a terminal."""
 
-import itertools
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-_UNITS = [(3600 * 10**9, "h"), (10**9, "s"), (10**6, "ms"), (10**3, "us")]
+from recscope._reading.words import escape
+
 _GAP = "  "
 _MAX_INDENTS = 32
 _MIN_NAME_WIDTH = 28
 _PIPE_WIDTH = 160
 _MIN_NAME_WIDTH_IN_A_PIPE = 80
-
-
-def format_duration(ns: float | None) -> str:
-    if ns is None:
-        return "-"
-    for size, unit in _UNITS:
-        if ns >= size:
-            return f"{ns / size:.{2 if ns < 10 * size else 1}f} {unit}"
-    return f"{ns:.0f} ns"
 
 
 def format_share(share: float | None) -> str:
@@ -27,36 +18,10 @@ def format_share(share: float | None) -> str:
     return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
 
 
-def escape(name: str) -> str:
-    """Spell out what a terminal would act on."""
-    if name.isprintable():
-        return name
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in name)
-
-
-def abbreviate(name: str, parent: str) -> str:
-    """Leave out the name of the parent, so that `layers.0.attn` under `layers.0` is `.attn`.
-
-    The dot tells it from a sibling that is named `attn`, and quotes mark one named `.attn`.
-    """
-    if parent and name.startswith(f"{parent}."):
-        return name.removeprefix(parent)
-    return f'"{name}"' if parent and name.startswith(".") else name
-
-
-def format_path(path: Iterable[str]) -> str:
-    pairs = itertools.pairwise(["", *path])
-    return " > ".join(escape(abbreviate(name, parent)) for parent, name in pairs)
-
-
 def indent(name: str, depth: int) -> str:
     """Return `name` as a line of a tree, in which the outermost have depth 1."""
     note = f"[{depth}] " if depth > _MAX_INDENTS else ""
     return "  " * (min(depth, _MAX_INDENTS) - 1) + note + escape(name)
-
-
-def count_of(number: int, one: str, many: str = "") -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
 def width_of(text: str) -> int:

@@ -1,19 +1,27 @@
 """What `recscope top` shows: the figures between two readings of a live run."""
 
 import functools
+import itertools
+import textwrap
 import time
 from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from recscope._analysis.findings import diagnose
 from recscope._reading.columns import Column
 from recscope._reading.snapshot import Snapshot, State
+from recscope._reading.words import escape, format_duration
 from recscope._views import ranks
-from recscope._views.table import DISPENSABLE, format_figure, format_losses
-from recscope._views.text import align, escape, format_duration, indent, shorten
+from recscope._views.findings import format_findings
+from recscope._views.table import DISPENSABLE, format_figure, format_losses, format_name
+from recscope._views.text import align, shorten
 
 if TYPE_CHECKING:
     import curses
+
+
+_MOST_FINDINGS = 2
 
 
 class Options(NamedTuple):
@@ -42,8 +50,8 @@ class Sample:
 
 def format_sample(
     options: Options, before: Sample | None, now: Sample, width: int | None
-) -> list[str]:
-    """Return a title, a heading and the rows. With no `before`, they cover the whole run."""
+) -> tuple[list[str], list[str]]:
+    """Return the findings with a title, and a table. With no `before`, it covers the whole run."""
     snapshot = now.snapshot
     span_ns = max(snapshot.last_ns - (before.snapshot.last_ns if before else snapshot.first_ns), 1)
 
@@ -72,7 +80,7 @@ def format_sample(
         calls = gain(node, "count")
         rows.append(
             [
-                indent(snapshot.names[node], snapshot.depths[node]),
+                format_name(snapshot, node),
                 f"{busy_ns(node) / span_ns:.1%}",
                 *(cell(node, column) for column in shares),
                 f"{calls * 1e9 / span_ns:,.1f}",
@@ -85,7 +93,9 @@ def format_sample(
     facts = [*ranks.facts(snapshot), *(["not running"] * (not snapshot.is_running))]
     title = f"{escape(options.title)}: {', '.join(facts)}. Over {period}:"
     table = align(rows, width, ["calls/s" if name == "count" else name for name in DISPENSABLE])
-    return [title, *table, *format_losses(snapshot)]
+    found = format_findings(diagnose(snapshot)._replace(verdict=None), _MOST_FINDINGS)
+    wrapped = (textwrap.wrap(line, width or len(line), subsequent_indent="   ") for line in found)
+    return [*itertools.chain(*wrapped), title], [*table, *format_losses(snapshot)]
 
 
 def watch(
@@ -103,13 +113,13 @@ def watch(
     )  # Not for each key.
     while now.snapshot.is_running:
         height, width = screen.getmaxyx()
-        title, heading, *rows = format_once(before, now, width - 1)
-        page = max(height - 2, 1)
+        lead, (heading, *rows) = format_once(before, now, width - 1)
+        page = max(height - len(lead) - 1, 1)
         first_row = max(min(first_row, len(rows) - page), 0)
         screen.erase()
-        for y, line in enumerate([title, heading, *rows[first_row:]][:height]):
+        for y, line in enumerate([*lead, heading, *rows[first_row:]][:height]):
             text = line.encode(screen.encoding, "replace").decode(screen.encoding)
-            screen.insstr(y, 0, shorten(text, width), curses.A_REVERSE * (y == 1))
+            screen.insstr(y, 0, shorten(text, width), curses.A_REVERSE * (y == len(lead)))
         screen.timeout(max(round(1000 * (due - time.monotonic())), 0))
         key = screen.getch()
         if key in (ord("q"), ord("Q")):

@@ -1,0 +1,67 @@
+#include "observers/recorder/phases.h"
+
+#include "observers/recorder/thread_recorder.h"
+
+namespace recscope::observers {
+namespace {
+
+template <typename Action>
+void withSteps(bool may_open, Action action) {
+  if (const auto [thread, session] = threadInRecording(may_open); thread) {
+    thread->withSteps(session, action);
+  }
+}
+
+} // namespace
+
+uint64_t beginPhase(const Beginning& what) {
+  uint64_t token = 0;
+  withSteps(true, [&](Steps& steps, Tally* tally, auto& thread, Moment now) {
+    token = steps.beginPhase(tally, thread, what, now);
+  });
+  return token;
+}
+
+void endPhase(uint64_t token) {
+  if (const auto [thread, session] = threadInRecording(false); thread) {
+    thread->withSteps(
+        session,
+        [&, &optimizer = thread->optimizer](
+            Steps& steps, Tally* tally, auto& /*thread*/, Moment now) {
+          steps.endPhase(
+              tally, token, now, optimizer.load(std::memory_order_relaxed));
+        });
+  }
+}
+
+void noteOptimizer(uint64_t identity) {
+  if (ThreadRecorder* thread = threadInRecording(false).thread) {
+    thread->optimizer.store(identity, std::memory_order_relaxed);
+  }
+}
+
+void endStepByHand() {
+  withSteps(true, [](Steps& steps, Tally*, auto& thread, Moment now) {
+    steps.endStepByHand(thread, now);
+  });
+}
+
+void beginCollection(bool is_full) {
+  withSteps(false, [&](Steps& steps, Tally*, auto& thread, Moment now) {
+    steps.beginCollection(thread, is_full, now);
+  });
+}
+
+void endCollection() {
+  withSteps(false, [](Steps& steps, Tally*, auto& thread, Moment now) {
+    steps.endCollection(thread, now);
+  });
+}
+
+void useDevice(c10::Device device, bool is_timed) {
+  withSteps(false, [&](Steps& steps, auto&&...) {
+    steps.useDevice(device, is_timed);
+  });
+}
+
+} // namespace recscope::observers

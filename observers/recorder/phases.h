@@ -1,0 +1,33 @@
+// Marks the phases that have no scope, on the calling thread. Each of these
+// does nothing unless the process is recording.
+#pragma once
+
+#include "observers/steps/phase_log.h"
+
+namespace recscope::observers {
+
+class ThreadRecorder;
+struct Session;
+
+/// Returns what to pass to endPhase, or 0 if there is no need to.
+uint64_t beginPhase(const Beginning& what);
+void endPhase(uint64_t token);
+
+/// Call it inside an optimizer's step, to tell that one from others.
+void noteOptimizer(uint64_t identity);
+
+void endStepByHand();
+void beginCollection(bool is_full);
+void endCollection();
+void useDevice(c10::Device device, bool is_timed);
+
+struct ThreadInRecording {
+  ThreadRecorder* thread; // Null if the process is not recording.
+  const std::atomic<Session*>& session;
+};
+
+/// With `may_open`, a child that has no file yet gets one. It is defined beside
+/// the recorder.
+ThreadInRecording threadInRecording(bool may_open);
+
+} // namespace recscope::observers

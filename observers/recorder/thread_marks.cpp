@@ -1,0 +1,61 @@
+// What a ThreadRecorder does for the scopes that mark a step or a phase.
+
+#include "observers/recorder/thread_recorder.h"
+
+namespace recscope::observers {
+
+using recording::Mark;
+
+void ThreadRecorder::beginMark(
+    Frame& frame,
+    std::string_view args,
+    uint64_t now_ns) {
+  Steps& steps = session_->steps;
+  const auto beginPhase = [&](const Beginning& what) {
+    frame.phase_token =
+        steps.beginPhase(frame.tally, thread_, what, momentAt(now_ns));
+    return frame.phase_token != 0;
+  };
+  bool has_begun = true;
+  switch (frame.scope.site->mark) {
+    case Mark::Step: // One that lies inside another is a part of that.
+      has_begun = frame.tally == nullptr &&
+          (frame.tally = steps.beginStep(thread_, args, momentAt(now_ns))) !=
+              nullptr;
+      break;
+    case Mark::Data:
+      has_begun = beginPhase({Phase::Data});
+      break;
+    case Mark::OptimizerStep:
+      has_begun =
+          beginPhase({.phase = Phase::Optimizer, .is_optimizer_step = true});
+      break;
+    case Mark::Optimizer:
+      has_begun = beginPhase({Phase::Optimizer});
+      break;
+    case Mark::Communication:
+      has_begun = beginPhase({Phase::Communication});
+      break;
+    case Mark::Collective:
+      steps.beginCollective(now_ns);
+      break;
+    case Mark::None:
+      break;
+  }
+  frame.mark = has_begun ? frame.scope.site->mark : Mark::None;
+}
+
+void ThreadRecorder::endMark(Frame& frame, uint64_t now_ns) {
+  Steps& steps = session_->steps;
+  if (frame.mark == Mark::Step) {
+    steps.endStep(*frame.tally, momentAt(now_ns));
+  } else if (frame.mark == Mark::Collective) {
+    steps.endCollective(now_ns);
+  } else {
+    const uint64_t stepped =
+        frame.mark == Mark::OptimizerStep ? optimizer.exchange(0) : 0;
+    steps.endPhase(frame.tally, frame.phase_token, momentAt(now_ns), stepped);
+  }
+}
+
+} // namespace recscope::observers

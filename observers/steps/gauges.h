@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+
+#include "observers/steps/steps.h"
+
+namespace recscope::observers {
+
+/// Reads what the system says of this process. What it does not say stays 0.
+class GaugeReader {
+ public:
+  /// `root` stands for "/".
+  explicit GaugeReader(std::filesystem::path root = "/");
+
+  /// Adds to `gauges` what has been used since the last call. `tid` is the
+  /// thread whose waits for a CPU count, or 0.
+  void read(uint32_t tid, Gauges& gauges);
+
+ private:
+  uint64_t queuedNs(uint32_t tid) const;
+  uint64_t throttledNs() const;
+
+  std::filesystem::path root_;
+  std::filesystem::path cpu_stat_; // Of the cgroup, if it has one.
+  uint32_t tid_ = 0;
+  uint64_t queued_ns_ = 0; // Of that thread.
+  uint64_t throttled_ns_ = 0;
+};
+
+} // namespace recscope::observers

@@ -1,0 +1,230 @@
+#include "observers/steps/phase_log.h"
+
+#include <algorithm>
+
+namespace recscope::observers {
+namespace {
+
+constexpr size_t kMaxOpenPhases = 16;
+// Beyond these a step has no device phases, as with a long evaluation.
+constexpr size_t kMaxStretchesWithEvents = 512;
+
+} // namespace
+
+void PhaseLog::restart(const Moment& now, DeviceClock* device) {
+  first_ = current() + 1;
+  stretches_.clear();
+  beginStretch();
+  since_ = now;
+  progress_ns_ = now.ns;
+  batch_ = {.first = first_};
+  device_ = device;
+  start_event_ = device != nullptr ? device->record() : nullptr;
+}
+
+void PhaseLog::finishStretch(const Moment& now, bool has_event) {
+  Stretch& stretch = stretches_.back();
+  // Each thread has a clock of its own, which may be a little behind.
+  const uint64_t ns = std::max(now.ns, since_.ns);
+  stretch.ns = ns - since_.ns;
+  stretch.made_nodes =
+      now.next_node && since_.next_node && now.next_node != since_.next_node;
+  stretch.collective_ns = stretch.phase == Phase::Other
+      ? std::min(now.collective_ns - since_.collective_ns, stretch.ns)
+      : 0;
+  stretch.wants_event = has_event;
+  if (has_event && device_ != nullptr && device_->isOn() &&
+      stretches_.size() <= kMaxStretchesWithEvents) {
+    stretch.event = device_->record();
+  }
+  since_ = {
+      ns, now.next_node ? now.next_node : since_.next_node, now.collective_ns};
+}
+
+void PhaseLog::beginStretch() {
+  stretches_.push_back(
+      {.phase = open_.empty() ? Phase::Other : open_.back().what.phase,
+       .depth = static_cast<uint8_t>(open_.size())});
+}
+
+void PhaseLog::cut(const Moment& now) {
+  finishStretch(now, /*has_event=*/true);
+  beginStretch();
+  progress_ns_ = now.ns;
+  batch_ = {.first = current()};
+}
+
+std::span<PhaseLog::Stretch> PhaseLog::between(StretchId first, StretchId end) {
+  const size_t to = std::min(std::max(end, first_) - first_, stretches_.size());
+  const size_t from = std::min(std::max(first, first_) - first_, to);
+  return std::span(stretches_).subspan(from, to - from);
+}
+
+Phase PhaseLog::phaseOf(StretchId id) const {
+  return (id >= first_ && id <= current() ? stretches_[id - first_]
+                                          : stretches_.back())
+      .phase;
+}
+
+bool PhaseLog::isOpen(Phase phase) const {
+  return std::ranges::any_of(
+      open_, [&](const Open& open) { return open.what.phase == phase; });
+}
+
+bool PhaseLog::mayBegin(Phase phase) const {
+  if (open_.empty()) {
+    return true;
+  }
+  if (open_.size() == kMaxOpenPhases) {
+    return false;
+  }
+  switch (const Phase around = open_.back().what.phase) {
+    case Phase::Optimizer: // A closure runs a whole pass inside the step.
+      return true;
+    case Phase::Forward:
+    case Phase::Backward: // A checkpoint calls modules again inside it.
+      return phase != Phase::Forward && phase != around;
+    case Phase::Data:
+      return phase == Phase::Gc || phase == Phase::Compile;
+    default:
+      return phase == Phase::Gc && around != Phase::Gc;
+  }
+}
+
+void PhaseLog::renameEvaluation() {
+  const StretchId first = batch_.after_evaluation.value_or(
+      batch_.first_data.value_or(batch_.first_call.value_or(current())));
+  for (Stretch& stretch : between(first, batch_.inference_end)) {
+    if (stretch.phase == Phase::Data) {
+      stretch.phase = Phase::EvaluationData;
+    } else if (
+        stretch.phase == Phase::Forward || stretch.phase == Phase::Other) {
+      stretch.phase = Phase::Evaluation;
+    }
+  }
+}
+
+void PhaseLog::beforeData(bool has_trained) {
+  if (batch_.first_call) {
+    const bool is_evaluation = has_trained &&
+        (batch_.has_evaluation_call || !batch_.has_training_call);
+    if (is_evaluation) {
+      renameEvaluation();
+    }
+    batch_ = {
+        .first = current() + 1,
+        .after_evaluation =
+            is_evaluation ? std::optional(batch_.inference_end) : std::nullopt};
+  }
+  // Loaders fetch ahead, so a batch begins with the first of several loads.
+  batch_.first_data = batch_.first_data.value_or(current() + 1);
+}
+
+void PhaseLog::beforeCall(CallKind kind) {
+  batch_.first_call = batch_.first_call.value_or(current() + 1);
+  if (!batch_.has_training_call) {
+    batch_.has_evaluation_call |= kind == CallKind::Evaluation;
+    batch_.has_training_call = kind == CallKind::Training;
+  }
+}
+
+void PhaseLog::beforeBackward() {
+  if (batch_.has_evaluation_call) {
+    renameEvaluation();
+  }
+  const StretchId end = current() + 1;
+  const StretchId first_call = batch_.first_call.value_or(batch_.first);
+  if (!open_.empty() && open_.back().what.phase == Phase::Optimizer) {
+    // This is a closure, whose code is not the optimizer's. What lies between
+    // two of its calls is.
+    const StretchId step = open_.back().first;
+    const bool is_again = last_backward_ >= step;
+    for (Stretch& stretch : between(is_again ? first_call : step, end)) {
+      if (stretch.phase == Phase::Optimizer && stretch.depth == open_.size()) {
+        stretch.phase = Phase::Other;
+      }
+    }
+  }
+  for (Stretch& stretch : between(first_call, end)) {
+    if (stretch.phase == Phase::Other && stretch.made_nodes) {
+      stretch.phase = Phase::Forward;
+    }
+  }
+  last_backward_ = end;
+  batch_ = {.first = end};
+}
+
+bool PhaseLog::begin(
+    const Beginning& what,
+    uint64_t token,
+    const Moment& now,
+    bool has_trained) {
+  if (!mayBegin(what.phase)) {
+    return false;
+  }
+  finishStretch(now, what.has_device_event);
+  if (what.phase == Phase::Data) {
+    beforeData(has_trained);
+  } else if (what.phase == Phase::Forward) {
+    beforeCall(what.call);
+  } else if (what.phase == Phase::Backward) {
+    beforeBackward();
+  }
+  open_.push_back({what, token, current() + 1});
+  beginStretch();
+  progress_ns_ = what.phase != Phase::Gc ? now.ns : progress_ns_;
+  return true;
+}
+
+bool PhaseLog::end(uint64_t token, const Moment& now, uint64_t waited_ns) {
+  const auto found = std::ranges::find(open_, token, &Open::token);
+  if (found == open_.end()) {
+    return false;
+  }
+  const Beginning what = found->what;
+  finishStretch(now, what.has_device_event);
+  if (what.phase == Phase::Backward) {
+    stretches_.back().collective_ns = std::min(waited_ns, stretches_.back().ns);
+  }
+  open_.erase(found);
+  beginStretch();
+  if (what.phase == Phase::Forward && !batch_.has_training_call) {
+    batch_.inference_end = current();
+  }
+  progress_ns_ = what.phase != Phase::Gc ? now.ns : progress_ns_;
+  const auto is_step = [](const Open& o) { return o.what.is_optimizer_step; };
+  return what.is_optimizer_step && std::ranges::none_of(open_, is_step);
+}
+
+void PhaseLog::settle(
+    size_t count,
+    recording::PhaseTimes& times,
+    DeviceMarks* marks) {
+  DeviceEvent last = start_event_;
+  bool is_whole = last != nullptr;
+  for (Stretch& stretch : std::span(stretches_).first(count)) {
+    times[stretch.phase] += stretch.ns - stretch.collective_ns;
+    times[Phase::Communication] += stretch.collective_ns;
+    if (!stretch.wants_event) {
+      continue;
+    }
+    last = std::move(stretch.event);
+    is_whole = is_whole && last != nullptr;
+    if (marks != nullptr && is_whole) {
+      if (!marks->ends.empty() && marks->ends.back().second == stretch.phase) {
+        marks->ends.pop_back();
+      }
+      marks->ends.emplace_back(last, stretch.phase);
+    }
+  }
+  if (marks != nullptr) {
+    marks->start = is_whole ? std::move(start_event_) : nullptr;
+  }
+  // The rest of a step that was settled in part has no start.
+  start_event_ = marks != nullptr ? std::move(last) : nullptr;
+  stretches_.erase(
+      stretches_.begin(), stretches_.begin() + static_cast<ptrdiff_t>(count));
+  first_ += count;
+}
+
+} // namespace recscope::observers

@@ -1,0 +1,373 @@
+#include "observers/steps/steps.h"
+
+#include <ranges>
+
+#include "classes/torch_private.h"
+
+namespace recscope::observers {
+
+using recording::Activity;
+using recording::publish;
+using recording::SampleKey;
+
+void Steps::BusyClock::begin(uint64_t now_ns) {
+  if (open++ == 0) {
+    before_ns += until_ns - since_ns;
+    since_ns = until_ns = now_ns;
+  }
+}
+
+void Steps::BusyClock::end(uint64_t now_ns) {
+  if (open != 0 && --open == 0) {
+    until_ns = std::max(now_ns, since_ns);
+  }
+}
+
+// Only the latest busy stretch counts.
+uint64_t Steps::BusyClock::busySince(uint64_t ns, uint64_t now_ns) const {
+  const uint64_t from = std::max(ns, since_ns);
+  return std::max(open != 0 ? now_ns : until_ns, from) - from;
+}
+
+uint64_t Steps::BusyClock::read(uint64_t now_ns) const {
+  return before_ns + busySince(0, now_ns);
+}
+
+Steps::Steps(recording::Writer& writer, const Thread& thread, uint64_t now_ns)
+    : writer_(writer),
+      has_step_scope_(writer.stepName().has_value()),
+      stepping_tid_(has_step_scope_ ? 0 : thread.tid),
+      history_(writer.store()) {
+  main_.thread = thread;
+  main_.restart({.ns = now_ns}, &device_, writer_.paths());
+  if (!has_step_scope_) {
+    open_.push_back(&main_);
+  }
+}
+
+void Steps::finish() {
+  const std::scoped_lock lock(lock_);
+  rounds_.flush(committer());
+  writeAwaited(0);
+}
+
+void Steps::write(Piece piece) {
+  for (const auto& [id, ns] : piece.samples) {
+    const bool is_native =
+        id.activity == Activity::Operator || id.activity == Activity::Native;
+    piece.step.lines.push_back(
+        {.frame =
+             writer_.samples().lineOf(std::bit_cast<SampleKey>(id.key).frame),
+         .phase = static_cast<uint32_t>(id.phase),
+         .ns = ns,
+         .native_ns = is_native ? ns : 0});
+  }
+  const recording::Stratum stratum = history_.addToWindows(piece.step);
+  for (const auto& [id, ns] : piece.samples) {
+    const auto from = std::bit_cast<SampleKey>(id.key);
+    writer_.samples().move(
+        from, {from.frame, from.path, id.phase, stratum}, id.activity, ns);
+  }
+}
+
+// Writes the steps that the device has finished, and gives up on the oldest of
+// the others until `most_left` are left.
+void Steps::writeAwaited(size_t most_left) {
+  for (; !awaited_.empty(); awaited_.pop_front()) {
+    Piece& piece = awaited_.front();
+    if (piece.marks.start) {
+      piece.step.device_phases = device_.times(piece.marks);
+      if (!piece.step.device_phases && awaited_.size() <= most_left) {
+        return;
+      }
+    }
+    // The device is found during the first steps.
+    if (device_.isOn() && !piece.step.device_phases &&
+        history_.numSteps() > 2) {
+      writer_.store().count(recording::Loss::DeviceTimesMissing);
+    }
+    write(std::move(piece));
+  }
+}
+
+void Steps::commit(Piece piece) {
+  recording::Step& step = piece.step;
+  const uint64_t end_ns = step.start_ns + step.phases.sum();
+  const uint64_t busy_ns = has_step_scope_
+      ? std::max(step_scopes_.read(end_ns), counted_busy_ns_)
+      : counted_busy_ns_ + step.phases.sum();
+  step.busy_ns = busy_ns - std::exchange(counted_busy_ns_, busy_ns);
+  step.rss_bytes = gauges_.rss_bytes;
+  const auto before = std::exchange(counted_usage_, gauges_.usage);
+  step.usage = {
+      .cpu_ns = counted_usage_.cpu_ns - before.cpu_ns,
+      .queued_ns = counted_usage_.queued_ns - before.queued_ns,
+      .throttled_ns = counted_usage_.throttled_ns - before.throttled_ns};
+  history_.addRecent(step);
+  awaited_.push_back(std::move(piece));
+  writeAwaited(kMaxAwaited);
+}
+
+Tally*
+Steps::beginStep(const Thread& thread, std::string_view args, Moment now) {
+  const std::scoped_lock lock(lock_);
+  if (open_.size() == kMaxOpenSteps) {
+    writer_.store().count(recording::Loss::StepsDropped);
+    return nullptr;
+  }
+  if (idle_.empty()) {
+    idle_.push_back(&tallies_.emplace_back());
+  }
+  Tally& tally = *open_.emplace_back(idle_.back());
+  idle_.pop_back();
+  if (step_scopes_.open == 0) { // What was used between steps belongs to none.
+    counted_usage_ = gauges_.usage;
+  }
+  step_scopes_.begin(now.ns);
+  now.collective_ns = collectives_.read(now.ns);
+  tally.log.forgetOpenPhases();
+  tally.restart(now, &device_, writer_.paths());
+  tally.thread = thread;
+  tally.args = args;
+  return &tally;
+}
+
+void Steps::endStep(Tally& tally, Moment now) {
+  const std::scoped_lock lock(lock_);
+  now.collective_ns = collectives_.read(now.ns);
+  step_scopes_.end(now.ns);
+  std::erase(open_, &tally);
+  idle_.push_back(&tally);
+  tally.thread = {};
+  commit(tally.take(now, writer_.paths()));
+}
+
+void Steps::endStepByHand(const Thread& thread, Moment now) {
+  const std::scoped_lock lock(lock_);
+  if (has_step_scope_) {
+    return;
+  }
+  has_begun_ = is_by_hand_ = true;
+  main_.thread = thread;
+  stepping_tid_.store(thread.tid, std::memory_order_relaxed);
+  now.collective_ns = collectives_.read(now.ns);
+  rounds_.extend(main_.take(now, writer_.paths()));
+  rounds_.flush(committer());
+}
+
+// Whether a thread that begins `phase` takes over from the one that has been
+// stepping. Threads that only load data do not, nor do autograd's.
+bool Steps::adopts(Phase phase, uint64_t now_ns) const {
+  constexpr uint64_t kIdleNs = 10'000'000'000;
+  const bool is_training =
+      phase == Phase::Backward || phase == Phase::Optimizer;
+  if (main_.thread.tid == 0 || !has_begun_) {
+    return is_training || phase == Phase::Forward;
+  }
+  return is_training && !is_by_hand_ && !main_.log.isOpen(Phase::Backward) &&
+      (last_step_ns_ == 0 || now_ns > main_.log.progressNs() + kIdleNs);
+}
+
+uint64_t Steps::beginPhase(
+    Tally* tally,
+    const Thread& thread,
+    const Beginning& what,
+    Moment now) {
+  const std::scoped_lock lock(lock_);
+  const Phase phase = what.phase;
+  now.collective_ns = collectives_.read(now.ns);
+  if (!has_step_scope_) {
+    if (thread.tid != main_.thread.tid) {
+      if (!adopts(phase, now.ns)) {
+        return 0;
+      }
+      main_.log.forgetOpenPhases();
+      main_.thread = thread;
+      stepping_tid_.store(thread.tid, std::memory_order_relaxed);
+    }
+    if (!has_begun_ && phase <= Phase::Optimizer) {
+      has_begun_ = true;
+      counted_usage_ = gauges_.usage;
+      main_.restart(now, &device_, writer_.paths());
+    }
+    tally = &main_;
+  }
+  if (tally == nullptr ||
+      !tally->log.begin(what, ++last_token_, now, has_trained_)) {
+    return 0;
+  }
+  if (phase == Phase::Backward) {
+    has_trained_ = true;
+    in_backward_.store(tally, std::memory_order_release);
+  }
+  tally->trim();
+  return last_token_;
+}
+
+void Steps::endPhase(
+    Tally* tally,
+    uint64_t token,
+    Moment now,
+    uint64_t optimizer) {
+  const std::scoped_lock lock(lock_);
+  tally = has_step_scope_ ? tally : &main_;
+  if (tally == nullptr) {
+    return;
+  }
+  now.collective_ns = collectives_.read(now.ns);
+  // DDP waits for its last buckets once the last node has run.
+  const uint64_t waited_ns = collectives_.busySince(
+      last_node_ns_.load(std::memory_order_relaxed), now.ns);
+  if (tally->log.end(token, now, waited_ns) && !has_step_scope_ &&
+      !is_by_hand_) {
+    last_step_ns_ = now.ns;
+    rounds_.add(main_.take(now, writer_.paths()), optimizer, committer());
+  }
+  if (in_backward_.load(std::memory_order_relaxed) == tally &&
+      !tally->log.isOpen(Phase::Backward)) {
+    in_backward_.store(nullptr, std::memory_order_relaxed);
+  }
+}
+
+void Steps::beginCollection(const Thread& thread, bool is_full, Moment now) {
+  const std::scoped_lock lock(lock_);
+  collections_.begin(now.ns);
+  collection_token_ = ++last_token_;
+  now.collective_ns = collectives_.read(now.ns);
+  for (Tally* tally : open_) {
+    // Young collections are too many and too short to time on a device.
+    const bool is_own = tally->thread.tid == thread.tid;
+    tally->log.begin(
+        {.phase = Phase::Gc, .has_device_event = is_own && is_full},
+        collection_token_,
+        {now.ns, is_own ? now.next_node : std::nullopt, now.collective_ns},
+        has_trained_);
+    tally->trim();
+  }
+}
+
+void Steps::endCollection(const Thread& thread, Moment now) {
+  const std::scoped_lock lock(lock_);
+  collections_.end(now.ns);
+  now.collective_ns = collectives_.read(now.ns);
+  for (Tally* tally : open_) {
+    const bool is_own = tally->thread.tid == thread.tid;
+    tally->log.end(
+        collection_token_,
+        {now.ns, is_own ? now.next_node : std::nullopt, now.collective_ns});
+  }
+}
+
+void Steps::beginCollective(uint64_t now_ns) {
+  const std::scoped_lock lock(lock_);
+  collectives_.begin(now_ns);
+}
+
+void Steps::endCollective(uint64_t now_ns) {
+  const std::scoped_lock lock(lock_);
+  collectives_.end(now_ns);
+}
+
+void Steps::useDevice(c10::Device device, bool is_timed) {
+  const std::scoped_lock lock(lock_);
+  publish(writer_.store().file().pulse.uses_device, 1);
+  if (is_timed && !device_.isOn()) {
+    device_.use(device);
+  }
+}
+
+void Steps::forgetThread(uint32_t tid) {
+  const std::scoped_lock lock(lock_);
+  for (Tally* tally : open_) {
+    tally->thread = tally->thread.tid == tid ? Thread() : tally->thread;
+  }
+  main_.thread = main_.thread.tid == tid ? Thread() : main_.thread;
+}
+
+std::vector<Steps::Target> Steps::targets() {
+  const std::scoped_lock lock(lock_);
+  std::vector<Target> targets;
+  const auto add = [&](Tally* tally) {
+    const Thread& thread = tally->thread;
+    const auto is_same = [&](const Target& other) {
+      return other.thread.tid == thread.tid;
+    };
+    if (thread.tid != 0 && std::ranges::none_of(targets, is_same)) {
+      targets.push_back(
+          {.thread = thread,
+           .tally = tally,
+           .stretch = tally->log.current(),
+           .path = tally->innermost.load(std::memory_order_relaxed),
+           .is_in_operator = torch_private::isInOperator(thread.probe)});
+    }
+  };
+  // Of the steps that share a thread, as asyncio's do, the latest gets it.
+  std::ranges::for_each(std::views::reverse(open_), add);
+  if (targets.empty()) {
+    add(&main_);
+  }
+  return targets;
+}
+
+uint64_t Steps::collectedNs(uint64_t now_ns) {
+  const std::scoped_lock lock(lock_);
+  return collections_.read(now_ns);
+}
+
+void Steps::addSample(
+    const Target& target,
+    std::span<const recording::SampledFrame> stack,
+    Activity activity,
+    uint64_t ns,
+    uint64_t gc_ns) {
+  const std::scoped_lock lock(lock_);
+  Tally& tally = *target.tally;
+  Phase phase = tally.log.phaseOf(target.stretch);
+  const recording::FrameId frame = writer_.samples().intern(
+      stack, history_.numSteps() == 0 || phase == Phase::Compile);
+  publish(writer_.store().file().pulse.latest_frame, frame);
+
+  const bool is_in_step = std::ranges::count(open_, &tally) != 0;
+  const auto add = [&](PhaseLog::StretchId stretch,
+                       std::optional<Phase> fixed,
+                       Activity doing,
+                       uint64_t weight_ns) {
+    const SampleKey key{
+        frame, target.path, fixed.value_or(tally.log.phaseOf(stretch))};
+    if (weight_ns != 0 && writer_.samples().add(key, doing, weight_ns) &&
+        is_in_step) {
+      tally.addSample(key, doing, weight_ns, stretch, fixed);
+    }
+  };
+  // A collection holds the GIL, so its sample comes once it is over.
+  add(target.stretch, Phase::Gc, Activity::Python, gc_ns);
+  const auto stretch =
+      phase == Phase::Gc ? tally.log.current() : target.stretch;
+  phase = tally.log.phaseOf(stretch);
+  const bool is_waiting_for_ranks =
+      phase == Phase::Other && collectives_.open != 0;
+  add(stretch,
+      is_waiting_for_ranks ? std::optional(Phase::Communication) : std::nullopt,
+      activity,
+      ns - gc_ns);
+}
+
+uint32_t Steps::beat(const Gauges& gauges, uint64_t now_ns) {
+  const std::scoped_lock lock(lock_);
+  gauges_ = gauges;
+  recording::Pulse& pulse = writer_.store().file().pulse;
+  const auto idlest = std::ranges::min_element(
+      open_, {}, [](const Tally* tally) { return tally->log.progressNs(); });
+  const bool is_stepping =
+      idlest != open_.end() && (has_step_scope_ || has_begun_);
+  const Tally& tally = is_stepping ? **idlest : main_;
+  publish(pulse.progress_ns, is_stepping ? tally.log.progressNs() : 0);
+  publish(
+      pulse.phase,
+      static_cast<uint64_t>(tally.log.phaseOf(tally.log.current())));
+  publish(pulse.stuck_frame, tally.stuckFrame());
+  publish(pulse.heartbeat_ns, now_ns);
+  return tally.thread.tid;
+}
+
+} // namespace recscope::observers

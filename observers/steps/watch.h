@@ -1,0 +1,51 @@
+#pragma once
+
+#include <condition_variable>
+#include <thread>
+
+#include "interface/interface.h"
+#include "observers/steps/steps.h"
+
+namespace recscope::observers {
+
+/// The two threads that watch a Python process while it records. The sampler
+/// asks the interpreter for stacks. The heartbeat needs nothing of Python's, so
+/// it goes on while a thread holds the GIL for good.
+class Watch {
+ public:
+  /// A process has these threads only once it has been given a sampler. Call
+  /// this before attach.
+  static void setSampler(RecscopeSampler sampler);
+
+  /// `steps` must live until detach returns. Neither waits for the GIL.
+  void attach(Steps& steps);
+  void detach();
+
+  /// Ends the threads until as many calls of resume have followed.
+  void pause();
+  void resume();
+
+  /// Waits for the threads that detach or pause have ended. The sampler may
+  /// need the GIL for that, so hold neither it nor any lock.
+  void join();
+
+ private:
+  struct Sampling;
+
+  void restart();
+  bool sleep(std::unique_lock<std::mutex>& lock, uint64_t life, uint64_t ns);
+  void beat(uint64_t life);
+  void sample(uint64_t life, RecscopeSampler sampler);
+  void report(Sampling& sampling, const RecscopeStack& stack);
+
+  std::mutex mutex_; // Guards the rest.
+  std::condition_variable changed_;
+  Steps* steps_ = nullptr;
+  uint32_t pauses_ = 0;
+  uint64_t life_ = 0; // A thread ends once this is no longer its own.
+  std::vector<std::thread> running_;
+  std::vector<std::thread> ended_;
+  Gauges gauges_;
+};
+
+} // namespace recscope::observers

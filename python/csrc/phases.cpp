@@ -1,0 +1,82 @@
+#include "python/csrc/bindings.h"
+#include "python/csrc/module_calls.h"
+#include "python/csrc/sampler.h"
+
+namespace recscope::python {
+namespace {
+
+// A function whose calls are a phase. It adds no frame to a traceback.
+struct InPhase {
+  RecscopePhase phase;
+  py::object function;
+
+  py::object operator()(const py::args& args, const py::kwargs& keywords)
+      const {
+    const OpenPhase open(phase);
+    PyObject* result = orWaitForExit([&] {
+      return PyObject_Call(function.ptr(), args.ptr(), keywords.ptr());
+    });
+    if (result == nullptr) {
+      throw py::error_already_set();
+    }
+    if (phase == RecscopePhase::OptimizerStep && args.size() > 1) {
+      // A method of a gradient scaler, which is given the optimizer.
+      plugin.note_optimizer(reinterpret_cast<uintptr_t>(args[1].ptr()));
+    }
+    return py::reinterpret_steal<py::object>(result);
+  }
+};
+
+void onCollection(std::string_view moment, const py::dict& details) {
+  if (moment == "start") {
+    plugin.begin_collection(details["generation"].cast<int>() == 2);
+  } else {
+    plugin.end_collection();
+  }
+}
+
+} // namespace
+
+void bindPhases(py::module_& module) {
+  py::enum_<RecscopePhase>(module, "Phase")
+      .value("DATA", RecscopePhase::Data)
+      .value("BACKWARD", RecscopePhase::Backward)
+      .value("OPTIMIZER_STEP", RecscopePhase::OptimizerStep)
+      .value("CHECKPOINT", RecscopePhase::Checkpoint)
+      .value("COMPILE", RecscopePhase::Compile);
+  py::class_<InPhase>(module, "InPhase", py::dynamic_attr())
+      .def(py::init<RecscopePhase, py::object>())
+      .def("__call__", &InPhase::operator())
+      .def(
+          "__get__",
+          [](const py::object& self, py::handle owner, const py::args&) {
+            return owner.is_none() ? self
+                                   : py::reinterpret_steal<py::object>(
+                                         PyMethod_New(self.ptr(), owner.ptr()));
+          })
+      .def("__reduce__", [](py::handle self) -> py::object {
+        return self.attr("__qualname__");
+      });
+  module.def("begin_phase", plugin.begin_phase);
+  module.def("end_phase", plugin.end_phase);
+  module.def("note_optimizer", plugin.note_optimizer);
+  module.def("end_step", plugin.end_step);
+  module.def("on_collection", &onCollection);
+  module.def("mark_outermost_calls", [](py::handle look) {
+    markOutermostCalls(look.is_none() ? nullptr : look.ptr());
+  });
+  module.def("use_device", [](std::string_view device, bool is_timed) {
+    check(plugin.use_device(textOf(device), is_timed));
+  });
+  module.def("begin_graph_capture", plugin.begin_graph_capture);
+  module.def("end_graph_capture", plugin.end_graph_capture);
+  module.def("enable_sampling", [] { plugin.set_sampler(&sample); });
+  module.def("end_sampling", [] {
+    plugin.set_sampler(nullptr);
+    plugin.pause_threads();
+  });
+  module.def("before_fork", &beforeFork);
+  module.def("after_fork_in_parent", &afterForkInParent);
+}
+
+} // namespace recscope::python

@@ -1,0 +1,107 @@
+"""Finds the narrowest line and scope that explain most of some time."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from recscope._analysis.facts import Facts, steps_in
+from recscope._reading.snapshot import ROOT
+from recscope._reading.steps import Breakdown, Frame, Phase, Profile
+from recscope._reading.words import escape, format_path
+
+_MOST = 0.6
+_LEAST_SHARE_OF_A_LINE = 0.35
+
+
+class Blame(NamedTuple):
+    frame: Frame | None = None
+    path: tuple[str, ...] | None = None
+    native_share: float = 0  # Of the time, how much was in operators and other compiled code.
+
+    @property
+    def location(self) -> str | None:
+        return None if self.frame is None else self.frame.location
+
+    @property
+    def words(self) -> str:
+        """Return "at FILE:LINE in FUNCTION, in PATH", or as much of it as is known."""
+        parts = [f"at {name_line(self.frame)}"] if self.frame else []
+        return ", ".join(parts + ([f"in {format_path(self.path)}"] if self.path else []))
+
+    @property
+    def clause(self) -> str:
+        return f", mostly {self.words}" if self.words else ""
+
+
+def name_line(frame: Frame) -> str:
+    """A library has many files of one name, so its files get their directory."""
+    directory, name = os.path.split(frame.file)
+    file = os.path.join(os.path.basename(directory), name) if frame.is_library else name
+    function = "" if frame.function == "<module>" else f" in {frame.function}"
+    return escape(f"{file}:{frame.line}{function}")
+
+
+def own_frame(stack: Sequence[Frame]) -> Frame | None:
+    """Return the innermost frame of the user's own code, or the innermost if there is none."""
+    return next((f for f in reversed(stack) if not f.is_library), stack[-1] if stack else None)
+
+
+def busiest(stacks: Iterable[tuple[Sequence[Frame], float]]) -> Frame | None:
+    """Return the innermost frame with the most time. If no line has a fair share, return the
+    innermost line of the user's through which most of the time passes."""
+    at: dict[str, float] = defaultdict(float)
+    through: dict[str, float] = defaultdict(float)
+    frames: dict[str, tuple[int, Frame]] = {}
+    for stack, ns in stacks:
+        own = {
+            f.location: (i, f) for i, f in enumerate(stack) if not f.is_library or f is stack[-1]
+        }
+        frames |= own
+        at[stack[-1].location] += ns
+        for location in own:
+            through[location] += ns
+    total = sum(ns for ns in at.values() if ns > 0)
+    if not total:
+        return None
+    if at[most := max(at, key=at.__getitem__)] >= _LEAST_SHARE_OF_A_LINE * total:
+        return frames[most][1]
+    enough = [frames[location] for location, ns in through.items() if ns >= _MOST * total]
+    return max(enough)[1] if enough else None
+
+
+def _path(facts: Facts, parts: Breakdown, is_backward: bool, ns: float) -> tuple[str, ...] | None:
+    enough = [
+        (len(path := facts.path_of(node)), part_ns, path)
+        for node, in_backward, part_ns in parts.scopes
+        if in_backward == is_backward and part_ns >= _MOST * ns and node != ROOT
+    ]
+    return max(enough)[2] if enough else None
+
+
+def blame(
+    facts: Facts, weighted: Iterable[tuple[Profile, float]], phases: Collection[int], ns: float
+) -> Blame:
+    """`weighted` has `ns` in `phases`, of which the first has the most."""
+    parts = facts.steps.break_down(weighted)
+    lines = [line for line in parts.lines if line.phase in phases]
+    largest = sorted(lines, key=lambda line: -abs(line.ns))[:64]
+    sampled_ns = sum(line.ns for line in lines)
+    # The host's lines say nothing of time that passed on a device.
+    is_seen = sampled_ns >= ns / 3 and sampled_ns > 0
+    return Blame(
+        busiest((facts.steps.stack(line.frame), line.ns) for line in largest) if is_seen else None,
+        _path(facts, parts, next(iter(phases)) == Phase.BACKWARD, ns),
+        sum(line.native_ns for line in lines) / sampled_ns if is_seen else 1,
+    )
+
+
+def line_of_phase(facts: Facts, phase: Phase) -> Blame:
+    """For a phase that may strike inside any scope."""
+    lines = facts.steps.break_down((profile, 1) for profile in facts.profiles).lines
+    return Blame(busiest((facts.steps.stack(x.frame), x.ns) for x in lines if x.phase == phase))
+
+
+def scaled(profiles: Sequence[Profile], steps: float) -> list[tuple[Profile, float]]:
+    """Return weights that make `profiles` stand for so many steps."""
+    return [(profile, steps / steps_in(profiles)) for profile in profiles]

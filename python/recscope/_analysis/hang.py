@@ -1,0 +1,42 @@
+"""A process that is alive, or was until it was killed, has stopped stepping."""
+
+from collections.abc import Iterator
+
+from recscope._analysis.blame import Blame, own_frame
+from recscope._analysis.facts import SECOND, Facts
+from recscope._reading.rows import Finding
+from recscope._reading.steps import Phase
+from recscope._reading.words import format_duration
+
+LEAST_NS = 5 * SECOND
+# The first step, and any that compiles or saves, has nothing to be compared with.
+_LEAST_WITHOUT_A_PEER_NS = 600 * SECOND
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    pulse, windows = facts.pulse, facts.steps.windows
+    phase = Phase(pulse.phase)
+    has_peer = bool(windows) and phase is not Phase.COMPILE
+    if phase is Phase.CHECKPOINT:
+        has_peer = any(window.phases[phase] for window in windows)
+    longest_ns = max((window.max_step_ns for window in facts.windows), default=0)
+    least_ns = LEAST_NS if has_peer else _LEAST_WITHOUT_A_PEER_NS
+    if facts.has_stopped or pulse.idle_ns < max(least_ns, 10 * facts.typical_ns, 2 * longest_ns):
+        return
+    step = windows[-1].first_step + windows[-1].steps if windows else 0
+    frame = own_frame(facts.steps.stack(pulse.stuck_frame or pulse.latest_frame))
+    if phase is Phase.DATA:
+        frame = facts.workers.fetching or frame
+    where = Blame(frame)
+    # No sample can be taken while a call holds the GIL.
+    seen = "It is" if pulse.stuck_frame else "It holds the GIL, and was last seen"
+    yield Finding(
+        "hang",
+        f"Step {step:,} has made no progress for {format_duration(pulse.idle_ns)}, in "
+        f"{phase.shown}." + (f" {seen} {where.words}." if frame else ""),
+        "Look at what that line waits for. `recscope stacks` shows where every process is.",
+        pulse.idle_ns,
+        phase.shown,
+        location=where.location,
+        step=step,
+    )

@@ -1,0 +1,59 @@
+"""A line that takes a large part of most steps, and is not the model's own computing."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from recscope._analysis.blame import Blame, own_frame
+from recscope._analysis.facts import MS, Facts, steps_in, time_in
+from recscope._reading.rows import Finding
+from recscope._reading.snapshot import ROOT
+from recscope._reading.steps import Frame, Phase, Spot
+
+_LEAST_SHARE = 0.1
+# A framework's loop has overhead of its own, which shows beside a small model.
+_LEAST_SHARE_IN_A_LIBRARY = 0.25
+_LEAST_PER_STEP_NS = MS
+_LEAST_COST_NS = 250 * MS
+
+
+def _line_of(facts: Facts, spot: Spot) -> Frame:
+    """A line of the user's above the spot runs the whole loop, and so says nothing."""
+    stack = facts.steps.stack(spot.frame)
+    return own_frame(stack[len(facts.steps.stack(spot.call)) - 1 :]) or stack[-1]
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    # With no backward pass to set them apart, any operator may be the model's. On a device, an
+    # operator takes long when it waits for the work of others.
+    counts_operators = time_in(facts.profiles, [Phase.BACKWARD]) > 0 and not facts.pulse.uses_device
+    by_line = defaultdict(list)
+    for spot in facts.steps.spots(counts_operators):
+        by_line[_line_of(facts, spot)._replace(parent=0)].append(spot)
+    least_ns = max(_LEAST_COST_NS, _LEAST_PER_STEP_NS * steps_in(facts.profiles))
+    usual = [profile for profile in facts.profiles if not profile.is_slow]
+    for frame, spots in by_line.items():
+        phase = Phase(spots[0].phase)
+        sampled_ns = sum(spot.ns for spot in spots)
+        # The slow steps run that line too.
+        ns = sampled_ns * steps_in(facts.profiles) / max(steps_in(usual), 1)
+        if facts.pulse.uses_device:  # Only while the device waited did it cost anything.
+            ns = min(ns, time_in(facts.profiles, [phase]))
+        share = _LEAST_SHARE_IN_A_LIBRARY if frame.is_library else _LEAST_SHARE
+        if ns < max(share * facts.total_ns, least_ns):
+            continue
+        where = Blame(frame, facts.path_of(spots[0].node) if spots[0].node != ROOT else None)
+        is_waiting = 2 * sum(spot.waiting_ns for spot in spots) > sampled_ns
+        part = "outside the model's passes" if phase is Phase.OTHER else f"in {phase.shown}"
+        yield Finding(
+            "hot_spot",
+            f"Most steps {'wait' if is_waiting else 'spend time'} {where.words}, which cost "
+            f"{facts.describe_cost(ns)} {part}.",
+            "Do it less often, or move the wait to another thread."
+            if is_waiting
+            else "Do it less often, or make it cheaper.",
+            facts.cost(ns),
+            phase.shown,
+            where.path,
+            where.location,
+            step=0,
+        )

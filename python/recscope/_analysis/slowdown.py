@@ -1,0 +1,125 @@
+"""Steps have become slower, at once or little by little, and have stayed so."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from recscope._analysis.blame import blame, scaled
+from recscope._analysis.facts import MS, WORK, Facts, mean_of, typical_of
+from recscope._analysis.loaders import loading_line
+from recscope._reading.rows import Finding
+from recscope._reading.steps import Phase, Profile
+from recscope._reading.words import format_duration
+
+_LEAST_WINDOWS = 20
+_LEAST_GROWTH = 0.15
+# A machine that shares its cores, caches or power slows all phases alike, by up to this.
+_MACHINE_FACTOR = 1.75
+_LEAST_COST_NS = 250 * MS
+
+
+class Trend(NamedTuple):
+    first: int  # The index of the first value that has grown.
+    is_gradual: bool
+    base: float
+    error: float
+
+
+def fit(steps: Sequence[float], values: Sequence[float]) -> Trend:
+    """Fit a level that jumps, and one that begins to climb, at each place, by least squares."""
+    count, mean = len(values), statistics.fmean(values)
+    spread = sum((value - mean) ** 2 for value in values)
+    best = Trend(0, False, mean, spread)
+    n = sx = sxx = sy = sxy = 0.0  # Over the values from `first` on.
+    for first in reversed(range(count)):
+        x, y = steps[first], values[first] - mean
+        n, sx, sxx, sy, sxy = n + 1, sx + x, sxx + x * x, sy + y, sxy + x * y
+        jump = (False, n, n, sy)
+        climb = (True, sx - n * x, sxx - 2 * x * sx + n * x * x, sxy - x * sy)
+        for is_gradual, total, squares, product in (jump, climb):
+            variance = squares - total * total / count
+            if product > 0 and variance > 1e-9 and n >= count / 10:
+                error = spread - product * product / variance
+                if error < best.error:
+                    best = Trend(
+                        first, is_gradual, mean - product / variance * total / count, error
+                    )
+    return best
+
+
+def _smoothed(values: Sequence[float]) -> list[float]:
+    """A running median, which keeps a jump where it is and drops a stall."""
+    return [statistics.median(values[max(i - 2, 0) : i + 3]) for i in range(len(values))]
+
+
+def _medians(profiles: Sequence[Profile]) -> dict[Phase, float]:
+    return {phase: statistics.median(mean_of([p], [phase]) for p in profiles) for phase in WORK}
+
+
+def _growth(before: dict[Phase, float], after: dict[Phase, float]) -> dict[Phase, float]:
+    """Return what each phase has gained, less what a slower machine would explain."""
+    total = sum(before.values())
+    factors = [after[phase] / ns for phase, ns in before.items() if ns > total / 20]
+    machine = min(factors) if len(factors) > 1 else 1
+    machine = machine if 1 < machine < _MACHINE_FACTOR else 1
+    return {phase: after[phase] - machine * ns for phase, ns in before.items()}
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    windows = facts.windows
+    if len(windows) < _LEAST_WINDOWS:
+        return
+    profiles = [typical_of(window) for window in windows]
+    values = _smoothed([mean_of([profile]) for profile in profiles])
+    trend = fit([window.first_step + window.steps / 2 for window in windows], values)
+    count, first = len(windows), trend.first
+    # What climbs from the start is compared with its first steps.
+    early = slice(0, max(first, count // 8) if trend.is_gradual else first)
+    late = slice(count - max((count - first) // 4, count // 10), None)
+    if early.stop < 5:
+        return
+    is_apart = statistics.quantiles(values[late])[0] > statistics.quantiles(values[early])[2]
+    before, after = _medians(profiles[early]), _medians(profiles[late])
+    growth = _growth(before, after)
+    phases = sorted(WORK, key=lambda phase: -growth[phase])
+    gained, base = sum(growth.values()), sum(before.values())
+    if not is_apart or gained < _LEAST_GROWTH * base:
+        return
+    phases = [phase for phase in phases if growth[phase] >= gained / 5]
+    grown = _smoothed([mean_of([profile], phases) for profile in profiles])
+    # The phases that grew date it better than the whole step does.
+    trend = fit([window.first_step + window.steps / 2 for window in windows], grown)
+    since = zip(grown[trend.first :], windows[trend.first :], strict=True)
+    ns = sum((value - max(trend.base, 0)) * window.steps for value, window in since)
+    if ns < max(_LEAST_COST_NS, facts.total_ns / 20):
+        return
+
+    steps = sum(window.steps for window in windows[late])
+    weighted = scaled(profiles[late], steps) + scaled(profiles[early], -steps)
+    where = blame(facts, weighted, phases, steps * sum(after[p] - before[p] for p in phases))
+    # Operators also feel the machine unevenly, as when a neighbour fills the memory bus.
+    if where.native_share > 0.5 and not where.path and gained < base / 2:
+        return
+    if phases[0] is Phase.DATA:
+        where = where._replace(frame=loading_line(facts, Phase.DATA)[0], path=None)
+    step = windows[trend.first].first_step if trend.first else 0
+    slower = sum(after.values())
+    change = f"from {format_duration(base)} to {format_duration(slower)}"
+    yield Finding(
+        "slowdown",
+        (
+            f"Steps have grown steadily slower since step {step:,}, {change}"
+            if trend.is_gradual
+            else f"Steps have been slower since step {step:,}, {change}"
+        )
+        + f", which cost {facts.describe_cost(ns)}. "
+        + f"The time is in {phases[0].shown}{where.clause}.",
+        "Look there for something that grows with each step, such as a list or a cache."
+        if trend.is_gradual
+        else "Look for what changes at that step: a schedule, the data, or a switch in the code.",
+        facts.cost(ns),
+        phases[0].shown,
+        where.path,
+        where.location,
+        step=step,
+    )

@@ -1,0 +1,110 @@
+"""Marks the phases that PyTorch gives no label, and has the process sampled."""
+
+import atexit
+import functools
+import gc
+import os
+import sys
+
+import torch
+
+from recscope import _C, _patching, _torch_private
+from recscope._C import Phase
+from recscope._capture import device
+from recscope._labels import modules
+
+# By what is off without them.
+_IN_TORCH = {
+    "the phase backward": (Phase.BACKWARD, ["torch.autograd:_engine_run_backward"]),
+    "the phase checkpoint": (
+        Phase.CHECKPOINT,
+        ["torch.serialization:_save", "torch.serialization:_legacy_save"],
+    ),
+    "the start of a DataLoader as data": (
+        Phase.DATA,
+        ["torch.utils.data:DataLoader._get_iterator"],
+    ),
+    "steps that a gradient scaler skips": (
+        Phase.OPTIMIZER_STEP,
+        ["torch.amp:GradScaler._maybe_opt_step"],
+    ),
+}
+
+# These are marked once a model is called, by when the job has imported those that it uses.
+_unmarked_savers = {
+    "safetensors.torch": "serialize_file",
+    "torch.distributed.checkpoint.state_dict_saver": "_save_state_dict",
+    "transformers.trainer": "Trainer._save_checkpoint",
+    "lightning.pytorch.trainer.trainer": "Trainer.save_checkpoint",
+    "pytorch_lightning.trainer.trainer": "Trainer.save_checkpoint",
+}
+
+_has_seen_an_optimizer = False
+
+
+def step() -> None:
+    """End a step of the job. Once it has been called, optimizers end none.
+
+    It does nothing unless the process is recording, nor where a scope is the step.
+    """
+    _C.end_step()
+
+
+def _mark(feature: str, phase: Phase, targets: list[str]) -> None:
+    wrap = functools.partial(_C.InPhase, phase)
+    _patching.apply(feature, [_patching.Patch(target, "...", wrap=wrap) for target in targets])
+
+
+def _mark_savers() -> None:
+    for module in _unmarked_savers.keys() & sys.modules.keys():
+        if function := _unmarked_savers.pop(module, None):
+            _mark(f"saving with {module} as a phase", Phase.CHECKPOINT, [f"{module}:{function}"])
+
+
+def _look_at(model: torch.nn.Module) -> None:
+    _mark_savers()
+    device.use_that_of(_torch_private.first_parameter(model))
+
+
+def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    global _has_seen_an_optimizer
+    if torch.compiler.is_compiling():
+        return
+    _C.note_optimizer(id(optimizer))
+    if not _has_seen_an_optimizer:  # A job need not have modules.
+        _has_seen_an_optimizer = True
+        _mark_savers()
+        groups = getattr(optimizer, "param_groups", ())
+        device.use_that_of(next((p for group in groups for p in group["params"]), None))
+
+
+@functools.cache
+def _install() -> None:
+    _torch_private.never_compile(_look_at, _after_step, recursively=True)
+    for feature, (phase, targets) in _IN_TORCH.items():
+        _mark(feature, phase, targets)
+    with _patching.optional("telling several optimizers apart"):
+        _torch_private.after_every_optimizer_step(_after_step)
+    modules.install()
+    device.watch_captures()
+    os.register_at_fork(before=_C.before_fork, after_in_parent=_C.after_fork_in_parent)
+    # A thread that asks for the GIL while the interpreter shuts down is killed on the spot.
+    atexit.register(_C.end_sampling)
+    _C.enable_sampling()
+
+
+def watch() -> None:
+    """Call it before the process begins to record."""
+    global _has_seen_an_optimizer
+    _install()
+    _has_seen_an_optimizer = False
+    _C.mark_outermost_calls(_look_at)
+    if _C.on_collection not in gc.callbacks:
+        gc.callbacks.append(_C.on_collection)
+
+
+def unwatch() -> None:
+    """Remove the marks whose cost would show while nothing records."""
+    _C.mark_outermost_calls(None)
+    if _C.on_collection in gc.callbacks:
+        gc.callbacks.remove(_C.on_collection)

@@ -1,0 +1,48 @@
+"""Durations, names and numbers as text that a terminal shows and does not act on."""
+
+import itertools
+from collections.abc import Iterable
+
+_UNITS = [(3600 * 10**9, "h"), (10**9, "s"), (10**6, "ms"), (10**3, "us")]
+
+
+def format_duration(ns: float | None) -> str:
+    if ns is None:
+        return "-"
+    for size, unit in _UNITS:
+        if ns >= size:
+            return f"{ns / size:.{2 if ns < 10 * size else 1}f} {unit}"
+    return f"{ns:.0f} ns"
+
+
+def escape(name: str) -> str:
+    """Spell out what a terminal would act on."""
+    if name.isprintable():
+        return name
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in name)
+
+
+def abbreviate(name: str, parent: str) -> str:
+    """Leave out the name of the parent, so that `layers.0.attn` under `layers.0` is `.attn`.
+
+    The dot tells it from a sibling that is named `attn`, and quotes mark one named `.attn`.
+    """
+    if parent and name.startswith(f"{parent}."):
+        return name.removeprefix(parent)
+    return f'"{name}"' if parent and name.startswith(".") else name
+
+
+def format_path(path: Iterable[str]) -> str:
+    pairs = itertools.pairwise(["", *path])
+    return " > ".join(escape(abbreviate(name, parent)) for parent, name in pairs)
+
+
+def count_of(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def format_bytes(size: float) -> str:
+    for shift, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if size >= 1 << shift:
+            return f"{size / (1 << shift):.1f} {unit}"
+    return f"{size:.0f} B"

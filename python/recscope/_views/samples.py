@@ -1,0 +1,82 @@
+"""The history and the stack samples of a run, as data for the page."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from recscope._analysis.facts import Facts
+from recscope._analysis.findings import Diagnosis
+from recscope._reading.snapshot import Snapshot
+from recscope._reading.steps import PHASES, Phase, Steps, by_name
+
+_NO_STEP = 0  # A Stratum of recording/format/steps.h.
+_MOST_WORKERS = 2
+
+
+def _name(snapshot: Snapshot, index: int) -> str:
+    process = snapshot.processes[index]
+    return f"pid {process.pid}" if process.rank is None else f"rank {process.rank}"
+
+
+def history_of(snapshot: Snapshot, diagnosis: Diagnosis) -> dict[str, Any] | None:
+    for index, facts in diagnosis.processes:
+        if facts is diagnosis.leader:
+            return {
+                "title": _name(snapshot, index),
+                "phases": PHASES,
+                "windows": _windows(snapshot, facts),
+            }
+    return None
+
+
+def _windows(snapshot: Snapshot, facts: Facts) -> list[dict[str, Any]]:
+    return [
+        {
+            "first_step": window.first_step,
+            "steps": window.steps,
+            "at_ns": window.start_ns - snapshot.first_ns,
+            "duration_ns": sum((phases := by_name(window.phases)).values()),
+            "max_step_ns": window.max_step_ns,
+            "phases": phases,
+            "rss_bytes": window.rss_bytes or None,
+        }
+        for window in facts.steps.windows
+    ]
+
+
+def _frames(steps: Steps) -> list[dict[str, Any]]:
+    """Return each frame after its parent. Where there are steps, leave out the time around them."""
+    own: dict[int, Counter[str]] = defaultdict(Counter)
+    for frame, phase, stratum, ns in steps.facts.samples():
+        if ns and frame and (stratum != _NO_STEP or not steps.windows):
+            own[frame][Phase(phase).shown] += ns
+    rows, pending = {}, list(own)
+    while pending:
+        if (frame := pending.pop()) not in rows and (row := steps.facts.frame(frame)):
+            rows[frame] = row
+            pending.append(row[0])
+    index = {frame: i for i, frame in enumerate(sorted(rows))}
+    return [
+        {
+            "parent": index.get(parent),
+            "function": function,
+            "location": f"{file}:{line}",
+            "is_library": is_library,
+            "ns": own.get(frame, {}),
+        }
+        for frame, (parent, file, line, function, is_library) in sorted(rows.items())
+    ]
+
+
+def samples_of(snapshot: Snapshot, diagnosis: Diagnosis) -> list[dict[str, Any]]:
+    named = []
+    for index, facts in diagnosis.processes:
+        name = _name(snapshot, index)
+        named.append((name, facts.steps))
+        if len(named) == 1:
+            busiest = sorted(facts.workers.sampled, key=lambda w: -sum(x.ns for x in w.loading()))
+            named += [
+                (f"worker {i} of {name}", w) for i, w in enumerate(busiest[:_MOST_WORKERS], 1)
+            ]
+    return [
+        {"title": name, "frames": frames} for name, steps in named if (frames := _frames(steps))
+    ]

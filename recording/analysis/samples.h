@@ -1,0 +1,57 @@
+// Passes over the history and the stack samples of one process.
+#pragma once
+
+#include <map>
+
+#include "recording/read/step_reader.h"
+
+namespace recscope::recording {
+
+/// One of a window's two profiles, and how many times to count it.
+struct Weight {
+  size_t window;
+  bool is_slow;
+  double times;
+};
+
+struct Breakdown {
+  struct Line {
+    double ns = 0;
+    double native_ns = 0;
+  };
+
+  std::map<std::pair<uint32_t, bool>, double> scopes; // By path and pass.
+  std::map<std::pair<FrameId, Phase>, Line> lines;
+};
+
+/// The weighted sum of some profiles. With negative weights it is a difference.
+Breakdown breakDown(const StepContents& steps, std::span<const Weight> weights);
+
+/// Samples taken in the loading of data.
+struct Loading {
+  FrameId
+      frame; // The innermost of the user's inside a fetch, or the innermost.
+  Phase phase;
+  bool is_fetch; // It is inside a dataset or a collate function.
+  uint64_t ns;
+};
+
+/// The largest first.
+std::vector<Loading> loading(const StepContents& steps);
+
+/// A call in the usual steps whose time is mostly not the model's own
+/// computing, nor that of a phase such as the loading of data.
+struct Spot {
+  FrameId call;
+  FrameId frame; // The innermost line that has most of its time.
+  Phase phase;
+  PathId path;
+  uint64_t ns;
+  uint64_t waiting_ns;
+};
+
+/// The largest first. With `counts_operators`, operators that run outside the
+/// model's passes count too.
+std::vector<Spot> spots(const StepContents& steps, bool counts_operators);
+
+} // namespace recscope::recording

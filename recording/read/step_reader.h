@@ -1,0 +1,33 @@
+// Reads the sections of format/steps.h, and trusts no byte of them. A file that
+// lacks them has no steps and no samples. All of this throws FormatError.
+#pragma once
+
+#include <string>
+
+#include "recording/format/steps.h"
+#include "recording/read/file_copy.h"
+
+namespace recscope::recording {
+
+struct Frame {
+  FrameId parent = 0;
+  std::string file;
+  std::string function;
+  uint32_t line = 0;
+  bool is_library = true;
+};
+
+struct StepContents {
+  std::vector<StepRecord> recent; // Oldest first.
+  std::vector<Window> windows;
+  std::vector<Frame> frames{1}; // Each after its parent.
+  std::vector<SampleCell> samples;
+};
+
+/// The phases and frames in the result are all valid. Its paths may be any.
+StepContents readSteps(SectionReader& sections, const Header& header);
+
+/// The same for a file that may be live or stopped.
+StepContents readSteps(const Source& source);
+
+} // namespace recscope::recording

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "recording/read/step_reader.h"
+#include "recording/write/store.h"
+
+namespace recscope::recording {
+
+struct SampledFrame {
+  std::string_view file;
+  std::string_view function;
+  uint32_t line;
+};
+
+/// Whether a Python file is Python's own, an installed package's or generated,
+/// and so no code of the user's.
+bool isLibrary(std::string_view file);
+
+/// Keeps stack samples as a tree of frames. For one thread at a time.
+class SampleWriter {
+ public:
+  explicit SampleWriter(Store& store);
+
+  /// Returns the innermost frame of `stack`, which has the outermost first, or
+  /// the innermost that there is room for. Imports and compilers have ever new
+  /// stacks, so one that `is_start_up` may fill only half of the table.
+  FrameId intern(std::span<const SampledFrame> stack, bool is_start_up);
+
+  /// The innermost frame of the user's own at or above `frame`, or else itself.
+  FrameId lineOf(FrameId frame) const {
+    return user_frames_[frame] != 0 ? user_frames_[frame] : frame;
+  }
+
+  /// Returns false if there is no room.
+  bool add(SampleKey key, Activity activity, uint64_t ns);
+
+  /// Moves time that was added under one key to another, if there is room.
+  void move(SampleKey from, SampleKey to, Activity activity, uint64_t ns);
+
+  /// Carries over what another process recorded. `paths` has the new number of
+  /// each of its paths.
+  void inherit(const StepContents& contents, std::span<const PathId> paths);
+
+ private:
+  std::optional<FrameId>
+  child(FrameId parent, const SampledFrame& frame, uint32_t share);
+  std::optional<uint32_t> offsetOf(std::string_view text, uint32_t share);
+  SampleCell* cellOf(SampleKey key);
+
+  Store& store_;
+  Samples& samples_;
+  std::unordered_map<uint64_t, FrameId> frames_; // By a hash of all its fields.
+  std::vector<FrameId> user_frames_{0}; // By FrameId.
+  std::unordered_map<std::string_view, uint32_t>
+      offsets_; // Of the file's text.
+  std::unordered_map<uint64_t, SampleCell*> cells_;
+};
+
+} // namespace recscope::recording
