@@ -187,11 +187,11 @@ def backends_that_know_no_labels():
         seen.append(str(torch.export.export(graph, tuple(inputs)).graph))
         return graph.forward
 
-    def scripting(graph, _inputs):
-        return jit.script(graph)
+    def tracing(graph, inputs):
+        return jit.trace(lambda *given: graph.forward(*given), tuple(inputs))
 
     results = []
-    for backend in (scripting, exporting):
+    for backend in (tracing, exporting):
         torch.compiler.reset()
         results.append(torch.compile(used(Net()), backend=backend)(batch()))
     return results, seen, torch._dynamo.explain(Net())(batch()).op_count
