@@ -85,7 +85,8 @@ def _begin(module: Any, tx: Any) -> OpenScope | None:
         # So that adding or removing labels takes effect on a model that has been compiled.
         guard = _guard_labelled if label is not None else _guard_unlabelled
         install_guard(module.source.make_guard(guard))
-    if _stays_a_call(module):
+    # An export calls a copy of such a module, and a copy has no label.
+    if _stays_a_call(module) and not is_exporting(tx):
         return None
     if name is not None and has_no_slot:
         return LabelVariable.of(_C.record_function(name), None).begin(tx)
