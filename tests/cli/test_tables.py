@@ -17,8 +17,9 @@ from recscope._reading.columns import COLUMNS
 from recscope._reading.selection import Selection, largest
 from recscope._reading.snapshot import Snapshot
 from recscope._reading.sums import add_figures
+from recscope._reading.words import format_path
 from recscope._views.table import format_scopes
-from recscope._views.text import align, format_path, format_share
+from recscope._views.text import align, format_share
 
 
 class Block(torch.nn.Module):
