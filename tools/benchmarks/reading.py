@@ -1,4 +1,4 @@
-"""The commands that read a recording: their start, a large trace, and many ranks."""
+"""The commands that read a recording: their start, a large trace, a long run, and many ranks."""
 
 import functools
 import os
@@ -19,6 +19,7 @@ from recscope import record_function
 EVENTS = 1_000_000
 FILES = 4  # The rings of one hold a little over a quarter of EVENTS.
 RANKS = 1000
+STEPS = 126_900  # The history has all of its 256 windows just before they merge a tenth time.
 # A new process reports the peak memory of its parent as its own, but not in VmHWM.
 PEAK_MEMORY = """
 import atexit, re, runpy
@@ -107,6 +108,22 @@ def trace_rows(directory: Path) -> Iterator[Row]:
         yield Row(f"{what} vs import torch", samples[what], samples["peer"], None, True)
 
 
+def history_rows(directory: Path) -> Iterator[Row]:
+    with recscope.record(directory, step="step"):
+        make_events(50 * STEPS)
+    assert len(recscope.load(directory).history()) == 256
+    commands: dict[str, list[object]] = {
+        "ours": ["-m", "recscope", "report", directory],
+        "peer": ["-c", "import torch"],
+    }
+    samples = interleave(
+        {name: functools.partial(time_python, *words) for name, words in commands.items()}, 9
+    )
+    what, ours = "report on full rings, full history and samples", samples["ours"]
+    yield Row(f"{what} vs import torch", ours, samples["peer"], None, True)
+    yield Row(f"{what} vs 0.3 s", ours, [0.3e9] * len(ours), 1)
+
+
 def rank_rows(directory: Path) -> Iterator[Row]:
     few, many = directory / "few", directory / "many"
     few.mkdir()
@@ -140,6 +157,6 @@ def rank_rows(directory: Path) -> Iterator[Row]:
 
 
 def rows() -> Iterator[Row]:
-    for suite in (trace_rows, rank_rows):
+    for suite in (trace_rows, history_rows, rank_rows):
         with tempfile.TemporaryDirectory() as directory:
             yield from suite(Path(directory))

@@ -10,7 +10,7 @@ from pathlib import Path
 from harness import HEADER
 
 # The soak is first, since memory that other suites have freed would hide a leak.
-SUITES = ["soak", "labels", "modules", "bystanders", "compiled", "recorder", "reading"]
+SUITES = ["soak", "labels", "modules", "bystanders", "compiled", "recorder", "steps", "reading"]
 
 
 def main() -> None:
