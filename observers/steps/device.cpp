@@ -95,12 +95,15 @@ auto DeviceClock::ifSafe(Touch touch) -> decltype(touch()) {
 DeviceEvent DeviceClock::record() {
   return ifSafe([&]() -> DeviceEvent {
     const c10::Device device = device_.value_or(c10::kCPU);
-    c10::Event* taken = pool_.take(device);
+    // Its device has an index, even if the job gave none.
+    const c10::Stream stream =
+        c10::impl::VirtualGuardImpl(device.type()).getStream(device);
+    c10::Event* taken = pool_.take(stream.device());
     if (taken == nullptr) {
       return nullptr;
     }
     DeviceEvent event(taken, [&pool = pool_](c10::Event* e) { pool.give(e); });
-    event->record(c10::impl::VirtualGuardImpl(device.type()).getStream(device));
+    event->record(stream);
     return event;
   });
 }

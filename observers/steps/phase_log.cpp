@@ -26,11 +26,13 @@ void PhaseLog::finishStretch(const Moment& now, bool has_event) {
   Stretch& stretch = stretches_.back();
   // Each thread has a clock of its own, which may be a little behind.
   const uint64_t ns = std::max(now.ns, since_.ns);
+  const uint64_t collective_ns =
+      std::max(now.collective_ns, since_.collective_ns);
   stretch.ns = ns - since_.ns;
   stretch.made_nodes =
       now.next_node && since_.next_node && now.next_node != since_.next_node;
   stretch.collective_ns = stretch.phase == Phase::Other
-      ? std::min(now.collective_ns - since_.collective_ns, stretch.ns)
+      ? std::min(collective_ns - since_.collective_ns, stretch.ns)
       : 0;
   stretch.wants_event = has_event;
   if (has_event && device_ != nullptr && device_->isOn() &&
@@ -38,7 +40,7 @@ void PhaseLog::finishStretch(const Moment& now, bool has_event) {
     stretch.event = device_->record();
   }
   since_ = {
-      ns, now.next_node ? now.next_node : since_.next_node, now.collective_ns};
+      ns, now.next_node ? now.next_node : since_.next_node, collective_ns};
 }
 
 void PhaseLog::beginStretch() {

@@ -13,7 +13,8 @@ using recording::SampleKey;
 void Steps::BusyClock::begin(uint64_t now_ns) {
   if (open++ == 0) {
     before_ns += until_ns - since_ns;
-    since_ns = until_ns = now_ns;
+    // Another thread may have read its clock later, and got the lock first.
+    since_ns = until_ns = std::max(now_ns, until_ns);
   }
 }
 
@@ -77,7 +78,8 @@ void Steps::writeAwaited(size_t most_left) {
     Piece& piece = awaited_.front();
     if (piece.marks.start) {
       piece.step.device_phases = device_.times(piece.marks);
-      if (!piece.step.device_phases && awaited_.size() <= most_left) {
+      if (!piece.step.device_phases && device_.isOn() &&
+          awaited_.size() <= most_left) {
         return;
       }
     }
