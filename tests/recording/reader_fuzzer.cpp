@@ -1,17 +1,19 @@
 // A libFuzzer target for all that reads a recording. See tools/fuzz.
 //
-// A file is 40 MiB, of which little is in use. So an input is a list of edits
-// to a valid one: two bytes choose a word in or near what is in use, one says
-// how to change it, and the next are the new value.
+// A file is over 40 MiB, of which little is in use. So an input is a list of
+// edits to a valid one: two bytes choose a word in or near what is in use, one
+// says how to change it, and the next are the new value.
 
 #include "tests/recording/reader_fuzzer.h"
 
 #include <fcntl.h>
 
+#include "recording/analysis/samples.h"
 #include "recording/analysis/straggler.h"
 #include "recording/export/chrome_trace.h"
 #include "recording/format/checksum.h"
 #include "recording/read/file_reader.h"
+#include "recording/write/history.h"
 #include "recording/write/lane_inline.h"
 #include "recording/write/writer.h"
 
@@ -19,6 +21,46 @@ namespace recscope::recording {
 namespace {
 
 namespace fs = std::filesystem;
+
+// A usual step and a slow one, each with a sample.
+void writeSteps(Writer& writer, PathId path, uint64_t now) {
+  const auto stack = std::to_array<SampledFrame>(
+      {{"train.py", "main", 1},
+       {"/torch/utils/data/_utils/fetch.py", "fetch", 2},
+       {"data.py", "load", 3}});
+  const FrameId frame = writer.samples().intern(stack, /*is_start_up=*/false);
+  HistoryWriter history(writer.store());
+  for (const Phase phase : {Phase::Other, Phase::Data}) {
+    const uint64_t ns = phase == Phase::Data ? 90 : 10;
+    Step step{
+        .start_ns = now,
+        .busy_ns = ns,
+        .args = "args",
+        .scopes = {{path, 0, ns}},
+        .lines = {{frame, static_cast<uint32_t>(phase), ns, 1}}};
+    step.phases[phase] = ns;
+    step.device_phases = step.phases;
+    history.addRecent(step);
+    history.addToWindows(step);
+    writer.samples().add(
+        {frame, path, phase, Stratum::Usual}, Activity::Python, ns);
+  }
+  writer.store().file().pulse = {
+      .heartbeat_ns = now, .progress_ns = now, .stuck_frame = frame};
+}
+
+// Returns how many results the passes have.
+size_t analyze(const StepContents& steps) {
+  std::vector<Weight> weights;
+  for (size_t window = 0; window < steps.windows.size(); ++window) {
+    weights.push_back({window, true, 1});
+    weights.push_back({window, false, -1});
+  }
+  const Breakdown sum = breakDown(steps, weights);
+  return sum.scopes.size() + sum.lines.size() + loading(steps).size() +
+      spots(steps, /*counts_operators=*/false).size() +
+      spots(steps, /*counts_operators=*/true).size();
+}
 
 // One of everything that a file can hold.
 fs::path writeRank(const fs::path& directory, int32_t rank) {
@@ -55,7 +97,8 @@ fs::path writeRank(const fs::path& directory, int32_t rank) {
     lane.close(step, now += 10, 5);
     writer.slowest().offer(step.record);
   }
-  open(kRootPath, "open");
+  const PathId path = open(kRootPath, "open").record.path;
+  writeSteps(writer, path, now);
   return plan.mainFile();
 }
 
@@ -107,6 +150,10 @@ class Subject {
     }
   }
 
+  size_t numWords() const {
+    return targets_.size();
+  }
+
   const fs::path& directory() const {
     return directory_;
   }
@@ -147,7 +194,8 @@ Outcome readEdited(std::span<const uint8_t> edits) {
   const auto ignore = [](const std::string& /*problem*/) {};
   Outcome outcome{
       .files = run.processes().size(),
-      .has_straggler = findStraggler(run).has_value()};
+      .has_straggler = findStraggler(run).has_value(),
+      .words = subject.numWords()};
   for (const Tree::Row& row : run.tree().stats()) {
     outcome.bytes += run.tree().pathOf(row.node).size();
   }
@@ -161,6 +209,9 @@ Outcome readEdited(std::span<const uint8_t> edits) {
   }
   for (const Process& process : run.processes()) {
     outcome.bytes += process.latest(ignore).has_value() ? 1 : 0;
+    const StepContents steps = process.steps(ignore);
+    outcome.steps += steps.recent.size();
+    outcome.results += analyze(steps);
   }
   return outcome;
 }

@@ -10,6 +10,9 @@ struct Outcome {
   size_t files = 0; // Of the two, one of which is edited.
   bool has_straggler = false;
   size_t bytes = 0; // Of output.
+  size_t steps = 0;
+  size_t results = 0; // Of the passes over the history and the samples.
+  size_t words = 0; // That an edit can choose from.
 };
 
 /// Applies `edits` to a valid recording, and reads it in every way.

@@ -26,13 +26,25 @@ TEST(Reader, ReadsOrRefusesADamagedFileAndKeepsTheOther) {
   EXPECT_GT(by_files[1], 100);
   EXPECT_GT(by_files[2], 100);
 
-  // A figure too large for an integer.
-  EXPECT_EQ(
-      readEdited(std::to_array<uint8_t>({0x3, 0xfa, 0xef, 0xf8})).files, 2);
-
   const Outcome unedited = readEdited({});
   EXPECT_EQ(unedited.files, 2);
   EXPECT_TRUE(unedited.has_straggler);
+  EXPECT_EQ(unedited.steps, 4);
+  EXPECT_GE(unedited.results, 8);
+}
+
+TEST(Reader, SurvivesAHugeFigureInAnyWord) {
+  const size_t words = readEdited({}).words;
+  for (size_t word = 0; word < words; ++word) {
+    const auto edit = std::to_array<uint8_t>(
+        {static_cast<uint8_t>(word),
+         static_cast<uint8_t>(word >> 8U),
+         7,
+         0xf8});
+    const Outcome outcome = readEdited(edit);
+    ASSERT_GE(outcome.files, 1) << word;
+    ASSERT_LT(outcome.bytes, 1U << 20U) << word;
+  }
 }
 
 } // namespace

@@ -179,6 +179,7 @@ TEST_F(Recordings, DamageToAnyByteIsReportedOrHarmless) {
        offsetof(File, block_headers),
        offsetof(File, blocks),
        offsetof(File, module_classes),
+       offsetof(File, pulse),
        sizeof(File)});
   auto* bytes = reinterpret_cast<unsigned char*>(&writer.store().file());
   size_t reported = 0;
