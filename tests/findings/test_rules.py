@@ -1,0 +1,429 @@
+"""The rules, on made-up facts and with no clock."""
+
+import random
+import statistics
+from collections import Counter
+from typing import NamedTuple
+
+import pytest
+
+from recscope._analysis.facts import MS, SECOND, Facts, Workers
+from recscope._analysis.findings import findings_of
+from recscope._reading.steps import Frame, Phase, Pulse, Steps
+
+STEPS, WARM_UP = 200, 2
+WARM_STEPS = STEPS - WARM_UP
+MIB = 1 << 20
+
+LOOP, MATMUL, BACKWARD, UPDATE, LOAD, LOG, CACHE, SAVE, WRITE, WAIT, VALIDATE, DECODE = range(1, 13)
+FRAMES = {
+    LOOP: Frame(0, "train.py", 1, "<module>", False),
+    MATMUL: Frame(LOOP, "model.py", 10, "forward", False),
+    BACKWARD: Frame(LOOP, "train.py", 20, "train", False),
+    UPDATE: Frame(LOOP, "train.py", 21, "train", False),
+    LOAD: Frame(LOOP, "dataset.py", 88, "__getitem__", False),
+    LOG: Frame(LOOP, "train.py", 30, "log", False),
+    CACHE: Frame(LOOP, "model.py", 50, "remember", False),
+    SAVE: Frame(LOOP, "train.py", 40, "save", False),
+    WRITE: Frame(LOOP, "torch/serialization.py", 900, "_save", True),
+    WAIT: Frame(LOOP, "train.py", 15, "train", False),
+    VALIDATE: Frame(LOOP, "train.py", 60, "validate", False),
+    DECODE: Frame(LOOP, "dataset.py", 99, "decode", False),
+}
+LAYERS = [("decoder", f"layers.{i}") for i in range(20)]
+PATHS = [(), ("decoder",), ("decoder", "cache"), *LAYERS]
+
+
+class Work(NamedTuple):
+    """Some time of a step, at one line."""
+
+    phase: Phase
+    ms: float
+    frame: int = LOOP
+    path: tuple[str, ...] = ()
+    is_native: bool = False
+
+
+def healthy(factor=1.0):
+    """Return the work of a step of 100 ms."""
+    return [
+        Work(Phase.DATA, 2 * factor, LOAD),
+        Work(Phase.FORWARD, 30 * factor, MATMUL, ("decoder",), True),
+        Work(Phase.BACKWARD, 58 * factor, BACKWARD, (), True),
+        Work(Phase.OPTIMIZER, 10 * factor, UPDATE, (), True),
+    ]
+
+
+def by_phase(work):
+    return [round(sum(each.ms * MS for each in work if each.phase == phase)) for phase in Phase]
+
+
+def nothing(_step):
+    return 0
+
+
+class MadeUp:
+    """Stands in for the reader's StepFacts, with a window for each step.
+
+    `work_of` and the options are functions of a step's index. `overlap` steps are open at once.
+    """
+
+    def __init__(
+        self,
+        work_of,
+        steps=STEPS,
+        overlap=1,
+        device=None,
+        queued_ms=nothing,
+        throttled_ms=nothing,
+        rss_mib=lambda _: 500,
+        args=lambda _: "",
+    ):
+        self.work = [work_of(i) for i in range(steps)]
+        self.rows, self.is_slow = [], []
+        empty = (0, 0, 0, by_phase([]), 0, by_phase([]), 0, 0, 0, 0, 0, "")
+        now, durations = 0, []
+        for i, work in enumerate(self.work):
+            host = by_phase(work)
+            ns = sum(host)
+            durations.append(ns - host[Phase.EVALUATION] - host[Phase.EVALUATION_DATA])
+            self.is_slow.append(durations[-1] > 2 * statistics.median(durations[-9:]))
+            timed = (1, by_phase(device(i))) if device else (0, by_phase([]))
+            cpu = (ns, queued_ms(i) * MS, throttled_ms(i) * MS)
+            row = (1, i, int(host[Phase.COMPILE] > 0), host, *timed, *cpu, i, ns, args(i))
+            profiles = (empty, row) if self.is_slow[-1] else (row, empty)
+            busy = ns // overlap
+            self.rows.append((i, now, now + ns, busy, round(rss_mib(i) * MIB), *profiles))
+            now += busy
+
+    def windows(self):
+        return self.rows
+
+    def frame(self, frame):
+        return FRAMES.get(frame)
+
+    def break_down(self, weighted):
+        scopes, lines, native = Counter(), Counter(), Counter()
+        for window, _is_slow, weight in weighted:
+            for each in self.work[window]:
+                ns = each.ms * MS * weight
+                lines[each.frame, each.phase] += ns
+                native[each.frame, each.phase] += ns * each.is_native
+                for depth in range(len(each.path)):
+                    scopes[PATHS.index(each.path[: depth + 1]), each.phase == Phase.BACKWARD] += ns
+        return (
+            [(*key, ns) for key, ns in scopes.items()],
+            [(*key, ns, native[key]) for key, ns in lines.items()],
+        )
+
+    def loading(self):
+        times = Counter()
+        for work in self.work:
+            for each in work:
+                if each.phase in (Phase.DATA, Phase.EVALUATION_DATA):
+                    times[each.frame, each.phase, each.frame != WAIT] += each.ms * MS
+        return [(*key, ns) for key, ns in times.most_common()]
+
+    def spots(self, _counts_operators):
+        times = Counter()
+        for work, is_slow in list(zip(self.work, self.is_slow, strict=True))[WARM_UP:]:
+            for each in work:
+                if each.phase in (Phase.FORWARD, Phase.OTHER) and not (is_slow or each.is_native):
+                    times[each.frame, each.frame, each.phase, PATHS.index(each.path)] += each.ms
+        return [(*key, ms * MS, 0) for key, ms in times.most_common()]
+
+
+def find(work_of, pulse=None, has_stopped=True, workers=None, **options):
+    steps = Steps(MadeUp(work_of, **options))
+    return findings_of(
+        Facts(steps, PATHS.__getitem__, pulse or Pulse(), has_stopped, lambda: workers or Workers())
+    )
+
+
+def adding(*work, when=lambda _: True):
+    return lambda i: healthy() + list(work) * bool(when(i))
+
+
+def only(findings, kind, cost_ms=None, **fields):
+    assert [finding.kind for finding in findings] == [kind], findings
+    (finding,) = findings
+    assert {name: getattr(finding, name) for name in fields} == fields
+    assert finding.cost_ns == (cost_ms and pytest.approx(cost_ms * MS, rel=0.05))
+    assert finding.text and finding.advice
+    return finding
+
+
+def test_a_healthy_job_has_no_findings():
+    assert find(adding()) == []
+
+
+@pytest.mark.parametrize("steps", [0, 1, 3, 6])
+def test_a_few_steps_say_nothing(steps):
+    assert find(adding(Work(Phase.DATA, 900, LOAD)), steps=steps) == []
+
+
+@pytest.mark.parametrize("length", [1, 2, 6])
+def test_a_warm_up_is_no_fault(length):
+    work = Work(Phase.FORWARD, 3000, CACHE), Work(Phase.DATA, 2000, LOAD)
+    assert find(adding(*work, Work(Phase.COMPILE, 9000), when=lambda i: i < length)) == []
+
+
+def test_a_regular_evaluation_is_no_fault():
+    work = Work(Phase.EVALUATION, 3000, VALIDATE), Work(Phase.EVALUATION_DATA, 100, LOAD)
+    assert find(adding(*work, when=lambda i: i % 25 == 24)) == []
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_brief_noise_is_no_fault(seed):
+    noise = random.Random(seed)
+    bursts = {start + i for start in noise.sample(range(STEPS), 4) for i in range(3)}
+
+    def work_of(i):
+        work = healthy(noise.uniform(1.5, 3) if i in bursts else 1)
+        return [each._replace(ms=each.ms * noise.uniform(0.85, 1.15)) for each in work]
+
+    assert find(work_of, rss_mib=lambda _: noise.uniform(480, 560)) == []
+
+
+@pytest.mark.parametrize("factor", [lambda i: 1.5 if i >= 100 else 1, lambda i: 1 + i / 400])
+def test_a_machine_that_slows_every_phase_alike_is_no_fault(factor):
+    assert find(lambda i: healthy(factor(i))) == []
+
+
+def test_a_slow_loader_is_input_bound():
+    found = find(adding(Work(Phase.DATA, 58, LOAD)))
+    finding = only(
+        found, "input_bound", 60 * WARM_STEPS, phase="data", location="dataset.py:88", step=0
+    )
+    assert "has no workers" in finding.advice
+
+
+@pytest.mark.parametrize("every", [1, 4])
+def test_a_wait_for_workers_leads_to_their_line(every):
+    worker = Steps(MadeUp(lambda _: [Work(Phase.DATA, 100 * every, DECODE)]))
+    work_of = adding(Work(Phase.DATA, 100 * every, WAIT), when=lambda i: i % every == every - 1)
+    found = find(work_of, workers=Workers([worker], every))
+    finding = only(found, "input_bound", 102 * WARM_STEPS, location="dataset.py:99")
+    assert "raise num_workers" in finding.advice
+
+
+def test_a_slow_validation_loader_is_charged_to_evaluation():
+    work = Work(Phase.EVALUATION, 200, VALIDATE), Work(Phase.EVALUATION_DATA, 2000, DECODE)
+    found = find(adding(*work, when=lambda i: i % 25 == 24))
+    only(found, "input_bound", 8 * 2000, phase="evaluation", location="dataset.py:99")
+
+
+def test_a_loader_that_becomes_slow_is_one_finding():
+    (finding,) = find(adding(Work(Phase.DATA, 80, LOAD), when=lambda i: i >= 100))
+    assert (finding.phase, finding.location, finding.step) == ("data", "dataset.py:88", 100)
+    assert finding.cost_ns == pytest.approx(8000 * MS, rel=0.06)
+
+
+def test_a_line_in_most_steps_is_a_hot_spot():
+    found = find(adding(Work(Phase.OTHER, 40, LOG)))
+    only(found, "hot_spot", 40 * WARM_STEPS, phase="other", location="train.py:30", path=None)
+
+
+def test_a_hot_spot_in_a_scope_has_its_path():
+    found = find(adding(Work(Phase.FORWARD, 40, CACHE, ("decoder", "cache"))))
+    only(found, "hot_spot", 40 * WARM_STEPS, phase="forward", path=("decoder", "cache"))
+
+
+def test_a_cheap_line_is_no_hot_spot():
+    assert find(adding(Work(Phase.OTHER, 4, LOG))) == []
+
+
+def test_a_regular_slow_save_is_a_stall():
+    found = find(adding(Work(Phase.CHECKPOINT, 1000, SAVE), when=lambda i: i % 40 == 39))
+    finding = only(found, "stall", 5000, phase="checkpoint", location="train.py:40", step=39)
+    assert finding.text.startswith("5 steps stalled")
+
+
+def test_a_quick_save_is_no_stall():
+    assert find(adding(Work(Phase.CHECKPOINT, 120, SAVE), when=lambda i: i % 40 == 39)) == []
+
+
+def test_a_library_is_blamed_where_the_user_has_no_line():
+    found = find(adding(Work(Phase.CHECKPOINT, 4000, WRITE), when=lambda i: i == 70))
+    only(found, "stall", 4000, location="torch/serialization.py:900", step=70)
+
+
+def test_a_slow_request_shows_its_args():
+    work_of = adding(Work(Phase.OTHER, 5000, LOG), when=lambda i: i == 70)
+    finding = only(find(work_of, args=lambda i: f"user={i}"), "stall", 5000, step=70)
+    assert "(user=70)" in finding.text
+
+
+def test_a_rare_slow_batch_is_a_stall_and_not_input_bound():
+    found = find(adding(Work(Phase.DATA, 3000, DECODE), when=lambda i: i % 60 == 59))
+    only(found, "stall", 9000, phase="data", location="dataset.py:99", step=59)
+
+
+def test_a_sudden_slowdown_is_dated():
+    work = Work(Phase.FORWARD, 60, CACHE, ("decoder", "cache"))
+    finding = only(
+        find(adding(work, when=lambda i: i >= 120)),
+        "slowdown",
+        60 * 80,
+        phase="forward",
+        path=("decoder", "cache"),
+        location="model.py:50",
+        step=120,
+    )
+    assert "steadily" not in finding.text
+
+
+@pytest.mark.parametrize("first", [0, 80])
+def test_a_gradual_slowdown_is_dated(first):
+    found = find(lambda i: [*healthy(), Work(Phase.OTHER, max(i - first, 0), LOG)])
+    finding = only(found, "slowdown", sum(range(STEPS - first)), location="train.py:30")
+    assert finding.step == pytest.approx(first, abs=5)
+    assert "steadily" in finding.text
+
+
+def test_an_excess_spread_over_layers_blames_their_parent():
+    work = [Work(Phase.FORWARD, 3, MATMUL, layer, True) for layer in LAYERS]
+    only(find(adding(*work, when=lambda i: i >= 100)), "slowdown", 6000, path=("decoder",))
+
+
+def test_a_job_that_becomes_faster_has_no_slowdown():
+    assert find(lambda i: healthy(1 if i < 100 else 0.7)) == []
+
+
+@pytest.mark.parametrize(("every", "first"), [(1, 0), (1, 100), (20, 100)])
+def test_garbage_collection_is_one_finding(every, first):
+    when = range(first, STEPS, every)
+    found = find(adding(Work(Phase.GC, 50 * every, LOG), when=when.__contains__))
+    cost_ms = 50 * every * sum(i >= WARM_UP for i in when)
+    only(found, "gc", cost_ms, phase="gc", location="train.py:30", step=first)
+
+
+def test_a_little_garbage_collection_is_no_fault():
+    assert find(adding(Work(Phase.GC, 150, LOG), when=lambda i: i % 50 == 49)) == []
+
+
+def test_compiling_again_and_again_is_one_finding():
+    work = Work(Phase.COMPILE, 2000, MATMUL), Work(Phase.FORWARD, 400, CACHE)
+    found = find(adding(*work, when=lambda i: i % 30 == 29))
+    only(found, "recompiles", 6 * 2000, phase="compile", location="model.py:10", step=29)
+
+
+def test_compiling_for_a_second_shape_is_no_fault():
+    assert find(adding(Work(Phase.COMPILE, 9000, MATMUL), when=lambda i: i in (0, 50, 99))) == []
+
+
+@pytest.mark.parametrize(("cause", "words"), [("queued_ms", "free CPU"), ("throttled_ms", "quota")])
+def test_cpu_contention_explains_the_slowdown_that_it_causes(cause, words):
+    found = find(lambda i: healthy(3 if i >= 100 else 1), **{cause: lambda i: 200 * (i >= 100)})
+    assert words in only(found, "cpu_contention", 200 * 100, step=100, location=None).text
+
+
+def test_a_brief_wait_for_a_cpu_is_no_fault():
+    found = find(lambda i: healthy(16 if i == 70 else 1), queued_ms=lambda i: 1500 * (i == 70))
+    assert found == []
+
+
+def test_a_hang_says_where_and_for_how_long():
+    pulse = Pulse(60 * SECOND, Phase.OTHER, stuck_frame=LOG, latest_frame=LOG)
+    found = find(adding(), pulse, has_stopped=False)
+    only(found, "hang", 60_000, phase="other", location="train.py:30", step=STEPS)
+    assert find(adding(), pulse, has_stopped=True) == []
+
+
+def test_a_hang_that_holds_the_gil_says_so():
+    found = find(adding(), Pulse(60 * SECOND, Phase.OTHER, latest_frame=LOG), has_stopped=False)
+    assert "GIL" in only(found, "hang", 60_000, location="train.py:30").text
+
+
+def test_a_hang_in_data_leads_to_the_worker():
+    pulse, workers = Pulse(60 * SECOND, Phase.DATA, WAIT), Workers((), 1, FRAMES[DECODE])
+    only(find(adding(), pulse, False, workers), "hang", 60_000, location="dataset.py:99")
+
+
+@pytest.mark.parametrize(
+    ("seconds", "phase", "work_of", "steps"),
+    [
+        pytest.param(2, Phase.OTHER, adding(), STEPS, id="brief"),
+        pytest.param(60, Phase.FORWARD, adding(), 0, id="first step"),
+        pytest.param(60, Phase.COMPILE, adding(), STEPS, id="compiling"),
+        pytest.param(60, Phase.CHECKPOINT, adding(), STEPS, id="first save"),
+        pytest.param(60, Phase.FORWARD, lambda _: healthy(300), STEPS, id="long steps"),
+    ],
+)
+def test_a_pause_with_a_reason_is_no_hang(seconds, phase, work_of, steps):
+    assert find(work_of, Pulse(seconds * SECOND, phase, LOG), False, steps=steps) == []
+
+
+@pytest.mark.parametrize("first", [0, 80])
+def test_a_leak_is_memory_growth(first):
+    found = find(adding(), rss_mib=lambda i: 500 + 2 * max(i - first, 0))
+    finding = only(found, "memory_growth", None, location=None, phase=None)
+    assert finding.step == pytest.approx(first, abs=STEPS / 10)
+    assert "2.0 MiB a step" in finding.text
+
+
+@pytest.mark.parametrize(
+    "rss_mib",
+    [
+        pytest.param(lambda i: 500 + 10 * min(i, 80), id="a cache that fills"),
+        pytest.param(lambda i: 500 + 20 * (i % 25), id="freed again"),
+        pytest.param(lambda i: 500 + 900 * (i > 150), id="one allocation"),
+        pytest.param(lambda i: 500 + i / 20, id="slight"),
+        pytest.param(nothing, id="not measured"),
+    ],
+)
+def test_other_growth_is_no_leak(rss_mib):
+    assert find(adding(), rss_mib=rss_mib) == []
+
+
+def test_separate_causes_give_a_finding_each():
+    def work_of(i):
+        saves = [Work(Phase.CHECKPOINT, 2000, SAVE)] * (i % 40 == 39)
+        return [*healthy(), Work(Phase.DATA, 80, LOAD), Work(Phase.OTHER, 60, LOG), *saves]
+
+    kinds = sorted(finding.kind for finding in find(work_of, rss_mib=lambda i: 500 + i))
+    assert kinds == ["hot_spot", "input_bound", "memory_growth", "stall"]
+
+
+@pytest.mark.parametrize(
+    "work_of",
+    [
+        pytest.param(adding(Work(Phase.DATA, 900, LOAD)), id="input_bound"),
+        pytest.param(adding(Work(Phase.OTHER, 900, LOG)), id="hot_spot"),
+        pytest.param(adding(Work(Phase.GC, 900, LOG)), id="gc"),
+        pytest.param(adding(Work(Phase.COMPILE, 900, MATMUL)), id="recompiles"),
+        pytest.param(adding(Work(Phase.OTHER, 9000, LOG), when=lambda i: i % 20 == 19), id="stall"),
+        pytest.param(adding(Work(Phase.OTHER, 900, LOG), when=lambda i: i > 99), id="slowdown"),
+    ],
+)
+def test_overlapping_steps_never_cost_more_than_the_wall_time(work_of):
+    wall_ns = sum(window.busy_ns for window in Steps(MadeUp(work_of, overlap=8)).windows)
+    (alone,), (overlapping,) = find(work_of), find(work_of, overlap=8)
+    assert overlapping.kind == alone.kind
+    assert overlapping.cost_ns == pytest.approx(alone.cost_ns / 8)
+    assert overlapping.cost_ns <= wall_ns
+
+
+def running_ahead(ms):
+    """Return the work of a host that only launches kernels, and then waits in a line that logs."""
+    return [*healthy(0.05), Work(Phase.OTHER, ms - 5, LOG)]
+
+
+def test_the_line_that_waits_for_a_device_is_no_hot_spot():
+    only(find(lambda _: running_ahead(100)), "hot_spot", 95 * WARM_STEPS)
+    assert find(lambda _: running_ahead(100), Pulse(uses_device=True), device=adding()) == []
+
+
+def test_a_wait_for_data_that_the_device_does_not_feel_is_no_fault():
+    def host(_):
+        return [*healthy(0.05), Work(Phase.DATA, 95, LOAD)]
+
+    assert find(host, Pulse(uses_device=True), device=adding()) == []
+
+
+def test_a_slowdown_on_the_device_is_in_its_phase():
+    device = adding(Work(Phase.BACKWARD, 80), when=lambda i: i >= 100)
+    found = find(
+        lambda i: running_ahead(180 if i >= 100 else 100), Pulse(uses_device=True), device=device
+    )
+    only(found, "slowdown", 8000, phase="backward", location=None, step=100)
