@@ -5,6 +5,9 @@
 namespace recscope::python {
 namespace {
 
+// Set where the optimizer's step is compiled, which drops its label.
+bool backward_ends_step = false;
+
 // A function whose calls are a phase. It adds no frame to a traceback.
 struct InPhase {
   RecscopePhase phase;
@@ -12,7 +15,8 @@ struct InPhase {
 
   py::object operator()(const py::args& args, const py::kwargs& keywords)
       const {
-    const OpenPhase open(phase);
+    std::optional<OpenPhase> open(phase);
+    const bool counts = open->counts();
     PyObject* result = orWaitForExit([&] {
       return PyObject_Call(function.ptr(), args.ptr(), keywords.ptr());
     });
@@ -22,6 +26,12 @@ struct InPhase {
     if (phase == RecscopePhase::OptimizerStep && args.size() > 1) {
       // A method of a gradient scaler, which is given the optimizer.
       plugin.note_optimizer(reinterpret_cast<uintptr_t>(args[1].ptr()));
+    }
+    open.reset();
+    // Not for torch.autograd.grad.
+    if (backward_ends_step && counts && phase == RecscopePhase::Backward &&
+        PyDict_GetItemString(keywords.ptr(), "accumulate_grad") == Py_True) {
+      plugin.end_step();
     }
     return py::reinterpret_steal<py::object>(result);
   }
@@ -61,6 +71,9 @@ void bindPhases(py::module_& module) {
   module.def("end_phase", plugin.end_phase);
   module.def("note_optimizer", plugin.note_optimizer);
   module.def("end_step", plugin.end_step);
+  module.def("end_steps_at_backward", [](bool is_on) {
+    return std::exchange(backward_ends_step, is_on);
+  });
   module.def("on_collection", &onCollection);
   module.def("mark_outermost_calls", [](py::handle look) {
     markOutermostCalls(look.is_none() ? nullptr : look.ptr());

@@ -33,6 +33,11 @@ class OpenPhase {
     }
   }
 
+  /// False where nothing records, or the phase cannot lie in the current one.
+  bool counts() const {
+    return token_ != 0;
+  }
+
  private:
   uint64_t token_;
 };

@@ -103,6 +103,11 @@ def never_compile(*functions: Callable[..., Any], recursively: bool = False) -> 
         frames.set_code_exec_strategy(function.__code__, strategy)
 
 
+def call_while_tracing(function: Callable[..., Any]) -> None:
+    """As `torch.compiler.assume_constant_result`, which would import Dynamo."""
+    vars(function)["_dynamo_marked_constant"] = True
+
+
 def is_jit_tracing() -> bool:
     return bool(torch._C._is_tracing())
 

@@ -37,7 +37,7 @@ def run(tmp_path_factory):
 
 
 def names(*args):
-    table = recscope("report", *args).stdout.split("\n\n")[1]
+    table = recscope("report", *args).stdout.split("\n\n")[2]
     return [re.match(r" *\S+( > \S+)*", line)[0][:30] for line in table.splitlines()[1:]]
 
 

@@ -138,7 +138,7 @@ def test_modules_gives_an_unlabelled_script_a_table_of_layers(tmp_path):
     rows = stats(tmp_path)
     for path in ("Net", "Net/layers.0", "Net/layers.1", "MSELoss"):
         assert (rows[path].count, rows[path].backward_ns > 0) == (3, True)
-    assert "\n  layers.1 " in result.stderr
+    assert "\n  layers.* (x" in result.stderr
     assert "(unattributed) is backward time" in result.stderr
     assert "compiling" not in result.stderr.lower()
 

@@ -268,7 +268,7 @@ def test_a_pipe_shortens_only_names_and_keeps_them_apart():
 @pytest.mark.parametrize("columns", [60, 80, 120])
 def test_a_flat_table_fits_the_terminal_with_the_share_that_it_is_sorted_by(run, columns):
     _, output = Terminal("report", run, "--flat", "--sort", "self", columns=columns).finish()
-    lines = re.sub(r"\x1b\[\dm", "", output).split("\n\n")[1].splitlines()
+    lines = re.sub(r"\x1b\[\dm", "", output).split("\n\n")[2].splitlines()
     heading, *rows = cells(lines)
     assert max(map(len, lines)) <= columns
     assert heading[heading.index("self") + 1] == "%"

@@ -203,8 +203,17 @@ def test_each_excuse_is_needed():
     assert [p for p in CANNOT_RUN if not any(re.search(p, command) for command in found)] == []
 
 
-def test_the_readme_lists_the_seven_pages():
-    names = ["architecture", "benchmarks", "format", "gpu", "guide", "migration", "reference"]
+def test_the_readme_lists_the_pages():
+    names = [
+        "architecture",
+        "benchmarks",
+        "findings",
+        "format",
+        "gpu",
+        "guide",
+        "migration",
+        "reference",
+    ]
     assert PAGES[1:] == [f"docs/{name}.md" for name in names]
     assert [page for page in PAGES[1:] if f"]({page})" not in read("README.md")] == []
 
@@ -251,9 +260,10 @@ def test_the_reference_has_every_python_name(tmp_path):
         recscope.label_modules(torch.nn.ReLU()) as labels,
         recscope.record_function("step") as label,
     ):
-        pass
+        recscope.step()
     run = recscope.load(tmp_path)
     things = [recording, observer, labels, label, run, events[0], run.stats()[0], run.events()[0]]
+    things += [run.steps()[0], run.history()[0], recscope.Finding("gc", "", "")]
     classes = [getattr(recscope, name) for name in recscope.__all__]
     assert set(map(type, things)) == {each for each in classes if isinstance(each, type)}
     names = [name for thing in [recscope, *things] for name in public(thing)]

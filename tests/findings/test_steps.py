@@ -181,13 +181,19 @@ def test_a_step_that_a_scaler_skips_is_a_step(tmp_path, job):
     assert having(steps_of(tmp_path, 6), "backward") == list(range(6))
 
 
-@pytest.mark.parametrize("compiled", ["model", "optimizer"])
-def test_a_compiled_job(tmp_path, job, compiled):
+def test_with_a_compiled_optimizer_each_backward_pass_ends_a_step(tmp_path, job):
     torch.compiler.reset()
-    if compiled == "model":
-        job.model = torch.compile(job.model, backend="eager")
-    else:
-        job.optimizer.step = torch.compile(job.optimizer.step, backend="eager")
+    job.optimizer.step = torch.compile(job.optimizer.step, backend="eager")
+    with recscope.record(tmp_path):
+        for _ in range(6):
+            job.step()
+    steps = steps_of(tmp_path, 6)
+    assert having(steps, "forward") == having(steps, "backward") == list(range(6))
+
+
+def test_a_compiled_model(tmp_path, job):
+    torch.compiler.reset()
+    job.model = torch.compile(job.model, backend="eager")
     with recscope.record(tmp_path):
         for _ in range(6):
             job.step()

@@ -16,7 +16,7 @@ SECOND = 1000 * MS
 WORK = (Phase.DATA, Phase.FORWARD, Phase.BACKWARD, Phase.OPTIMIZER, Phase.OTHER)
 
 # As kFirstWarmStep and kUnmergedWindows in C++.
-_LEAST_WARM_UP, _MOST_WARM_UP = 2, 8
+LEAST_WARM_UP, _MOST_WARM_UP = 2, 8
 
 
 def time_in(profiles: Iterable[Profile], phases: Iterable[int] = tuple(Phase)) -> float:
@@ -69,14 +69,14 @@ class Facts:
     @cached_property
     def typical_ns(self) -> float:
         """The median step, without its evaluation, saving and the like."""
-        windows = self.steps.windows[_LEAST_WARM_UP:] or self.steps.windows
+        windows = self.steps.windows[LEAST_WARM_UP:] or self.steps.windows
         phases = (*WORK, Phase.COMMUNICATION)
         return statistics.median([mean_of([typical_of(each)], phases) for each in windows] or [0])
 
     @cached_property
     def windows(self) -> list[Span]:
         """Those after the warm-up, which lasts for as long as the first steps are slow."""
-        windows, first = self.steps.windows, _LEAST_WARM_UP
+        windows, first = self.steps.windows, LEAST_WARM_UP
         while first < min(_MOST_WARM_UP, len(windows) // 4) and (
             mean_of(profiles_of([windows[first]])) > 1.5 * self.typical_ns
         ):

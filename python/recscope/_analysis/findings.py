@@ -41,7 +41,8 @@ def _explains(cause: Finding, other: Finding) -> bool:
     is_same_place = cause.location is not None and cause.location == other.location
     if cause.kind == "slowdown":
         return (is_same_place or other.phase == cause.phase) and is_large
-    return is_same_place and is_large
+    # A hot spot's cost is that of the usual steps, so a stall on its line is on top of that.
+    return cause.kind != "hot_spot" and is_same_place and is_large
 
 
 def findings_of(facts: Facts) -> list[Finding]:

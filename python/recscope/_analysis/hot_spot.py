@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from recscope._analysis.blame import Blame, own_frame
-from recscope._analysis.facts import MS, Facts, steps_in, time_in
+from recscope._analysis.facts import LEAST_WARM_UP, MS, Facts, steps_in, time_in
 from recscope._reading.rows import Finding
 from recscope._reading.snapshot import ROOT
 from recscope._reading.steps import Frame, Phase, Spot
@@ -31,11 +31,17 @@ def find(facts: Facts) -> Iterator[Finding]:
         by_line[_line_of(facts, spot)._replace(parent=0)].append(spot)
     least_ns = max(_LEAST_COST_NS, _LEAST_PER_STEP_NS * steps_in(facts.profiles))
     usual = [profile for profile in facts.profiles if not profile.is_slow]
+    # The samples of a long warm-up count as usual, but for those of its first steps.
+    warming = [window.usual for window in facts.steps.windows[LEAST_WARM_UP : -len(facts.windows)]]
     for frame, spots in by_line.items():
         phase = Phase(spots[0].phase)
         sampled_ns = sum(spot.ns for spot in spots)
         # The slow steps run that line too.
-        ns = sampled_ns * steps_in(facts.profiles) / max(steps_in(usual), 1)
+        ns = (
+            (sampled_ns - time_in(warming, [phase]))
+            * steps_in(facts.profiles)
+            / max(steps_in(usual), 1)
+        )
         if facts.pulse.uses_device:  # Only while the device waited did it cost anything.
             ns = min(ns, time_in(facts.profiles, [phase]))
         share = _LEAST_SHARE_IN_A_LIBRARY if frame.is_library else _LEAST_SHARE

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from recscope._analysis.facts import Facts
+from recscope._analysis.trend import fit
 from recscope._reading.rows import Finding
 from recscope._reading.words import format_bytes
 
@@ -26,9 +27,8 @@ def find(facts: Facts) -> Iterator[Finding]:
     late = gains[-2:]
     if sum(gains) < _LEAST_BYTES or min(late) < max(sum(gains) / 8, _LEAST_BYTES / 6):
         return
-    base, last = floors[0].rss_bytes, windows[-1]
-    level = base + (last.rss_bytes - base) / 20
-    first = next((each for each in reversed(windows) if each.rss_bytes <= level), windows[0])
+    trend = fit([each.first_step for each in windows], [each.rss_bytes for each in windows])
+    first, last = windows[trend.first if trend.is_gradual else 0], windows[-1]
     rate = sum(late) / max(floors[-1].first_step - floors[-3].first_step, 1)
     yield Finding(
         "memory_growth",

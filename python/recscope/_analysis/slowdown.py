@@ -2,13 +2,13 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from recscope._analysis.blame import blame, scaled
 from recscope._analysis.facts import MS, WORK, Facts, mean_of, typical_of
 from recscope._analysis.loaders import loading_line
+from recscope._analysis.trend import Trend, fit
 from recscope._reading.rows import Finding
-from recscope._reading.steps import Phase, Profile
+from recscope._reading.steps import Phase, Profile, Span
 from recscope._reading.words import format_duration
 
 _LEAST_WINDOWS = 20
@@ -16,35 +16,6 @@ _LEAST_GROWTH = 0.15
 # A machine that shares its cores, caches or power slows all phases alike, by up to this.
 _MACHINE_FACTOR = 1.75
 _LEAST_COST_NS = 250 * MS
-
-
-class Trend(NamedTuple):
-    first: int  # The index of the first value that has grown.
-    is_gradual: bool
-    base: float
-    error: float
-
-
-def fit(steps: Sequence[float], values: Sequence[float]) -> Trend:
-    """Fit a level that jumps, and one that begins to climb, at each place, by least squares."""
-    count, mean = len(values), statistics.fmean(values)
-    spread = sum((value - mean) ** 2 for value in values)
-    best = Trend(0, False, mean, spread)
-    n = sx = sxx = sy = sxy = 0.0  # Over the values from `first` on.
-    for first in reversed(range(count)):
-        x, y = steps[first], values[first] - mean
-        n, sx, sxx, sy, sxy = n + 1, sx + x, sxx + x * x, sy + y, sxy + x * y
-        jump = (False, n, n, sy)
-        climb = (True, sx - n * x, sxx - 2 * x * sx + n * x * x, sxy - x * sy)
-        for is_gradual, total, squares, product in (jump, climb):
-            variance = squares - total * total / count
-            if product > 0 and variance > 1e-9 and n >= count / 10:
-                error = spread - product * product / variance
-                if error < best.error:
-                    best = Trend(
-                        first, is_gradual, mean - product / variance * total / count, error
-                    )
-    return best
 
 
 def _smoothed(values: Sequence[float]) -> list[float]:
@@ -63,6 +34,21 @@ def _growth(before: dict[Phase, float], after: dict[Phase, float]) -> dict[Phase
     machine = min(factors) if len(factors) > 1 else 1
     machine = machine if 1 < machine < _MACHINE_FACTOR else 1
     return {phase: after[phase] - machine * ns for phase, ns in before.items()}
+
+
+def _date_and_cost(windows: Sequence[Span], phases: Sequence[Phase]) -> tuple[Trend, float]:
+    """The phases that did not grow show how fast the machine was at each moment."""
+    profiles = [typical_of(window) for window in windows]
+    others = [phase for phase in WORK if phase not in phases]
+    grown = _smoothed([mean_of([profile], phases) for profile in profiles])
+    pace = _smoothed([mean_of([profile], others) for profile in profiles])
+    if min(pace) <= min(grown) / 2:
+        pace = [1.0] * len(windows)
+    steps = [window.first_step + window.steps / 2 for window in windows]
+    trend = fit(steps, [ns / each for ns, each in zip(grown, pace, strict=True)])
+    base = max(trend.base, 0)
+    since = range(trend.first, len(windows))
+    return trend, sum((grown[i] - base * pace[i]) * windows[i].steps for i in since)
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -86,11 +72,7 @@ def find(facts: Facts) -> Iterator[Finding]:
     if not is_apart or gained < _LEAST_GROWTH * base:
         return
     phases = [phase for phase in phases if growth[phase] >= gained / 5]
-    grown = _smoothed([mean_of([profile], phases) for profile in profiles])
-    # The phases that grew date it better than the whole step does.
-    trend = fit([window.first_step + window.steps / 2 for window in windows], grown)
-    since = zip(grown[trend.first :], windows[trend.first :], strict=True)
-    ns = sum((value - max(trend.base, 0)) * window.steps for value, window in since)
+    trend, ns = _date_and_cost(windows, phases)
     if ns < max(_LEAST_COST_NS, facts.total_ns / 20):
         return
 

@@ -40,6 +40,8 @@ _unmarked_savers = {
 }
 
 _has_seen_an_optimizer = False
+_is_by_hand = False
+_seen_models: set[int] = set()
 
 
 def step() -> None:
@@ -47,6 +49,9 @@ def step() -> None:
 
     It does nothing unless the process is recording, nor where a scope is the step.
     """
+    global _is_by_hand
+    _is_by_hand = True
+    _C.end_steps_at_backward(False)
     _C.end_step()
 
 
@@ -63,12 +68,22 @@ def _mark_savers() -> None:
 
 def _look_at(model: torch.nn.Module) -> None:
     _mark_savers()
-    device.use_that_of(_torch_private.first_parameter(model))
+    if id(model) not in _seen_models:
+        _seen_models.add(id(model))
+        device.use_that_of(_torch_private.first_parameter(model))
+
+
+def _note_compiled_optimizer() -> bool:
+    """Dynamo drops the label of a step that it compiles, and calls this while it does."""
+    if not _is_by_hand and not _C.end_steps_at_backward(True):
+        _C.end_step()  # That whose backward pass has just run.
+    return True
 
 
 def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
     global _has_seen_an_optimizer
     if torch.compiler.is_compiling():
+        _note_compiled_optimizer()
         return
     _C.note_optimizer(id(optimizer))
     if not _has_seen_an_optimizer:  # A job need not have modules.
@@ -81,6 +96,7 @@ def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
 @functools.cache
 def _install() -> None:
     _torch_private.never_compile(_look_at, _after_step, recursively=True)
+    _torch_private.call_while_tracing(_note_compiled_optimizer)
     for feature, (phase, targets) in _IN_TORCH.items():
         _mark(feature, phase, targets)
     with _patching.optional("telling several optimizers apart"):
@@ -95,9 +111,10 @@ def _install() -> None:
 
 def watch() -> None:
     """Call it before the process begins to record."""
-    global _has_seen_an_optimizer
+    global _has_seen_an_optimizer, _is_by_hand
     _install()
-    _has_seen_an_optimizer = False
+    _has_seen_an_optimizer = _is_by_hand = False
+    _seen_models.clear()
     _C.mark_outermost_calls(_look_at)
     if _C.on_collection not in gc.callbacks:
         gc.callbacks.append(_C.on_collection)
@@ -106,5 +123,6 @@ def watch() -> None:
 def unwatch() -> None:
     """Remove the marks whose cost would show while nothing records."""
     _C.mark_outermost_calls(None)
+    _C.end_steps_at_backward(False)
     if _C.on_collection in gc.callbacks:
         gc.callbacks.remove(_C.on_collection)

@@ -50,6 +50,8 @@ def add_to(commands: arguments.Commands) -> None:
 
 
 def _run(options: argparse.Namespace) -> int:
+    if options.steps and (options.by != "mean" or options.depth or options.filter):
+        raise ValueError("--steps compares mean steps, so it takes no --by, --depth or --filter")
     snapshots = read(options.old), read(options.new)
     old, new = (
         figures_of(each, each.select(options.depth, options.filter), options.by)

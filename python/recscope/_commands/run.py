@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from recscope._commands import arguments
+from recscope._reading.latest import RUNS
 from recscope._reading.words import escape
 
 _STARTUP = Path(__file__).absolute().parent.parent / "_capture" / "startup"
@@ -98,8 +99,8 @@ def _python_options() -> list[str]:
 
 def _new_directory(name: str) -> Path:
     if "TORCHELASTIC_RUN_ID" in os.environ:  # The ranks that one agent starts must agree.
-        return Path("recscope-runs", f"{name}-{time.strftime('%Y%m%d')}-{os.getppid()}")
-    return Path("recscope-runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
+        return Path(RUNS, f"{name}-{time.strftime('%Y%m%d')}-{os.getppid()}")
+    return Path(RUNS, f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
 
 
 def _prepare(directory: Path) -> None:

@@ -95,7 +95,7 @@ def _measure(job: Job, directory: Path, *, with_peer: bool, rescore: bool) -> Re
     return result
 
 
-_ROW = "{:<24}{:<16}{:>12}  {:<16}{:<7}{:>6}{:>6}  {:<8}{}"
+_ROW = "{:<28}{:<16}{:>12}  {:<16}{:<7}{:>6}{:>6}  {:<8}{}"
 _HEADER = _ROW.format("job", "planted", "its cost", "first finding", "line", "cost", "more", "", "")
 
 
