@@ -82,7 +82,8 @@ def test_stacks_shows_the_rank_that_a_real_job_hangs_on(tmp_path):
         wait_for(lambda: "rank 0. Not there: rank 1." in recscope("report", tmp_path).stdout)
     assert verdict == "Waiting in gloo:all_reduce: rank 0. Not there: rank 1."
     assert re.match(
-        r"rank 1 .*running\n  latest sample: script.py:\d+ in train\n  main thread\n    step .*\n      load ",
+        r"rank 1 .*running\n  latest sample: script.py:\d+ in train\n"
+        r"  main thread\n    step .*\n      load ",
         first,
     )
     assert re.match(r"rank 0 .*running\n  main thread\n    step .*\n      backward ", second)

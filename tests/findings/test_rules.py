@@ -427,3 +427,53 @@ def test_a_slowdown_on_the_device_is_in_its_phase():
         lambda i: running_ahead(180 if i >= 100 else 100), Pulse(uses_device=True), device=device
     )
     only(found, "slowdown", 8000, phase="backward", location=None, step=100)
+
+
+def kinds(findings):
+    return sorted(finding.kind for finding in findings)
+
+
+def test_a_stall_in_data_names_its_own_line_and_not_the_usual_one():
+    findings = find(adding(Work(Phase.DATA, 1500, DECODE), when=lambda i: i == 90))
+    only(findings, "stall", 1500, location="dataset.py:99", step=90)
+
+
+def test_a_few_long_waits_for_workers_are_a_stall():
+    work_of = adding(Work(Phase.DATA, 3000, WAIT), when=lambda i: i in (90, 150))
+    only(find(work_of, workers=Workers(number=2)), "stall", 6000, phase="data", step=90)
+
+
+def test_the_metrics_of_an_evaluation_are_no_stall():
+    evaluation = Work(Phase.EVALUATION, 500, VALIDATE), Work(Phase.OTHER, 800, LOG)
+    assert find(adding(*evaluation, when=lambda i: i % 40 == 39)) == []
+
+
+def test_earlier_contention_hides_no_slowdown():
+    work_of = adding(Work(Phase.OTHER, 40, LOG), when=lambda i: i >= 100)
+    assert kinds(find(work_of, queued_ms=lambda _: 30)) == ["cpu_contention", "slowdown"]
+
+
+def test_a_stall_stands_beside_a_slowdown_or_a_hot_spot_in_its_phase():
+    def work_of(first):
+        stall = Work(Phase.OTHER, 2000, SAVE if first else LOG)
+        return lambda i: (
+            healthy() + [Work(Phase.OTHER, 40, LOG)] * (i >= first) + [stall] * (i == 50)
+        )
+
+    assert kinds(find(work_of(100))) == ["slowdown", "stall"]
+    assert kinds(find(work_of(0))) == ["hot_spot", "stall"]
+
+
+def test_work_after_the_loop_has_returned_is_no_hang(monkeypatch):
+    monkeypatch.setitem(FRAMES, 13, Frame(0, "train.py", 2, "<module>", False))
+    for frame, expected in ((13, []), (LOG, ["hang"])):
+        pulse = Pulse(60 * SECOND, Phase.OTHER, frame, frame)
+        assert kinds(find(adding(), pulse, has_stopped=False)) == expected
+
+
+def test_a_cold_shard_is_a_stall_beside_a_slow_loader():
+    def work_of(i):
+        return [*healthy(), Work(Phase.DATA, 30, LOAD), Work(Phase.DATA, 3000 * (i == 90), DECODE)]
+
+    found = [(each.kind, each.location, each.step) for each in find(work_of)]
+    assert found == [("input_bound", "dataset.py:88", 0), ("stall", "dataset.py:99", 90)]

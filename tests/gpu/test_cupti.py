@@ -104,8 +104,8 @@ def test_each_kind_of_work_goes_to_its_scope_and_shows_in_reports_and_traces(run
     assert {event.name for event in load(tmp_path).events()}.isdisjoint({"gemm", "Memset"})
 
     lines = [" ".join(line.split()) for line in recscope("report", tmp_path).stdout.splitlines()]
-    assert lines[2].endswith("backward % gpu % gpu-backward %")
-    assert lines[4].endswith("1.00 us 2.3% 2.50 us 5.7%")
+    assert lines[4].endswith("backward % gpu % gpu-backward %")
+    assert lines[6].endswith("1.00 us 2.3% 2.50 us 5.7%")
     at = lines.index("step > layer")
     assert lines[at + 1 : at + 3] == ["gemm 1 2.50 us backward", "gemm 1 1.00 us forward"]
     assert "void add<float>(float*) 1 200 ns forward" in lines

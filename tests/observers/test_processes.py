@@ -11,7 +11,7 @@ import pytest
 
 from commands import recscope
 from recordings import counts
-from recscope import load, record, record_function
+from recscope import _C, load, record, record_function
 from support import run_python
 
 WORKERS = """
@@ -65,6 +65,7 @@ def in_child(function):
 def test_a_child_never_writes_its_parents_file(tmp_path):
     with record(tmp_path) as recording, record_function("parent") as label:
         (file,) = tmp_path.iterdir()
+        _C.before_fork()  # It stops the parent's own threads, which write there too.
         before = file.read_bytes()
 
         def child():
@@ -73,7 +74,9 @@ def test_a_child_never_writes_its_parents_file(tmp_path):
             recording.stop()
 
         assert os.waitpid(in_child(child), 0)[1] == 0
-        assert file.read_bytes() == before
+        after = file.read_bytes()
+        _C.after_fork_in_parent()
+        assert after == before
     assert counts(tmp_path) == {"parent": 1, "child": 1}
 
 

@@ -46,6 +46,7 @@ def test_each_format_version_loads_whole(version, tmp_path):
         found["module_class"] = [row.module_class for row in run.stats()]
         (process,) = json.loads(recscope("report", "--json", tmp_path).stdout)["processes"]
         found["process"] = [process["role"], process["rank"], process["attempt"]]
+        found |= {"steps": run.steps(), "history": run.history(), "findings": run.findings()}
     expected = json.loads((FIXTURES / f"version{version}.json").read_text())
     assert json.loads(json.dumps(found)) == expected
 

@@ -113,3 +113,14 @@ class Facts:
                 lowest, first = balance, window.first_step
             balance += sum(map(amount, profiles_of([window]))) - half * window.steps
         return first
+
+    def onset_of(self, phase: Phase) -> int:
+        return self.onset(lambda profile: profile.phases[phase])
+
+    def is_rare_wait(self, profile: Profile) -> bool:
+        """Whether it waited for data far longer than even a burst of slow workers explains."""
+        return mean_of([profile], [Phase.DATA]) > 20 * self._mean_wait_ns
+
+    @cached_property
+    def _mean_wait_ns(self) -> float:
+        return mean_of(self.profiles, [Phase.DATA])

@@ -34,13 +34,12 @@ _NO_STEPS = (
 def _explains(cause: Finding, other: Finding) -> bool:
     """Whether `other` is only another symptom. The rules that know more of a cause come first."""
     is_large = 2 * (cause.cost_ns or 0) >= (other.cost_ns or 0)
-    if cause.kind == "cpu_contention":
-        return other.kind in ("slowdown", "stall") and is_large
     if cause.kind == "input_bound":
-        return other.phase == cause.phase
+        return other.kind != "stall" and other.phase == cause.phase
     is_same_place = cause.location is not None and cause.location == other.location
     if cause.kind == "slowdown":
-        return (is_same_place or other.phase == cause.phase) and is_large
+        may_be_same = other.phase == cause.phase and None in (cause.location, other.location)
+        return (is_same_place or may_be_same) and is_large
     # A hot spot's cost is that of the usual steps, so a stall on its line is on top of that.
     return cause.kind != "hot_spot" and is_same_place and is_large
 
@@ -63,7 +62,7 @@ def findings_of(facts: Facts) -> list[Finding]:
         *recompiles.find(facts),
         *(slowdowns + inputs if is_new else inputs + slowdowns),
         *hot_spot.find(facts),
-        *stall.find(facts, has_trend=bool(slowdowns)),
+        *stall.find(facts, bool(slowdowns), any(each.phase == "data" for each in inputs)),
         *memory_growth.find(facts),
     ):
         if not any(_explains(cause, finding) for cause in causes):

@@ -16,7 +16,7 @@ def find(facts: Facts) -> Iterator[Finding]:
     if ns < max(_LEAST_COST_NS, _LEAST_SHARE * facts.total_ns):
         return
     where = line_of_phase(facts, Phase.GC)
-    step = facts.onset(lambda profile: profile.phases[Phase.GC])
+    step = facts.onset_of(Phase.GC)
     since = f" since step {step:,}" if step else ""
     yield Finding(
         "gc",

@@ -1,16 +1,32 @@
 """A process that is alive, or was until it was killed, has stopped stepping."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 
 from recscope._analysis.blame import Blame, own_frame
-from recscope._analysis.facts import SECOND, Facts
+from recscope._analysis.facts import SECOND, Facts, profiles_of
 from recscope._reading.rows import Finding
-from recscope._reading.steps import Phase
+from recscope._reading.steps import Frame, Phase
 from recscope._reading.words import format_duration
 
 LEAST_NS = 5 * SECOND
 # The first step, and any that compiles or saves, has nothing to be compared with.
 _LEAST_WITHOUT_A_PEER_NS = 600 * SECOND
+
+
+def _has_left_the_loop(facts: Facts, stack: Sequence[Frame]) -> bool:
+    """Whether a call that all of the latest steps were inside has returned."""
+    lines = facts.steps.break_down((each, 1) for each in profiles_of(facts.windows[-64:])).lines
+    stacks = [facts.steps.stack(line.frame) for line in lines]
+    if not stack or not stacks:
+        return False
+    levels = [{frame.location for frame in level} for level in zip(*stacks, strict=False)]
+    # At the last level that all share, another line of the same loop may have had no sample.
+    callers = list(itertools.takewhile(lambda level: len(level) == 1, levels[:-1]))
+    has_every_pass = {Phase.FORWARD, Phase.BACKWARD, Phase.OPTIMIZER} <= {x.phase for x in lines}
+    if has_every_pass and all(len(level) == 1 for level in levels):
+        callers = levels  # One line that has every pass is a call of the whole loop.
+    return [{frame.location} for frame in stack[: len(callers)]] != callers
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -24,7 +40,10 @@ def find(facts: Facts) -> Iterator[Finding]:
     if facts.has_stopped or pulse.idle_ns < max(least_ns, 10 * facts.typical_ns, 2 * longest_ns):
         return
     step = windows[-1].first_step + windows[-1].steps if windows else 0
-    frame = own_frame(facts.steps.stack(pulse.stuck_frame or pulse.latest_frame))
+    stack = facts.steps.stack(pulse.stuck_frame or pulse.latest_frame)
+    if phase is Phase.OTHER and _has_left_the_loop(facts, stack):
+        return
+    frame = own_frame(stack)
     if phase is Phase.DATA:
         frame = facts.workers.fetching or frame
     where = Blame(frame)

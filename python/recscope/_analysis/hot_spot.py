@@ -31,7 +31,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         by_line[_line_of(facts, spot)._replace(parent=0)].append(spot)
     least_ns = max(_LEAST_COST_NS, _LEAST_PER_STEP_NS * steps_in(facts.profiles))
     usual = [profile for profile in facts.profiles if not profile.is_slow]
-    # The samples of a long warm-up count as usual, but for those of its first steps.
+    # After its first steps, the samples of a long warm-up count as usual.
     warming = [window.usual for window in facts.steps.windows[LEAST_WARM_UP : -len(facts.windows)]]
     for frame, spots in by_line.items():
         phase = Phase(spots[0].phase)
@@ -61,5 +61,5 @@ def find(facts: Facts) -> Iterator[Finding]:
             phase.shown,
             where.path,
             where.location,
-            step=0,
+            step=facts.onset_of(phase),
         )

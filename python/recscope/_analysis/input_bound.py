@@ -20,14 +20,22 @@ def _is_in_most_steps(facts: Facts) -> bool:
     usual = [profile for profile in facts.profiles if not profile.is_slow]
     if time_in(usual, [Phase.DATA]) >= _LEAST_SHARE * time_in(usual):
         return True
-    typical = mean_of(usual, [Phase.DATA])
-    waiting = [p for p in facts.profiles if p.is_slow and mean_of([p], [Phase.DATA]) > 2 * typical]
-    return steps_in(waiting) >= (0.05 if facts.workers.number else 0.3) * steps_in(facts.profiles)
+    # The fewest steps that hold most of the waiting.
+    steps, left_ns = 0, 0.6 * time_in(facts.profiles, [Phase.DATA])
+    for profile in sorted(facts.profiles, key=lambda each: -mean_of([each], [Phase.DATA])):
+        steps += profile.steps * (left_ns > 0)
+        left_ns -= profile.phases[Phase.DATA]
+    return steps >= (0.03 if facts.workers.number else 0.2) * steps_in(facts.profiles)
 
 
 def find(facts: Facts) -> Iterator[Finding]:
     for phase, what in ((Phase.DATA, "data"), (Phase.EVALUATION_DATA, "evaluation data")):
-        ns = time_in(facts.profiles, [phase])
+        waits = {
+            (each.window, each.is_slow): each.phases[phase]
+            for each in facts.profiles
+            if phase is not Phase.DATA or not facts.is_rare_wait(each)  # That is a stall.
+        }
+        ns = sum(waits.values())
         least_ns = max(_LEAST_COST_NS, _LEAST_PER_STEP_NS * steps_in(facts.profiles))
         if ns < max(_LEAST_SHARE * facts.total_ns, least_ns):
             continue
@@ -37,7 +45,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         if frame and frame.is_library and ns < _LEAST_SHARE_IN_A_LIBRARY * facts.total_ns:
             continue
         where = Blame(frame)
-        step = facts.onset(lambda profile, phase=phase: profile.phases[phase])  # type: ignore[misc]
+        step = facts.onset(lambda each: waits.get((each.window, each.is_slow), 0))  # noqa: B023
         since = f" since step {step:,}" if step else ""
         yield Finding(
             "input_bound",

@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from recscope._analysis.blame import blame, scaled
-from recscope._analysis.facts import MS, WORK, Facts, mean_of, typical_of
-from recscope._analysis.loaders import loading_line
+from recscope._analysis.facts import MS, WORK, Facts, mean_of, steps_in, typical_of
+from recscope._analysis.loaders import into_workers
 from recscope._analysis.trend import Trend, fit
 from recscope._reading.rows import Finding
 from recscope._reading.steps import Phase, Profile, Span
@@ -25,6 +25,10 @@ def _smoothed(values: Sequence[float]) -> list[float]:
 
 def _medians(profiles: Sequence[Profile]) -> dict[Phase, float]:
     return {phase: statistics.median(mean_of([p], [phase]) for p in profiles) for phase in WORK}
+
+
+def _starved(profiles: Sequence[Profile]) -> float:
+    return sum(profile.starved_ns for profile in profiles) / steps_in(profiles)
 
 
 def _growth(before: dict[Phase, float], after: dict[Phase, float]) -> dict[Phase, float]:
@@ -71,6 +75,8 @@ def find(facts: Facts) -> Iterator[Finding]:
     gained, base = sum(growth.values()), sum(before.values())
     if not is_apart or gained < _LEAST_GROWTH * base:
         return
+    if 2 * (_starved(profiles[late]) - _starved(profiles[early])) > sum(after.values()) - base:
+        return  # That is contention.
     phases = [phase for phase in phases if growth[phase] >= gained / 5]
     trend, ns = _date_and_cost(windows, phases)
     if ns < max(_LEAST_COST_NS, facts.total_ns / 20):
@@ -83,9 +89,9 @@ def find(facts: Facts) -> Iterator[Finding]:
     if where.native_share > 0.5 and not where.path and gained < base / 2:
         return
     if phases[0] is Phase.DATA:
-        where = where._replace(frame=loading_line(facts, Phase.DATA)[0], path=None)
+        where = into_workers(facts, where, ns)
     step = windows[trend.first].first_step if trend.first else 0
-    slower = sum(after.values())
+    slower = base + sum(after[phase] - before[phase] for phase in phases)
     change = f"from {format_duration(base)} to {format_duration(slower)}"
     yield Finding(
         "slowdown",

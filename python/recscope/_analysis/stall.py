@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from recscope._analysis.blame import blame, scaled
 from recscope._analysis.facts import MS, WORK, Facts, mean_of, steps_in
-from recscope._analysis.loaders import loading_line
+from recscope._analysis.loaders import into_workers
 from recscope._reading.rows import Finding
 from recscope._reading.steps import Phase, Profile
 from recscope._reading.words import count_of, escape, format_duration
@@ -53,6 +53,8 @@ def _excesses(facts: Facts, has_trend: bool) -> Iterator[_Excess]:
             start = max(min(bisect.bisect(places, profile.window), len(calm) - 5), 0)
             near = calm[start : start + 5]
             gains = {p: profile.phases[p] - profile.steps * mean_of(near, [p]) for p in _PHASES}
+            if profile.phases[Phase.EVALUATION]:  # Its metrics come after its last batch.
+                gains[Phase.OTHER] = 0
             yield _Excess(profile, near, gains)
 
 
@@ -74,7 +76,7 @@ def _describe(facts: Facts, phase: Phase, group: Sequence[_Excess]) -> Finding |
     if is_computing and where.native_share > 0.5 and is_small:
         return None
     if phase is Phase.DATA:
-        where = where._replace(frame=loading_line(facts, phase)[0], path=None)
+        where = into_workers(facts, where, ns)
     first = min(profile.first_step for profile in profiles)
     slowest = max(profiles, key=lambda profile: profile.slowest_ns)
     args = f" ({escape(slowest.slowest_args)})" if slowest.slowest_args else ""
@@ -97,13 +99,16 @@ def _describe(facts: Facts, phase: Phase, group: Sequence[_Excess]) -> Finding |
     )
 
 
-def find(facts: Facts, has_trend: bool) -> Iterator[Finding]:
+def find(facts: Facts, has_trend: bool, is_input_bound: bool) -> Iterator[Finding]:
     """With `has_trend`, the usual step is known to change over the run."""
     groups = defaultdict(list)
     for excess in _excesses(facts, has_trend):
         # What surrounds a compilation belongs to that.
-        if excess.ns > excess.profile.phases[Phase.COMPILE]:
-            groups[max(_PHASES, key=excess.phases.__getitem__)].append(excess)
+        if excess.ns <= excess.profile.phases[Phase.COMPILE]:
+            continue
+        phase = max(_PHASES, key=excess.phases.__getitem__)
+        if phase is not Phase.DATA or not is_input_bound or facts.is_rare_wait(excess.profile):
+            groups[phase].append(excess)
     for phase, group in groups.items():
         if finding := _describe(facts, phase, group):
             yield finding

@@ -3,6 +3,7 @@
 import atexit
 import functools
 import gc
+import multiprocessing.util
 import os
 import sys
 
@@ -38,6 +39,8 @@ _unmarked_savers = {
     "lightning.pytorch.trainer.trainer": "Trainer.save_checkpoint",
     "pytorch_lightning.trainer.trainer": "Trainer.save_checkpoint",
 }
+
+_ANY_RUN = 0
 
 _has_seen_an_optimizer = False
 _is_by_hand = False
@@ -89,6 +92,9 @@ def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
     if not _has_seen_an_optimizer:  # A job need not have modules.
         _has_seen_an_optimizer = True
         _mark_savers()
+        if multiprocessing.parent_process() is not None:
+            # It leaves by os._exit, and would then pass for one that was killed.
+            multiprocessing.util.Finalize(None, _C.stop_recording, (_ANY_RUN,), exitpriority=0)
         groups = getattr(optimizer, "param_groups", ())
         device.use_that_of(next((p for group in groups for p in group["params"]), None))
 
