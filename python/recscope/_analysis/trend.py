@@ -1,0 +1,34 @@
+"""Finds where a series begins to grow."""
+
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Trend(NamedTuple):
+    first: int  # The index of the first value that has grown.
+    is_gradual: bool
+    base: float
+    error: float
+
+
+def fit(steps: Sequence[float], values: Sequence[float]) -> Trend:
+    """Fit a level that jumps, and one that begins to climb, at each place, by least squares."""
+    count, mean = len(values), statistics.fmean(values)
+    spread = sum((value - mean) ** 2 for value in values)
+    best = Trend(0, False, mean, spread)
+    n = sx = sxx = sy = sxy = 0.0  # Over the values from `first` on.
+    for first in reversed(range(count)):
+        x, y = steps[first], values[first] - mean
+        n, sx, sxx, sy, sxy = n + 1, sx + x, sxx + x * x, sy + y, sxy + x * y
+        jump = (False, n, n, sy)
+        climb = (True, sx - n * x, sxx - 2 * x * sx + n * x * x, sxy - x * sy)
+        for is_gradual, total, squares, product in (jump, climb):
+            variance = squares - total * total / count
+            if product > 0 and variance > 1e-9 and n >= count / 10:
+                error = spread - product * product / variance
+                if error < best.error:
+                    best = Trend(
+                        first, is_gradual, mean - product / variance * total / count, error
+                    )
+    return best
