@@ -232,6 +232,17 @@ C10_ALWAYS_INLINE void ThreadRecorder::attribute(
   }
 }
 
+C10_ALWAYS_INLINE void
+ThreadRecorder::open(Frame& frame, std::string_view args, uint64_t now_ns) {
+  lane_->open(frame.scope, now_ns);
+  if (frame.scope.site->mark != Mark::None) [[unlikely]] {
+    beginMark(frame, args, now_ns);
+  }
+  if (frame.tally != nullptr) {
+    frame.tally->innermost.store(frame.path, std::memory_order_relaxed);
+  }
+}
+
 C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
     const at::RecordFunction* fn,
     const Opening& opening,
@@ -296,13 +307,7 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
     }
   }
   if (frame.is_shown) {
-    lane_->open(frame.scope, now_ns);
-    if (frame.scope.site->mark != Mark::None) [[unlikely]] {
-      beginMark(frame, opening.args, now_ns);
-    }
-    if (frame.tally != nullptr) {
-      frame.tally->innermost.store(frame.path, std::memory_order_relaxed);
-    }
+    open(frame, opening.args, now_ns);
   }
   // A plain operator changes nothing that follow() looks at.
   frame.steers = is_scope || frame.is_in_task || below == nullptr ||

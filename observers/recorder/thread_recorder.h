@@ -144,6 +144,7 @@ class alignas(64) ThreadRecorder {
   }
 
   void join(Session* session);
+  void open(Frame& frame, std::string_view args, uint64_t now_ns);
   void beginMark(Frame& frame, std::string_view args, uint64_t now_ns);
   void endMark(Frame& frame, uint64_t now_ns);
   Frame* newFrame();

@@ -19,9 +19,10 @@ void Steps::BusyClock::begin(uint64_t now_ns) {
 }
 
 void Steps::BusyClock::end(uint64_t now_ns) {
-  if (open != 0 && --open == 0) {
+  if (open == 1) {
     until_ns = std::max(now_ns, since_ns);
   }
+  open -= std::min(open, 1U);
 }
 
 // Only the latest busy stretch counts.

@@ -102,7 +102,8 @@ void Watch::pause() {
 
 void Watch::resume() {
   const std::scoped_lock lock(mutex_);
-  if (pauses_ != 0 && --pauses_ == 0) {
+  if (pauses_ != 0) {
+    --pauses_;
     restart();
   }
 }

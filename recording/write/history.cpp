@@ -134,7 +134,8 @@ bool HistoryWriter::isSlow(uint64_t duration_ns) {
 
 void HistoryWriter::mergeWindows() {
   const auto& from = file_.history.halves[state_.merges % 2];
-  auto& to = file_.history.halves[++state_.merges % 2];
+  ++state_.merges;
+  auto& to = file_.history.halves[state_.merges % 2];
   std::copy_n(from.begin(), kUnmergedWindows, to.begin());
   state_.num_closed = kUnmergedWindows;
   for (size_t i = kUnmergedWindows; i < kMaxWindows; i += 2) {

@@ -86,7 +86,10 @@ def test_stacks_shows_the_rank_that_a_real_job_hangs_on(tmp_path):
         r"  main thread\n    step .*\n      load ",
         first,
     )
-    assert re.match(r"rank 0 .*running\n  main thread\n    step .*\n      backward ", second)
+    assert re.match(
+        r"rank 0 .*running\n  latest sample: .*\n  main thread\n    step .*\n      backward ",
+        second,
+    )
 
 
 def test_ranks_in_one_place_are_shown_once_after_the_odd_one(tmp_path):

@@ -30,12 +30,19 @@ def _time(module: torch.nn.Module) -> float:
     return statistics.median(sampler() for _ in range(5))
 
 
-def _time_recorded(module: torch.nn.Module) -> float:
+class Outer(torch.nn.Module):
+    """Only an outermost call marks the phase forward, so a layer's call is cheaper."""
+
+    def forward(self, layer: torch.nn.Module) -> float:
+        return _time(layer)
+
+
+def _time_recorded(module: torch.nn.Module, is_layer: bool = False) -> float:
     with tempfile.TemporaryDirectory() as directory, recscope.record(directory):
         for _ in range(300_000):  # Until the rings have wrapped.
             with recscope.record_function("filler"):
                 pass
-        ns = _time(module)
+        ns: float = Outer()(module) if is_layer else _time(module)
         assert recscope.load(directory).stats()[-1].module_class == "Empty"
     return ns
 
@@ -55,6 +62,11 @@ def labelled(model: torch.nn.Sequential) -> float:
     return _time_recorded(model[0])
 
 
+def layer(model: torch.nn.Sequential) -> float:
+    recscope.label_modules(model)
+    return _time_recorded(model[0], is_layer=True)
+
+
 def automatic(model: torch.nn.Sequential) -> float:
     label_every_module()
     model(0)
@@ -71,11 +83,12 @@ def rows() -> Iterator[Row]:
     for what, case, target in [
         ("A labelled module's recorded call, against a plain one", "labelled", 1.5),
         ("The same under run --modules", "automatic", 1.5),
+        ("The first again, as a layer inside another module's call", "layer", 1.5),
         ("An unlabelled module beside a labelled model, against alone", "bystander", 1.1),
     ]:
         yield Row(what, times[case], times["plain"], target)
 
 
 if __name__ == "__main__":
-    cases = (plain, bystander, labelled, automatic)
+    cases = (plain, bystander, labelled, layer, automatic)
     json.dump(interleave({case.__name__: _sampler(case) for case in cases}, ROUNDS), sys.stdout)
