@@ -17,15 +17,12 @@ _LEAST_WITHOUT_A_PEER_NS = 600 * SECOND
 def _has_left_the_loop(facts: Facts, stack: Sequence[Frame]) -> bool:
     """Whether a call that all of the latest steps were inside has returned."""
     lines = facts.steps.break_down((each, 1) for each in profiles_of(facts.windows[-64:])).lines
-    stacks = [facts.steps.stack(line.frame) for line in lines]
-    if not stack or not stacks:
+    # A call that does not both load and train may be just one line of the loop's body.
+    if not stack or not {Phase.DATA, Phase.BACKWARD} <= {line.phase for line in lines}:
         return False
-    levels = [{frame.location for frame in level} for level in zip(*stacks, strict=False)]
-    # At the last level that all share, another line of the same loop may have had no sample.
-    callers = list(itertools.takewhile(lambda level: len(level) == 1, levels[:-1]))
-    has_every_pass = {Phase.FORWARD, Phase.BACKWARD, Phase.OPTIMIZER} <= {x.phase for x in lines}
-    if has_every_pass and all(len(level) == 1 for level in levels):
-        callers = levels  # One line that has every pass is a call of the whole loop.
+    stacks = [facts.steps.stack(line.frame) for line in lines]
+    levels = ({frame.location for frame in level} for level in zip(*stacks, strict=False))
+    callers = list(itertools.takewhile(lambda level: len(level) == 1, levels))
     return [{frame.location} for frame in stack[: len(callers)]] != callers
 
 
