@@ -81,8 +81,15 @@ def test_stacks_shows_the_rank_that_a_real_job_hangs_on(tmp_path):
         verdict, first, second = wait_for(stacks_once_hung).split("\n\n")
         wait_for(lambda: "rank 0. Not there: rank 1." in recscope("report", tmp_path).stdout)
     assert verdict == "Waiting in gloo:all_reduce: rank 0. Not there: rank 1."
-    assert re.match(r"rank 1 .*running\n  main thread\n    step .*\n      load ", first)
-    assert re.match(r"rank 0 .*running\n  main thread\n    step .*\n      backward ", second)
+    assert re.match(
+        r"rank 1 .*running\n  latest sample: script.py:\d+ in train\n"
+        r"  main thread\n    step .*\n      load ",
+        first,
+    )
+    assert re.match(
+        r"rank 0 .*running\n  latest sample: .*\n  main thread\n    step .*\n      backward ",
+        second,
+    )
 
 
 def test_ranks_in_one_place_are_shown_once_after_the_odd_one(tmp_path):

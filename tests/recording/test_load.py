@@ -46,6 +46,7 @@ def test_each_format_version_loads_whole(version, tmp_path):
         found["module_class"] = [row.module_class for row in run.stats()]
         (process,) = json.loads(recscope("report", "--json", tmp_path).stdout)["processes"]
         found["process"] = [process["role"], process["rank"], process["attempt"]]
+        found |= {"steps": run.steps(), "history": run.history(), "findings": run.findings()}
     expected = json.loads((FIXTURES / f"version{version}.json").read_text())
     assert json.loads(json.dumps(found)) == expected
 
@@ -120,7 +121,7 @@ def test_the_table_is_a_tree_of_plain_text_with_the_losses(tmp_path):
     with record(tmp_path), record_function("outer"), record_function("\x1b[2Jé", "x" * 999):
         pass
     header, outer, inner, _, loss = load(tmp_path).table().splitlines()
-    assert header.split() == ["scope", "count", "total", "self", "p50", "p99", "max", "backward"]
+    assert " ".join(header.split()) == "scope count total % self p50 p99 max backward %"
     assert outer.split()[:2] == ["outer", "1"] and outer.endswith(" -")
     assert (inner.startswith("  \\x1b[2Jé "), loss) == (True, "args cut: 1")
 
