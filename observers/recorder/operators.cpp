@@ -24,10 +24,11 @@ void record(
     const std::string& directory,
     bool ops,
     const std::optional<std::string>& keep_slowest,
-    bool gpu) {
+    bool gpu,
+    const std::optional<std::string>& step) {
   startRecorder(
       expandHome(directory),
-      {.ops = ops, .keep_slowest = keep_slowest, .gpu = gpu});
+      {.ops = ops, .keep_slowest = keep_slowest, .gpu = gpu, .step = step});
 }
 
 void stopRecording() {
@@ -59,7 +60,7 @@ void load(torch::jit::Stack& stack) {
 const AtLoad registration([] {
   define(
       "record(str directory, bool ops=False, str? keep_slowest=None, bool "
-      "gpu=False) -> ()",
+      "gpu=False, str? step=None) -> ()",
       torch::CppFunction(TORCH_FN(record)));
   define("stop_recording() -> ()", torch::CppFunction(TORCH_FN(stopRecording)));
   torch_private::defineJitOperator(

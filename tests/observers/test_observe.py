@@ -256,7 +256,7 @@ def test_torch_ops_alone_can_observe_record_and_load(tmp_path):
         torch.ops.load_library(sys.argv[1])
         ops = torch.ops.recscope
         queue = ops.observe(capacity=1)
-        ops.record("~/run")
+        ops.record("~/run", step="outer")
         with torch.profiler.record_function("outer"), torch.profiler.record_function("inner", "a"):
             pass
         ops.stop_recording()
@@ -270,3 +270,4 @@ def test_torch_ops_alone_can_observe_record_and_load(tmp_path):
         tmp_path / "run",
         HOME=str(tmp_path),
     )
+    assert [step.index for step in recscope.load(tmp_path / "run").steps()] == [0]

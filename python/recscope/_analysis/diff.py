@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from recscope._analysis.findings import diagnose
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.steps import by_name
 
 Key = tuple[tuple[str, ...], str]
 
@@ -91,9 +90,7 @@ def step_figures_of(snapshot: Snapshot) -> dict[Key, Figure]:
     facts = diagnose(snapshot).leader
     if facts is None:
         return {}
-    windows = facts.windows or facts.steps.windows
-    steps = sum(window.steps for window in windows)
-    phases = by_name([sum(times) for times in zip(*(w.phases for w in windows), strict=True)])
+    steps, phases = sum(window.steps for window in facts.shown_windows), facts.phase_totals
     whole_ns = sum(phases.values())
     totals: dict[tuple[str, ...], int] = {("step",): whole_ns}
     totals |= {("step", name): ns for name, ns in phases.items() if ns}

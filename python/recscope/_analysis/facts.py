@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from recscope._reading.steps import Frame, Phase, Profile, Pulse, Span, Steps
+from recscope._reading.steps import Frame, Phase, Profile, Pulse, Span, Steps, by_name
 from recscope._reading.words import format_duration
 
 MS = 1_000_000
@@ -82,6 +82,17 @@ class Facts:
         ):
             first += 1
         return windows[first:]
+
+    @property
+    def shown_windows(self) -> list[Span]:
+        """Those that stand for the run, which in a very short one are its warm-up."""
+        return self.windows or self.steps.windows
+
+    @property
+    def phase_totals(self) -> dict[str, int]:
+        """The time of each phase in the shown windows."""
+        by_phase = zip(*(window.phases for window in self.shown_windows), strict=True)
+        return by_name([sum(times) for times in by_phase])
 
     @cached_property
     def profiles(self) -> list[Profile]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from recscope._analysis.facts import Facts, profiles_of, steps_in, time_in
 from recscope._analysis.findings import Diagnosis
-from recscope._reading.steps import Span, by_name
+from recscope._reading.steps import Span
 from recscope._reading.words import count_of, format_bytes, format_duration
 from recscope._views import terminal
 
@@ -47,9 +47,8 @@ def _sparkline(values: Sequence[float]) -> str:
 
 def format_history(facts: Facts) -> list[str]:
     """Return step time and resident memory over the run, without its warm-up."""
-    windows = facts.windows or facts.steps.windows
+    windows, phases = facts.shown_windows, facts.phase_totals
     cells = [profiles_of(cell) for cell in _cells(windows)]
-    phases = by_name([sum(times) for times in zip(*(w.phases for w in windows), strict=True)])
     total_ns = max(sum(phases.values()), 1)
     shares = [f"{name} {ns / total_ns:.0%}" for name, ns in phases.items() if 100 * ns >= total_ns]
     times = _sparkline([time_in(cell) / steps_in(cell) for cell in cells])
