@@ -1,28 +1,34 @@
 """What steps, phases, stack samples and history add to the recording of a very small step.
 
 The peer is the same recording without them. Their patches last for the rest of a process, and two
-processes differ by more than the effect measured. So one process forks a child for each sample.
+processes differ by more than the effect measured. So one process forks a pair of children for each
+round. The machine's pace drifts by more too, so the two take short turns, and the one that waits is
+stopped, with its threads.
 """
 
-import functools
 import json
+import multiprocessing
+import os
+import signal
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from multiprocessing.connection import Connection
 from unittest import mock
 
 import torch
-from harness import Row, in_child, interleave
+from harness import Row
 from transformer import Transformer, load_batch
 
 import recscope
 from recscope._capture import phases
 
-ROUNDS = 61
-# A sample is a mean over this long, so that it includes the sampler's and the heartbeat's threads.
-SAMPLE_NS = 500_000_000
+ROUNDS, TURNS = 41, 10
+# A turn is long enough to include the sampler's and the heartbeat's threads.
+TURN_NS = 50_000_000
 
 
 class Job:
@@ -47,7 +53,7 @@ class Job:
         return ns / steps
 
 
-def _time(job: Job, is_labelled: bool, has_steps: bool) -> float:
+def _take_turns(job: Job, is_labelled: bool, has_steps: bool, times: Connection) -> None:
     """Call it in a child, since it undoes nothing."""
     if is_labelled:
         recscope.label_modules(job.model)
@@ -60,23 +66,50 @@ def _time(job: Job, is_labelled: bool, has_steps: bool) -> float:
                 pass
         for _ in range(30):
             job.step()
-        ns = job.mean_step_ns(SAMPLE_NS)
+        turns = []
+        for _ in range(TURNS):
+            os.kill(os.getpid(), signal.SIGSTOP)
+            job.step()  # The other child has had the cache.
+            turns.append(job.mean_step_ns(TURN_NS))
+        os.kill(os.getpid(), signal.SIGSTOP)
         assert bool(recscope.load(directory).steps()) == has_steps
-    return ns
+    times.send(statistics.mean(turns))
+
+
+def _round(job: Job, is_labelled: bool, order: list[bool]) -> dict[bool, float]:
+    children = {}
+    for has_steps in order:
+        receiver, sender = multiprocessing.Pipe(duplex=False)
+        if (pid := os.fork()) == 0:
+            try:
+                _take_turns(job, is_labelled, has_steps, sender)
+            finally:
+                os._exit(0)
+        sender.close()
+        children[pid] = receiver
+    for pid in children:
+        os.waitpid(pid, os.WUNTRACED)
+    for pid in list(children) * (TURNS + 1):
+        os.kill(pid, signal.SIGCONT)
+        os.waitpid(pid, os.WUNTRACED)
+    return dict(zip(order, (receiver.recv() for receiver in children.values()), strict=True))
 
 
 def _measure(job: Job, is_labelled: bool) -> dict[str, list[float]]:
-    def sample(has_steps: bool) -> float:
-        return in_child(functools.partial(_time, job, is_labelled, has_steps))
-
-    return interleave({"ours": lambda: sample(True), "peer": lambda: sample(False)}, ROUNDS)
+    rounds = [_round(job, is_labelled, [n % 2 == 0, n % 2 == 1]) for n in range(ROUNDS)]
+    return {"ours": [each[True] for each in rounds], "peer": [each[False] for each in rounds]}
 
 
 def rows() -> Iterator[Row]:
-    output = subprocess.run([sys.executable, __file__], check=True, stdout=subprocess.PIPE).stdout
-    for model, times in json.loads(output).items():
-        what = f"Steps, phases, samples and history, on against off: {model}"
-        yield Row(what, times["ours"], times["peer"], 1.01)
+    # A forked child's OpenMP forgets set_num_threads, and goes by this variable.
+    for threads, what in [
+        (1, "one thread"),
+        (len(os.sched_getaffinity(0)), "OpenMP on every core"),
+    ]:
+        environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
+        output = subprocess.check_output([sys.executable, __file__], env=environment)
+        for model, times in json.loads(output).items():
+            yield Row(f"Steps and samples, {model}, {what}", times["ours"], times["peer"], 1.01)
 
 
 if __name__ == "__main__":
