@@ -1,6 +1,7 @@
 #include "observers/steps/phase_log.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace recscope::observers {
 namespace {
@@ -93,10 +94,9 @@ bool PhaseLog::mayBegin(Phase phase) const {
   }
 }
 
-void PhaseLog::renameEvaluation() {
-  const StretchId first = batch_.after_evaluation.value_or(
-      batch_.first_data.value_or(batch_.first_call.value_or(current())));
-  for (Stretch& stretch : between(first, batch_.inference_end)) {
+void PhaseLog::renameEvaluation(StretchId first) {
+  for (Stretch& stretch :
+       between(batch_.after_evaluation.value_or(first), batch_.inference_end)) {
     if (stretch.phase == Phase::Data) {
       stretch.phase = Phase::EvaluationData;
     } else if (
@@ -111,7 +111,7 @@ void PhaseLog::beforeData(bool has_trained) {
     const bool is_evaluation = has_trained &&
         (batch_.has_evaluation_call || !batch_.has_training_call);
     if (is_evaluation) {
-      renameEvaluation();
+      renameEvaluation(batch_.first_data.value_or(*batch_.first_call));
     }
     batch_ = {
         .first = current() + 1,
@@ -131,11 +131,16 @@ void PhaseLog::beforeCall(CallKind kind) {
 }
 
 void PhaseLog::beforeBackward() {
-  if (batch_.has_evaluation_call) {
-    renameEvaluation();
-  }
   const StretchId end = current() + 1;
   const StretchId first_call = batch_.first_call.value_or(batch_.first);
+  // The batch was loaded for training. If one after another begins with a call
+  // in eval mode, as to make its labels, then that call is training too.
+  const bool is_labelling = batch_.has_evaluation_call && batch_.first_data;
+  if (const bool is_habit =
+          std::exchange(was_labelling_, is_labelling) && is_labelling;
+      batch_.has_evaluation_call && !is_habit) {
+    renameEvaluation(first_call);
+  }
   if (!open_.empty() && open_.back().what.phase == Phase::Optimizer) {
     // This is a closure, whose code is not the optimizer's. What lies between
     // two of its calls is.

@@ -117,7 +117,7 @@ class PhaseLog {
   void finishStretch(const Moment& now, bool has_event);
   void beginStretch();
   std::span<Stretch> between(StretchId first, StretchId end);
-  void renameEvaluation();
+  void renameEvaluation(StretchId first);
   void beforeData(bool has_trained);
   void beforeCall(CallKind kind);
   void beforeBackward();
@@ -129,6 +129,7 @@ class PhaseLog {
   uint64_t progress_ns_ = 0;
   Batch batch_;
   std::optional<StretchId> last_backward_;
+  bool was_labelling_ = false; // Of the batch before that backward pass.
   DeviceClock* device_ = nullptr;
   DeviceEvent start_event_; // Of the oldest stretch.
 };

@@ -101,6 +101,10 @@ py::tuple breakDown(
       }));
 }
 
+std::set<recording::FrameId> eventLoop(const StepFacts& facts) {
+  return recording::eventLoop(facts.contents);
+}
+
 py::list loading(const StepFacts& facts) {
   return listOf(recording::loading(facts.contents), [](const auto& each) {
     return py::make_tuple(
@@ -131,6 +135,7 @@ void bindSteps(py::module_& module) {
       .def("frame", &frameOf)
       .def("samples", &samples)
       .def("break_down", &breakDown)
+      .def("event_loop", &eventLoop)
       .def("loading", &loading)
       .def("spots", &spots);
 }

@@ -78,6 +78,9 @@ std::vector<Subtree> subtrees(const StepContents& steps, bool operators) {
     is_routine[id] = frames[id].is_library &&
         (is_routine[frames[id].parent] || isRoutine(frames[id]));
   }
+  for (const FrameId id : eventLoop(steps)) {
+    is_routine[id] = true;
+  }
   std::vector<Subtree> trees(frames.size());
   for (const SampleCell& cell : steps.samples) {
     const FrameId id = cell.key.frame;
@@ -127,6 +130,37 @@ Breakdown breakDown(
     }
   }
   return sum;
+}
+
+std::set<FrameId> eventLoop(const StepContents& steps) {
+  const std::vector<Frame>& frames = steps.frames;
+  std::set<FrameId> loop;
+  std::vector<bool> is_inside(frames.size());
+  for (FrameId id = 1; id < frames.size(); ++id) {
+    const Frame& frame = frames[id];
+    const bool is_loop = frame.is_library &&
+        (isIn(frame, "/asyncio/") ||
+         (isIn(frame, "/selectors.py") && loop.contains(frame.parent)));
+    is_inside[id] = is_loop || is_inside[frame.parent];
+    if (!is_loop) {
+      continue;
+    }
+    loop.insert(id);
+    for (FrameId caller = frame.parent; caller != 0 && !is_inside[caller];
+         caller = frames[caller].parent) {
+      loop.insert(caller);
+    }
+  }
+  uint64_t total_ns = 0;
+  uint64_t inside_ns = 0;
+  for (const SampleCell& cell : steps.samples) {
+    if (cell.key.stratum != Stratum::NoStep) {
+      total_ns += totalOf(cell);
+      inside_ns += is_inside[cell.key.frame] ? totalOf(cell) : 0;
+    }
+  }
+  // A step that starts a loop of its own waits at the line that does so.
+  return inside_ns >= total_ns - (total_ns / 20) ? loop : std::set<FrameId>();
 }
 
 std::vector<Loading> loading(const StepContents& steps) {

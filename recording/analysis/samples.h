@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "recording/read/step_reader.h"
 
@@ -26,6 +27,10 @@ struct Breakdown {
 
 /// The weighted sum of some profiles. With negative weights it is a difference.
 Breakdown breakDown(const StepContents& steps, std::span<const Weight> weights);
+
+/// If the steps run inside an event loop, returns its frames and those that
+/// started it. A sample there only shows that a step awaits something.
+std::set<FrameId> eventLoop(const StepContents& steps);
 
 /// Samples taken in the loading of data.
 struct Loading {

@@ -116,6 +116,9 @@ class MadeUp:
             [(*key, ns, native[key]) for key, ns in lines.items()],
         )
 
+    def event_loop(self):
+        return set()
+
     def loading(self):
         times = Counter()
         for work in self.work:
@@ -477,3 +480,51 @@ def test_a_cold_shard_is_a_stall_beside_a_slow_loader():
 
     found = [(each.kind, each.location, each.step) for each in find(work_of)]
     assert found == [("input_bound", "dataset.py:88", 0), ("stall", "dataset.py:99", 90)]
+
+
+@pytest.mark.parametrize(
+    ("ms", "when"), [(200, lambda _: True), (200, lambda i: i % 4), (45, lambda i: i % 2)]
+)
+def test_saving_in_too_many_steps_for_a_stall_is_a_hot_spot(ms, when):
+    found = find(adding(Work(Phase.CHECKPOINT, ms, SAVE), when=when))
+    cost_ms = ms * sum(bool(when(i)) for i in range(WARM_UP, STEPS))
+    finding = only(found, "hot_spot", cost_ms, phase="checkpoint", location="train.py:40")
+    assert "Save less often" in finding.advice
+
+
+@pytest.mark.parametrize("ms", [45, 80, 300])
+def test_a_stretch_of_slow_steps_is_one_stall(ms):
+    found = find(adding(Work(Phase.OTHER, ms, LOG), when=range(60, 120).__contains__))
+    assert [(each.kind, each.location, each.step) for each in found] == [
+        ("stall", "train.py:30", 60)
+    ]
+    assert found[0].cost_ns == pytest.approx(60 * ms * MS, rel=0.15)
+
+
+def two_stalls(first, second):
+    """Each is some work and the steps that have it."""
+    return lambda i: healthy() + [work for work, steps in (first, second) if i in steps]
+
+
+@pytest.mark.parametrize(("ms", "steps"), [(4000, [77]), (900, range(7, STEPS, 40))])
+def test_stalls_on_different_lines_are_different_findings(ms, steps):
+    regular = Work(Phase.OTHER, 300, LOG), range(9, STEPS, 10)
+    found = find(two_stalls(regular, (Work(Phase.OTHER, ms, SAVE), steps)))
+    assert {each.location: (each.step, round(each.cost_ns / MS)) for each in found} == {
+        "train.py:30": (9, 20 * 300),
+        "train.py:40": (steps[0], len(steps) * ms),
+    }
+
+
+def test_a_long_stall_hides_no_short_ones_on_its_line():
+    def work_of(i):
+        return [*healthy(0.3), Work(Phase.OTHER, 2000 if i == 77 else 70 * (i % 4 == 3), LOG)]
+
+    found = find(work_of)
+    only(found, "stall", 50 * 70 + 2000, location="train.py:30", step=3)
+
+
+def test_a_line_with_under_half_of_a_stall_is_not_called_most_of_it():
+    work = [Work(Phase.OTHER, ms, frame) for ms, frame in ((800, LOG), (600, SAVE), (600, CACHE))]
+    finding = only(find(adding(*work, when=lambda i: i == 70)), "stall", 2000)
+    assert "partly at train.py:30" in finding.text

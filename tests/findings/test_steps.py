@@ -6,6 +6,7 @@ A busy machine makes anything take longer, so times are only held to the least t
 import asyncio
 import gc
 import inspect
+import io
 import itertools
 import signal
 import sys
@@ -306,6 +307,61 @@ def test_a_slow_loader_leads_to_its_line(tmp_path, job, workers):
     finding = finding_of(tmp_path, "input_bound")
     assert (finding.phase, finding.location) == ("data", SLOW_LINE)
     assert ("has no workers" in finding.advice) == (not workers)
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_slow_sampler_is_not_a_lack_of_workers(tmp_path, job, workers):
+    def batches():
+        for i in range(30):
+            time.sleep(0.03)
+            yield [i]
+
+    options = {"num_workers": 1, "multiprocessing_context": "fork"} if workers else {}
+    with recscope.record(tmp_path):
+        for _ in DataLoader(range(30), batch_sampler=batches(), **options):
+            job.step()
+    finding = finding_of(tmp_path, "input_bound")
+    assert finding.location == f"{__file__}:{batches.__code__.co_firstlineno + 2}"
+    assert "num_workers" not in finding.advice
+
+
+def test_closing_the_file_is_a_part_of_saving(tmp_path, job):
+    class SlowToFlush(io.BytesIO):
+        def flush(self):
+            time.sleep(0.02)
+
+    with recscope.record(tmp_path):
+        for _ in range(3):
+            job.backward()
+            torch.save(job.model.state_dict(), SlowToFlush())
+            job.step()
+    assert min(step.phases["checkpoint"] for step in steps_of(tmp_path, 3)) >= 0.95 * 20 * MS
+
+
+def test_an_event_loop_that_waits_is_not_blamed(tmp_path):
+    async def serve():
+        for i in range(60):
+            with recscope.record_function("request"):
+                await asyncio.sleep(0.6 if i == 30 else 0.01)
+
+    with recscope.record(tmp_path, step="request"):
+        asyncio.run(serve())
+    assert finding_of(tmp_path, "stall").location is None
+    assert "hot_spot" not in [each.kind for each in recscope.load(tmp_path).findings()]
+
+
+def test_a_step_that_runs_an_event_loop_of_its_own_is_blamed_for_it(tmp_path, job):
+    def upload():
+        asyncio.run(asyncio.sleep(0.02))
+
+    with recscope.record(tmp_path):
+        for _ in range(40):
+            time.sleep(0.01)
+            job.step()
+            upload()
+    found = [each.location for each in recscope.load(tmp_path).findings()]
+    assert f"{__file__}:{upload.__code__.co_firstlineno + 1}" in found
 
 
 def test_a_slow_validation_loader_is_not_charged_to_training(tmp_path, job):

@@ -18,6 +18,7 @@ class Blame(NamedTuple):
     frame: Frame | None = None
     path: tuple[str, ...] | None = None
     native_share: float = 0  # Of the time, how much was in operators and other compiled code.
+    is_most: bool = True  # Without, the line only has more of the time than any other.
 
     @property
     def location(self) -> str | None:
@@ -31,7 +32,8 @@ class Blame(NamedTuple):
 
     @property
     def clause(self) -> str:
-        return f", mostly {self.words}" if self.words else ""
+        how = "mostly" if self.is_most else "partly"
+        return f", {how} {self.words}" if self.words else ""
 
 
 def name_line(frame: Frame) -> str:
@@ -47,8 +49,8 @@ def own_frame(stack: Sequence[Frame]) -> Frame | None:
     return next((f for f in reversed(stack) if not f.is_library), stack[-1] if stack else None)
 
 
-def busiest(stacks: Iterable[tuple[Sequence[Frame], float]]) -> Frame | None:
-    """Return the innermost frame with the most time. If no line has a fair share, return the
+def busiest(stacks: Iterable[tuple[Sequence[Frame], float]]) -> Blame:
+    """Blame the innermost frame with the most time. If no line has a fair share, blame the
     innermost line of the user's through which most of the time passes."""
     at: dict[str, float] = defaultdict(float)
     through: dict[str, float] = defaultdict(float)
@@ -63,11 +65,11 @@ def busiest(stacks: Iterable[tuple[Sequence[Frame], float]]) -> Frame | None:
             through[location] += ns
     total = sum(ns for ns in at.values() if ns > 0)
     if not total:
-        return None
+        return Blame()
     if at[most := max(at, key=at.__getitem__)] >= _LEAST_SHARE_OF_A_LINE * total:
-        return frames[most][1]
+        return Blame(frames[most][1], is_most=2 * through[most] > total)
     enough = [frames[location] for location, ns in through.items() if ns >= _MOST * total]
-    return max(enough)[1] if enough else None
+    return Blame(max(enough)[1] if enough else None)
 
 
 def _path(facts: Facts, parts: Breakdown, is_backward: bool, ns: float) -> tuple[str, ...] | None:
@@ -89,17 +91,17 @@ def blame(
     sampled_ns = sum(line.ns for line in lines)
     # The host's lines say nothing of time that passed on a device.
     is_seen = sampled_ns >= ns / 3 and sampled_ns > 0
-    return Blame(
-        busiest((facts.steps.stack(line.frame), line.ns) for line in largest) if is_seen else None,
-        _path(facts, parts, next(iter(phases)) == Phase.BACKWARD, ns),
-        sum(line.native_ns for line in lines) / sampled_ns if is_seen else 1,
-    )
+    path = _path(facts, parts, next(iter(phases)) == Phase.BACKWARD, ns)
+    if not is_seen:
+        return Blame(None, path, native_share=1)
+    where = busiest((facts.steps.stack(line.frame), line.ns) for line in largest)
+    return where._replace(path=path, native_share=sum(x.native_ns for x in lines) / sampled_ns)
 
 
 def line_of_phase(facts: Facts, phase: Phase) -> Blame:
     """For a phase that may strike inside any scope."""
     lines = facts.steps.break_down((profile, 1) for profile in facts.profiles).lines
-    return Blame(busiest((facts.steps.stack(x.frame), x.ns) for x in lines if x.phase == phase))
+    return busiest((facts.steps.stack(x.frame), x.ns) for x in lines if x.phase == phase)
 
 
 def scaled(profiles: Sequence[Profile], steps: float) -> list[tuple[Profile, float]]:

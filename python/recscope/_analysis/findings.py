@@ -12,6 +12,7 @@ from recscope._analysis import (
     input_bound,
     memory_growth,
     recompiles,
+    saving,
     slowdown,
     stall,
 )
@@ -36,6 +37,8 @@ def _explains(cause: Finding, other: Finding) -> bool:
     is_large = 2 * (cause.cost_ns or 0) >= (other.cost_ns or 0)
     if cause.kind == "input_bound":
         return other.kind != "stall" and other.phase == cause.phase
+    if cause.kind == "hot_spot" and cause.phase == "checkpoint":  # It counts every save.
+        return other.phase == cause.phase
     is_same_place = cause.location is not None and cause.location == other.location
     if cause.kind == "slowdown":
         may_be_same = other.phase == cause.phase and None in (cause.location, other.location)
@@ -55,14 +58,22 @@ def findings_of(facts: Facts) -> list[Finding]:
         for each in slowdowns
         for wait in inputs
     )
+    # Two rules may find a stall on one line, and the one that saw more of it counts.
+    lines = sorted(
+        [
+            *hot_spot.find(facts),
+            *stall.find(facts, bool(slowdowns), any(each.phase == "data" for each in inputs)),
+        ],
+        key=lambda each: (each.kind == "stall", -(each.cost_ns or 0)),
+    )
     causes: list[Finding] = []
     for finding in (
         *cpu_contention.find(facts),
         *garbage.find(facts),
         *recompiles.find(facts),
         *(slowdowns + inputs if is_new else inputs + slowdowns),
-        *hot_spot.find(facts),
-        *stall.find(facts, bool(slowdowns), any(each.phase == "data" for each in inputs)),
+        *saving.find(facts),
+        *lines,
         *memory_growth.find(facts),
     ):
         if not any(_explains(cause, finding) for cause in causes):

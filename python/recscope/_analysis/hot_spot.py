@@ -1,25 +1,51 @@
-"""A line that takes a large part of most steps, and is not the model's own computing."""
+"""A line that takes a large part of the usual steps, and is not the model's own computing."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from recscope._analysis.blame import Blame, own_frame
 from recscope._analysis.facts import LEAST_WARM_UP, MS, Facts, steps_in, time_in
 from recscope._reading.rows import Finding
 from recscope._reading.snapshot import ROOT
-from recscope._reading.steps import Frame, Phase, Spot
+from recscope._reading.steps import Frame, Phase, Profile, Spot
 
 _LEAST_SHARE = 0.1
 # A framework's loop has overhead of its own, which shows beside a small model.
 _LEAST_SHARE_IN_A_LIBRARY = 0.25
 _LEAST_PER_STEP_NS = MS
 _LEAST_COST_NS = 250 * MS
+_PARTS = 10
 
 
 def _line_of(facts: Facts, spot: Spot) -> Frame:
     """A line of the user's above the spot runs the whole loop, and so says nothing."""
     stack = facts.steps.stack(spot.frame)
     return own_frame(stack[len(facts.steps.stack(spot.call)) - 1 :]) or stack[-1]
+
+
+def _is_passing(facts: Facts, usual: Sequence[Profile], spot: Spot, sampled_ns: float) -> bool:
+    """Whether the line runs in at most half of the run."""
+    own = own_frame(facts.steps.stack(spot.frame))
+
+    @functools.cache
+    def is_under_it(frame: int) -> bool:
+        return own is not None and own.location in (f.location for f in facts.steps.stack(frame))
+
+    def time_of(part: Sequence[Profile]) -> float:
+        lines = facts.steps.break_down((profile, 1) for profile in part).lines
+        return sum(
+            line.ns for line in lines if line.phase == spot.phase and is_under_it(line.frame)
+        )
+
+    count = min(_PARTS, len(usual))
+    parts = [usual[i * len(usual) // count : (i + 1) * len(usual) // count] for i in range(count)]
+    times = list(map(time_of, parts))
+    if 2 * sum(times) < sampled_ns:  # The windows keep only their largest lines.
+        return False
+    least_ns = sum(times) / steps_in(usual) / 4
+    busy = [part for part, ns in zip(parts, times, strict=True) if ns >= least_ns * steps_in(part)]
+    return 2 * len(busy) <= count
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -50,9 +76,12 @@ def find(facts: Facts) -> Iterator[Finding]:
         where = Blame(frame, facts.path_of(spots[0].node) if spots[0].node != ROOT else None)
         is_waiting = 2 * sum(spot.waiting_ns for spot in spots) > sampled_ns
         part = "outside the model's passes" if phase is Phase.OTHER else f"in {phase.shown}"
+        is_passing = _is_passing(facts, usual, spots[0], sampled_ns)
+        step = facts.onset_of(phase)
+        who = f"For a while from step {step:,} on, steps" if is_passing else "Most steps"
         yield Finding(
-            "hot_spot",
-            f"Most steps {'wait' if is_waiting else 'spend time'} {where.words}, which cost "
+            "stall" if is_passing else "hot_spot",
+            f"{who} {'wait' if is_waiting else 'spend time'} {where.words}, which cost "
             f"{facts.describe_cost(ns)} {part}.",
             "Do it less often, or move the wait to another thread."
             if is_waiting
@@ -61,5 +90,5 @@ def find(facts: Facts) -> Iterator[Finding]:
             phase.shown,
             where.path,
             where.location,
-            step=facts.onset_of(phase),
+            step=step,
         )

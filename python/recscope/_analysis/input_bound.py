@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from recscope._analysis.blame import Blame
 from recscope._analysis.facts import MS, Facts, mean_of, steps_in, time_in
-from recscope._analysis.loaders import loading_line
+from recscope._analysis.loaders import Loader, loading_line
 from recscope._reading.rows import Finding
 from recscope._reading.steps import Phase
 
@@ -13,6 +12,14 @@ _LEAST_SHARE = 0.15
 _LEAST_SHARE_IN_A_LIBRARY = 0.3
 _LEAST_PER_STEP_NS = 2 * MS
 _LEAST_COST_NS = 250 * MS
+
+_ADVICE = {
+    Loader.JOB: "The DataLoader has no workers: try num_workers=4, or make that line cheaper.",
+    Loader.WORKERS: "The DataLoader's workers cannot keep up: raise num_workers, or make that line "
+    "cheaper.",
+    Loader.SAMPLER: "Workers do not run the sampler: make that line cheaper, or choose the batches "
+    "in advance.",
+}
 
 
 def _is_in_most_steps(facts: Facts) -> bool:
@@ -41,18 +48,16 @@ def find(facts: Facts) -> Iterator[Finding]:
             continue
         if phase is Phase.DATA and not _is_in_most_steps(facts):
             continue
-        frame, has_workers = loading_line(facts, phase)
-        if frame and frame.is_library and ns < _LEAST_SHARE_IN_A_LIBRARY * facts.total_ns:
+        where, loader = loading_line(facts, phase)
+        is_in_a_library = where.frame is not None and where.frame.is_library
+        if is_in_a_library and ns < _LEAST_SHARE_IN_A_LIBRARY * facts.total_ns:
             continue
-        where = Blame(frame)
         step = facts.onset(lambda each: waits.get((each.window, each.is_slow), 0))  # noqa: B023
         since = f" since step {step:,}" if step else ""
         yield Finding(
             "input_bound",
             f"Waiting for {what}{since} cost {facts.describe_cost(ns)}{where.clause}.",
-            "The DataLoader's workers cannot keep up: raise num_workers, or make that line cheaper."
-            if has_workers
-            else "The DataLoader has no workers: try num_workers=4, or make that line cheaper.",
+            _ADVICE[loader],
             facts.cost(ns),
             phase.shown,
             location=where.location,

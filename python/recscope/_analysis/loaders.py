@@ -1,5 +1,6 @@
 """Follows a wait for data to the line that loads it, which may be in a worker."""
 
+import enum
 import itertools
 from collections import Counter
 from collections.abc import Sequence
@@ -34,18 +35,40 @@ def _worker_fetches(facts: Facts, phase: Phase) -> list[tuple[list[Frame], int]]
     ] or fetches
 
 
-def loading_line(facts: Facts, phase: Phase) -> tuple[Frame | None, bool]:
-    """Return the line behind all the time in a phase of data, and whether workers run it."""
-    here = [each for each in facts.steps.loading() if each.phase == phase]
-    total_ns = sum(each.ns for each in here)
-    fetches = [(facts.steps.stack(each.frame), each.ns) for each in here if each.is_fetch]
-    if 2 * sum(ns for _, ns in fetches) > total_ns:
-        return busiest(fetches) or fetches[0][0][-1], False
+class Loader(enum.Enum):
+    """What runs a line that loads data."""
+
+    JOB = enum.auto()
+    WORKERS = enum.auto()
+    SAMPLER = enum.auto()  # It runs in the job's process, even where there are workers.
+
+
+def _is_in_sampler(stack: Sequence[Frame]) -> bool:
+    """A sampler is the only code of the user's that a DataLoader calls outside a fetch."""
+    called = itertools.dropwhile(lambda frame: "/utils/data/" not in frame.file, stack)
+    return any(not frame.is_library or frame.file.endswith("/sampler.py") for frame in called)
+
+
+def _busiest_or_first(stacks: Sequence[tuple[Sequence[Frame], int]]) -> Blame:
+    where = busiest(stacks)
+    return where if where.frame else Blame(stacks[0][0][-1], is_most=False)
+
+
+def loading_line(facts: Facts, phase: Phase) -> tuple[Blame, Loader]:
+    """Return the line behind all the time in a phase of data, and what runs it."""
+    here = [(facts.steps.stack(x.frame), x) for x in facts.steps.loading() if x.phase == phase]
+    total_ns = sum(each.ns for _, each in here)
+    fetches = [(stack, each.ns) for stack, each in here if each.is_fetch]
+    choices = [(stack, x.ns) for stack, x in here if not x.is_fetch and _is_in_sampler(stack)]
+    for stacks, loader in ((fetches, Loader.JOB), (choices, Loader.SAMPLER)):
+        if 2 * sum(ns for _, ns in stacks) > total_ns:
+            return _busiest_or_first(stacks), loader
     fetches = _worker_fetches(facts, phase)
     # Workers that were mostly idle are not what it waited for.
     if 3 * sum(ns for _, ns in fetches) > total_ns:
-        return busiest(fetches) or fetches[0][0][-1], True
-    return own_frame(facts.steps.stack(here[0].frame) if here else []), facts.workers.number > 0
+        return _busiest_or_first(fetches), Loader.WORKERS
+    where = Blame(own_frame(here[0][0] if here else []))
+    return where, Loader.WORKERS if facts.workers.number else Loader.JOB
 
 
 def into_workers(facts: Facts, where: Blame, excess_ns: float) -> Blame:

@@ -160,7 +160,11 @@ class Steps:
     def break_down(self, weighted: Iterable[tuple[Profile, float]]) -> Breakdown:
         """Add up the scopes and lines of profiles, each multiplied by its weight."""
         scopes, lines = self.facts.break_down([(p.window, p.is_slow, w) for p, w in weighted])
-        return Breakdown(scopes, list(map(Line._make, lines)))
+        return Breakdown(scopes, [Line._make(x) for x in lines if x[0] not in self._event_loop])
+
+    @cached_property
+    def _event_loop(self) -> set[int]:
+        return self.facts.event_loop()
 
     def loading(self) -> list[Loading]:
         return list(map(Loading._make, self.facts.loading()))
