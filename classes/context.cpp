@@ -19,6 +19,8 @@ std::atomic<UnblockHook> unblock_hook{nullptr};
 
 std::atomic<TaskHook> detail::task_hook{nullptr};
 
+constinit LandmarkListener landmark_listener;
+
 void setTaskHook(TaskHook hook) {
   detail::task_hook.store(hook, std::memory_order_relaxed);
 }

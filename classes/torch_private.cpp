@@ -8,6 +8,7 @@
 #include <c10/util/ThreadLocalDebugInfo.h>
 #include <dlfcn.h>
 #include <kineto/libkineto.h>
+#include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/inductor/aoti_torch/c/shim.h>
 #include <torch/csrc/jit/runtime/operator.h>
@@ -254,6 +255,14 @@ std::optional<AutogradNode> autogradNodeOf(
   return node
       ? std::optional(AutogradNode{node->thread_id(), node->sequence_nr()})
       : std::nullopt;
+}
+
+int currentBackwardPass() {
+  return torch::autograd::get_current_graph_task_id();
+}
+
+void whenBackwardPassEnds(void (*action)()) {
+  torch::autograd::Engine::get_default_engine().queue_callback(action);
 }
 
 at::RecordFunction* stockRecordOf(const at::Tensor& tensor) {

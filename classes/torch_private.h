@@ -60,6 +60,12 @@ std::optional<AutogradNode> autogradNodeOf(
     const at::RecordFunction& fn,
     std::string_view name);
 
+/// Numbers the backward pass whose node this thread is running, or is -1.
+int currentBackwardPass();
+
+/// Has the thread that finishes that pass call `action`.
+void whenBackwardPassEnds(void (*action)());
+
 /// What torch.classes.profiler._RecordFunction holds.
 using StockHandle = torch::autograd::profiler::PythonRecordFunction;
 

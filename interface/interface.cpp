@@ -12,6 +12,7 @@
 #include "observers/gpu/gpu_unavailable.h"
 #include "observers/recorder/phases.h"
 #include "observers/recorder/recorder.h"
+#include "observers/recorder/tasks.h"
 #include "observers/steps/watch.h"
 #include "ops/slots.h"
 
@@ -194,6 +195,14 @@ void useDevice(RecscopeText device, bool is_timed) {
   observers::useDevice(c10::Device(std::string(viewOf(device))), is_timed);
 }
 
+observers::SharedScope* sharedOf(RecscopeSharedScope* scope) {
+  return reinterpret_cast<observers::SharedScope*>(scope);
+}
+
+RecscopeAside* handleOf(observers::Frame* frame) {
+  return reinterpret_cast<RecscopeAside*>(frame);
+}
+
 constexpr RecscopeInterface kInterface = {
     .version = kRecscopeInterfaceVersion,
 
@@ -238,6 +247,27 @@ constexpr RecscopeInterface kInterface = {
     .attach_gpu = &guarded<&observers::attachGpu>,
     .yield_gpu = &guarded<&observers::yieldGpuToProfiler>,
     .open_file = &guarded<&observers::openFile>,
+
+    .follow_tasks =
+        [](const RecscopeTaskHooks* hooks) { observers::task_hooks = hooks; },
+    .retain_shared =
+        [](RecscopeSharedScope* scope) {
+          c10::raw::intrusive_ptr::incref(sharedOf(scope));
+        },
+    .release_shared =
+        [](RecscopeSharedScope* scope) {
+          observers::SharedScope::Ptr::reclaim(sharedOf(scope));
+        },
+
+    .begin_backward_pass =
+        [] { return handleOf(observers::beginBackwardPass()); },
+    .begin_rerun =
+        [](uint64_t origin) { return handleOf(observers::beginRerun(origin)); },
+    .current_origin = &observers::currentOrigin,
+    .end_aside =
+        [](RecscopeAside* aside) {
+          observers::endFrame(reinterpret_cast<observers::Frame*>(aside));
+        },
 
     .is_grad_enabled = &c10::GradMode::is_enabled,
     .begin_phase = &beginPhase,

@@ -10,7 +10,7 @@
 extern "C" {
 
 /// Raise it with every change to this file.
-constexpr uint32_t kRecscopeInterfaceVersion = 1;
+constexpr uint32_t kRecscopeInterfaceVersion = 2;
 
 /// UTF-8, or a path's bytes. It is absent if `data` is null.
 struct RecscopeText {
@@ -36,6 +36,8 @@ struct RecscopeError {
 };
 
 struct RecscopeScope;
+struct RecscopeSharedScope;
+struct RecscopeAside;
 struct RecscopeObserver;
 struct RecscopeEvent;
 
@@ -50,6 +52,12 @@ struct RecscopeTask {
   uint64_t step = 0;
 
   bool operator==(const RecscopeTask&) const = default;
+};
+
+/// See observers/recorder/tasks.h. Neither passes ownership.
+struct RecscopeTaskHooks {
+  RecscopeSharedScope* (*handed)();
+  void (*hand_on)(RecscopeSharedScope* scope);
 };
 
 /// What the operators of a compiled graph call. See ops/slots.h.
@@ -171,6 +179,17 @@ struct RecscopeInterface {
   const RecscopeError* (*attach_gpu)();
   const RecscopeError* (*yield_gpu)();
   const RecscopeError* (*open_file)();
+
+  // Tasks are followed while there are hooks. Any thread may count references.
+  void (*follow_tasks)(const RecscopeTaskHooks* hooks);
+  void (*retain_shared)(RecscopeSharedScope* scope);
+  void (*release_shared)(RecscopeSharedScope* scope);
+
+  // Work that is no scope's own. See observers/recorder/phases.h.
+  RecscopeAside* (*begin_backward_pass)();
+  RecscopeAside* (*begin_rerun)(uint64_t origin);
+  uint64_t (*current_origin)();
+  void (*end_aside)(RecscopeAside* aside);
 
   // Steps. See observers/recorder/phases.h and observers/steps/.
   bool (*is_grad_enabled)();

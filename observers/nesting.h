@@ -13,7 +13,6 @@ template <typename Node>
 struct Stack {
   const void* key = nullptr;
   uint32_t number = 0; // Tells stacks apart over time, which keys do not.
-  bool is_suspended = false;
   /// A scope has left from the middle. The paths of new ones must not include
   /// it, or scopes that overlap in turn would nest ever deeper.
   bool has_gap = false;
@@ -31,6 +30,15 @@ class Nesting {
   /// The stack for `key`, which is forgotten again once it has been emptied.
   Stack<Node>& at(const void* key) {
     return key == nullptr ? base_ : keyed(key);
+  }
+
+  /// Null if `key` has no open scope.
+  Stack<Node>* find(const void* key) {
+    if (key == nullptr) {
+      return &base_;
+    }
+    const auto found = keyed_.find(key);
+    return found == keyed_.end() ? nullptr : &found->second;
   }
 
   Node* top(const void* key) {
@@ -77,7 +85,6 @@ class Nesting {
       return;
     }
     Stack<Node>& to = at(move == Move::Resume ? key : record);
-    to.is_suspended = move == Move::Suspend;
     std::for_each(
         first, from->nodes.end(), [&](Node* node) { push(to, node); });
     from->nodes.erase(first, from->nodes.end());
@@ -94,14 +101,6 @@ class Nesting {
   }
 
  private:
-  Stack<Node>* find(const void* key) {
-    if (key == nullptr) {
-      return &base_;
-    }
-    const auto found = keyed_.find(key);
-    return found == keyed_.end() ? nullptr : &found->second;
-  }
-
   Stack<Node>& keyed(const void* key) {
     const auto [entry, is_new] = keyed_.try_emplace(key);
     if (is_new) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "observers/shared_scope.h"
 #include "observers/steps/steps.h"
 #include "observers/timeline.h"
 #include "recording/format/clock.h"
@@ -20,6 +21,10 @@ struct Session {
         __atomic_load_n(&main_header->stop_ns, __ATOMIC_RELAXED) != 0;
   }
 
+  /// From 1. A forked child counts on from its parent.
+  static inline std::atomic<uint64_t> count{0};
+
+  const uint64_t id = ++count;
   recording::Writer writer;
   Steps steps;
   const bool ops;
@@ -27,6 +32,11 @@ struct Session {
   /// The number that threads put in a GpuMark, or 0 if no one collects them.
   std::atomic<uint8_t> gpu_collection{0};
   Timelines timelines;
+  SuspendedScopes suspended;
+  /// How many threads are inside a backward pass that they began.
+  std::atomic<uint32_t> backward_passes{0};
+  /// All the time for which autograd's own threads have worked for those.
+  std::atomic<uint64_t> engine_ns{0};
   recording::Mapping<const recording::Header> main_header;
 };
 

@@ -46,9 +46,39 @@ std::optional<Origin> Timeline::find(uint64_t node) const {
   return is_forgotten ? std::nullopt : std::optional(Origin());
 }
 
+void Timeline::addLandmark(uint64_t node, size_t landmark, PathId path) {
+  constexpr size_t kPerGraph = 16;
+  if (landmark >= kMaxLandmarks / 2) {
+    return;
+  }
+  const std::scoped_lock lock(lock_);
+  if (graphs_.empty() || graphs_.back().node != node) {
+    graphs_.push_back({.node = node});
+    num_landmarks_ += kPerGraph;
+  }
+  auto& paths = graphs_.back().paths;
+  if (landmark >= paths.size()) {
+    num_landmarks_ += landmark + 1 - paths.size();
+    paths.resize(landmark + 1);
+  }
+  paths[landmark] = paths[landmark].value_or(path);
+  for (; num_landmarks_ > kMaxLandmarks; graphs_.pop_front()) {
+    num_landmarks_ -= kPerGraph + graphs_.front().paths.size();
+  }
+}
+
+std::optional<PathId> Timeline::findLandmark(uint64_t node, size_t landmark)
+    const {
+  const std::scoped_lock lock(lock_);
+  const auto graph = std::ranges::lower_bound(graphs_, node, {}, &Graph::node);
+  const bool is_known = graph != graphs_.end() && graph->node == node &&
+      landmark < graph->paths.size();
+  return is_known ? graph->paths[landmark] : std::nullopt;
+}
+
 size_t Timeline::size() const {
   const std::scoped_lock lock(lock_);
-  return std::max(spans_.size(), moments_.size());
+  return std::max({spans_.size(), moments_.size(), num_landmarks_ / 4});
 }
 
 std::shared_ptr<Timeline>
@@ -81,6 +111,14 @@ std::optional<Origin> Timelines::find(uint64_t thread, uint64_t node) {
   }
   return thread <= last_forgotten_thread_ ? std::nullopt
                                           : std::optional(Origin());
+}
+
+std::optional<PathId>
+Timelines::findLandmark(uint64_t thread, uint64_t node, size_t landmark) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = by_thread_.find(thread);
+  return found != by_thread_.end() ? found->second->findLandmark(node, landmark)
+                                   : std::nullopt;
 }
 
 } // namespace recscope::observers

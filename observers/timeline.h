@@ -8,6 +8,7 @@
 #include <mutex>
 #include <optional>
 #include <unordered_map>
+#include <vector>
 
 #include "observers/spin_lock.h"
 #include "recording/format/format.h"
@@ -32,6 +33,8 @@ class Timeline {
 
   static constexpr size_t kMaxMoments = 1U << 14U;
 
+  static constexpr size_t kMaxLandmarks = 1U << 18U;
+
   Timeline(uint32_t tid, uint64_t next_node)
       : tid_(tid), first_node_(next_node), since_(next_node) {}
 
@@ -51,6 +54,12 @@ class Timeline {
   /// Nothing if the node is older than the kMaxSpans that are remembered.
   std::optional<Origin> find(uint64_t node) const;
 
+  /// The graph that `node` stands for was in `path` at `landmark`. A graph that
+  /// runs with no node of its own must not replace that, so the first one
+  /// stays.
+  void addLandmark(uint64_t node, size_t landmark, PathId path);
+  std::optional<PathId> findLandmark(uint64_t node, size_t landmark) const;
+
   size_t size() const;
 
  private:
@@ -65,6 +74,11 @@ class Timeline {
     uint64_t ns;
   };
 
+  struct Graph {
+    uint64_t node;
+    std::vector<std::optional<PathId>> paths; // By landmark.
+  };
+
   void closeSpan(uint64_t next_node, uint64_t now_ns);
 
   const uint32_t tid_;
@@ -76,6 +90,8 @@ class Timeline {
   uint64_t since_;
   std::atomic<PathId> path_{recording::kRootPath};
   std::deque<Moment> moments_;
+  std::deque<Graph> graphs_;
+  size_t num_landmarks_ = 0; // Each graph's own memory counts as some, too.
 };
 
 /// The timelines of all threads, by RecordFunction::currentThreadId(). Those of
@@ -86,6 +102,8 @@ class Timelines {
   add(uint64_t thread, uint32_t tid, uint64_t next_node);
   void retire(uint64_t thread);
   std::optional<Origin> find(uint64_t thread, uint64_t node);
+  std::optional<PathId>
+  findLandmark(uint64_t thread, uint64_t node, size_t landmark);
 
  private:
   static constexpr size_t kMaxRetired = 1024;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "classes/context.h"
 #include "classes/registration.h"
 #include "ops/slots.h"
 
@@ -49,17 +50,24 @@ void endScope(int64_t id) {
 // There are none when a checkpoint reruns part of a graph.
 thread_local RecscopeSlots active;
 
-// `fence` is for Inductor, which reads it from the graph.
-void beginSlot(int64_t slot, bool /*fence*/) {
+// `fence` and `revision` are for the compilers, which read them from the graph.
+// The landmarks are numbered as in _compile/inductor_backward.py.
+void beginSlot(int64_t slot, bool /*fence*/, int64_t /*revision*/) {
   if (active.context != nullptr) {
     active.begin(active.context, slot);
+    landmark_listener.pass(2 * slot);
   }
 }
 
-void endSlot(int64_t slot, bool /*fence*/) {
+void endSlot(int64_t slot, bool /*fence*/, int64_t /*revision*/) {
   if (active.context != nullptr) {
     active.end(active.context, slot);
+    landmark_listener.pass((2 * slot) + 1);
   }
+}
+
+void backwardOf(int64_t landmark, bool is_rerun) {
+  landmark_listener.go_back_to(landmark, is_rerun);
 }
 
 const AtLoad registration([] {
@@ -68,8 +76,14 @@ const AtLoad registration([] {
       opaque(TORCH_FN(beginScope)));
   define("_end_scope(int id) -> ()", opaque(TORCH_FN(endScope)));
   define(
-      "_begin_slot(int slot, bool fence) -> ()", opaque(TORCH_FN(beginSlot)));
-  define("_end_slot(int slot, bool fence) -> ()", opaque(TORCH_FN(endSlot)));
+      "_begin_slot(int slot, bool fence, int revision=0) -> ()",
+      opaque(TORCH_FN(beginSlot)));
+  define(
+      "_end_slot(int slot, bool fence, int revision=0) -> ()",
+      opaque(TORCH_FN(endSlot)));
+  define(
+      "_backward_of(int landmark, bool is_rerun) -> ()",
+      opaque(TORCH_FN(backwardOf)));
 });
 
 } // namespace

@@ -199,6 +199,7 @@ struct PathStats {
   uint64_t self_ns = 0;
   std::optional<uint64_t> min_ns, max_ns, p50_ns, p90_ns, p99_ns, backward_ns;
   std::optional<uint64_t> gpu_ns, gpu_backward_ns;
+  std::optional<uint64_t> rerun_ns; // A part of `backward_ns`.
 };
 
 /// Reads a recording, be it live, finished or left by a crash. Warns of each

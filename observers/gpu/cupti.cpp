@@ -2,9 +2,7 @@
 
 #ifdef RECSCOPE_HAS_CUPTI
 
-#include <cupti_driver_cbid.h>
-#include <cupti_runtime_cbid.h>
-
+#include <algorithm>
 #include <future>
 #include <memory>
 #include <mutex>
@@ -33,18 +31,6 @@ constexpr std::array kKinds = {
     CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION,
     CUPTI_ACTIVITY_KIND_RUNTIME,
     CUPTI_ACTIVITY_KIND_DRIVER};
-
-// Calls that PyTorch makes for nearly every operator, and that launch nothing.
-constexpr std::array kIdleRuntimeCalls = {
-    CUPTI_RUNTIME_TRACE_CBID_cudaGetDevice_v3020,
-    CUPTI_RUNTIME_TRACE_CBID_cudaSetDevice_v3020,
-    CUPTI_RUNTIME_TRACE_CBID_cudaGetLastError_v3020,
-    CUPTI_RUNTIME_TRACE_CBID_cudaPeekAtLastError_v3020,
-    CUPTI_RUNTIME_TRACE_CBID_cudaEventQuery_v3020,
-    CUPTI_RUNTIME_TRACE_CBID_cudaStreamIsCapturing_v10000};
-constexpr std::array kIdleDriverCalls = {
-    CUPTI_DRIVER_TRACE_CBID_cuCtxGetCurrent,
-    CUPTI_DRIVER_TRACE_CBID_cuDevicePrimaryCtxGetState};
 
 // CUPTI numbered its releases in turn until CUDA 13.
 constexpr uint32_t kCuda12 = 19;
@@ -99,13 +85,17 @@ const Record& as(const CUpti_Activity& record) {
 
 template <typename Record>
 Work workOf(RecordType type, const Record& record) {
-  return {
+  Work work{
       .type = type,
       .start = record.start,
       .end = record.end,
       .device = record.deviceId,
       .stream = record.streamId,
       .correlation = record.correlationId};
+  if constexpr (requires { record.bytes; }) {
+    work.bytes = record.bytes;
+  }
+  return work;
 }
 
 std::string_view nameOfCopy(uint8_t kind) {
@@ -243,6 +233,27 @@ void initialize() {
   state.is_initialized = true;
 }
 
+// Most calls launch nothing, and PyTorch makes several for each operator. They
+// go by name, so that a launch which is newer than our headers stays on.
+void leaveOutIdleCalls(
+    CUpti_CallbackDomain domain,
+    CUptiResult (*enableCall)(CUpti_CallbackId, uint8_t)) {
+  constexpr CUpti_CallbackId kAboveAnyCall = 2048;
+  constexpr std::array kWork = {"Launch", "Memcpy", "Memset"};
+  if (enableCall == nullptr || state.library.getCallName == nullptr) {
+    return;
+  }
+  for (CUpti_CallbackId call = 1; call < kAboveAnyCall; ++call) {
+    const char* name = nullptr;
+    if (state.library.getCallName(domain, call, &name) == CUPTI_SUCCESS &&
+        name != nullptr && std::ranges::none_of(kWork, [&](const char* word) {
+          return std::string_view(name).find(word) != std::string_view::npos;
+        })) {
+      enableCall(call, 0);
+    }
+  }
+}
+
 void enableAll() {
   const Library& library = state.library;
   require(
@@ -251,15 +262,8 @@ void enableAll() {
   for (const CUpti_ActivityKind kind : kKinds) {
     require(library.enable(kind), "begin collecting");
   }
-  if (library.enableRuntimeCall != nullptr &&
-      library.enableDriverCall != nullptr) {
-    for (const auto call : kIdleRuntimeCalls) {
-      library.enableRuntimeCall(call, 0);
-    }
-    for (const auto call : kIdleDriverCalls) {
-      library.enableDriverCall(call, 0);
-    }
-  }
+  leaveOutIdleCalls(CUPTI_CB_DOMAIN_RUNTIME_API, library.enableRuntimeCall);
+  leaveOutIdleCalls(CUPTI_CB_DOMAIN_DRIVER_API, library.enableDriverCall);
 }
 
 void disableAll() {

@@ -18,6 +18,7 @@ struct Work {
   uint32_t device = 0;
   uint32_t stream = 0;
   uint32_t correlation = 0;
+  uint64_t bytes = 0; // Of a copy or a memset.
 };
 
 /// Gets records in any order, from any thread, one buffer at a time. It must

@@ -76,6 +76,7 @@ Library Library::load() {
   require(cupti, "cuptiActivityGetNumDroppedRecords", library.countDropped);
   require(cupti, "cuptiActivityPushExternalCorrelationId", library.pushId);
   require(cupti, "cuptiActivityPopExternalCorrelationId", library.popId);
+  find(cupti, "cuptiGetCallbackName", library.getCallName);
   find(cupti, "cuptiActivityEnableRuntimeApi", library.enableRuntimeCall);
   find(cupti, "cuptiActivityEnableDriverApi", library.enableDriverCall);
   return library;

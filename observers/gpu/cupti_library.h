@@ -32,7 +32,8 @@ struct Library {
   decltype(&cuptiActivityGetNumDroppedRecords) countDropped;
   decltype(&cuptiActivityPushExternalCorrelationId) pushId;
   decltype(&cuptiActivityPopExternalCorrelationId) popId;
-  // Null in early releases of CUDA 12.
+  // These may be null, as in early releases of CUDA 12.
+  decltype(&cuptiGetCallbackName) getCallName;
   CUptiResult (*enableRuntimeCall)(CUpti_CallbackId, uint8_t);
   CUptiResult (*enableDriverCall)(CUpti_CallbackId, uint8_t);
 };

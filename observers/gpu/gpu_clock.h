@@ -2,15 +2,17 @@
 
 #include <c10/util/ApproximateClock.h>
 
+#include <ctime>
 #include <optional>
 
 #include "recording/format/clock.h"
 
 namespace recscope::observers {
 
-/// Turns CUPTI's times into the recording's. They are Unix time until
-/// torch.profiler has run, which leaves them in the CPU's ticks for good. No
-/// call says which, but only one of the two puts a time within the recording.
+/// Turns CUPTI's times into the recording's. They are Unix time, or under WSL2
+/// CLOCK_MONOTONIC_RAW, until torch.profiler has run, which leaves them in the
+/// CPU's ticks for good. No call says which, but only one of these puts a time
+/// within the recording.
 class GpuClock {
  public:
   GpuClock() : first_(read()), last_(first_) {}
@@ -19,6 +21,10 @@ class GpuClock {
   void update() {
     last_ = read();
     epoch_ns_ = static_cast<uint64_t>(recording::epochNs());
+    timespec raw{};
+    clock_gettime(CLOCK_MONOTONIC_RAW, &raw);
+    raw_lead_ns_ =
+        (raw.tv_sec * 1'000'000'000) + raw.tv_nsec - recording::monotonicNs();
   }
 
   struct Span {
@@ -33,6 +39,7 @@ class GpuClock {
     }
     for (const Span span :
          {Span{start - epoch_ns_, end - epoch_ns_},
+          Span{start - raw_lead_ns_, end - raw_lead_ns_},
           Span{fromTicks(start), fromTicks(end)}}) {
       if (isPlausible(span.start_ns) && isPlausible(span.end_ns)) {
         return span;
@@ -78,6 +85,7 @@ class GpuClock {
   Reading first_;
   Reading last_;
   uint64_t epoch_ns_ = 0;
+  uint64_t raw_lead_ns_ = 0; // It wraps around if that clock is behind.
 };
 
 } // namespace recscope::observers

@@ -11,6 +11,7 @@ using recording::Loss;
 
 GpuMatcher::GpuMatcher(recording::Writer& writer, uint8_t collection)
     : store_(writer.store()),
+      paths_(writer.paths()),
       lane_(writer),
       collection_(collection),
       launches_(kLaunches) {}
@@ -132,8 +133,13 @@ void GpuMatcher::write(const cupti::Work& work, std::string_view name) {
   if (launch.start_ns == 0 && launch.mark.collection == 0) {
     store_.count(Loss::GpuRecordsUnmatched);
   }
+  // A collective mostly waits for other ranks, which is no layer's doing.
+  const recording::PathId scope = recording::isCollectiveKernel(name)
+      ? paths_.intern(
+            recording::kRootPath, "(communication)", recording::PathKind::Scope)
+      : launch.mark.path;
   lane_.addKernel(
-      launch.mark.path,
+      scope,
       name,
       launch.mark.is_backward != 0 ? recording::PathKind::BackwardKernel
                                    : recording::PathKind::Kernel,
@@ -145,7 +151,8 @@ void GpuMatcher::write(const cupti::Work& work, std::string_view name) {
       {.ns = launch.start_ns,
        .tid = launch.mark.tid,
        .correlation = work.correlation,
-       .duration_ns = launch.duration_ns});
+       .duration_ns = launch.duration_ns,
+       .bytes = static_cast<float>(work.bytes)});
 }
 
 } // namespace recscope::observers

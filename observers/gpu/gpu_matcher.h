@@ -52,6 +52,7 @@ class GpuMatcher final : public cupti::Sink {
   void write(const cupti::Work& work, std::string_view name);
 
   recording::Store& store_;
+  recording::PathTable& paths_;
   recording::Lane lane_;
   const uint8_t collection_;
   GpuClock clock_;

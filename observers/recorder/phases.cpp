@@ -5,6 +5,8 @@
 namespace recscope::observers {
 namespace {
 
+thread_local Frame* collection = nullptr; // Of garbage.
+
 template <typename Action>
 void withSteps(bool may_open, Action action) {
   if (const auto [thread, session] = threadInRecording(may_open); thread) {
@@ -12,7 +14,26 @@ void withSteps(bool may_open, Action action) {
   }
 }
 
+Frame* beginAside(Role role, uint64_t origin = 0) {
+  const auto [thread, session] = threadInRecording(false);
+  return thread != nullptr ? thread->enterAside(role, origin, session)
+                           : nullptr;
+}
+
 } // namespace
+
+Frame* beginBackwardPass() {
+  return beginAside(Role::BackwardPass);
+}
+
+Frame* beginRerun(uint64_t origin) {
+  return beginAside(Role::Rerun, origin);
+}
+
+uint64_t currentOrigin() {
+  const auto [thread, session] = threadInRecording(false);
+  return thread != nullptr ? thread->origin(session) : 0;
+}
 
 uint64_t beginPhase(const Beginning& what) {
   uint64_t token = 0;
@@ -50,9 +71,13 @@ void beginCollection(bool is_full) {
   withSteps(false, [&](Steps& steps, Tally*, auto& thread, Moment now) {
     steps.beginCollection(thread, is_full, now);
   });
+  if (Frame* frame = beginAside(Role::Collection)) {
+    endFrame(std::exchange(collection, frame));
+  }
 }
 
 void endCollection() {
+  endFrame(std::exchange(collection, nullptr));
   withSteps(false, [](Steps& steps, Tally*, auto& thread, Moment now) {
     steps.endCollection(thread, now);
   });

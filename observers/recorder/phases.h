@@ -1,5 +1,5 @@
-// Marks the phases that have no scope, on the calling thread. Each of these
-// does nothing unless the process is recording.
+// Marks the phases and the other work that has no scope, on the calling thread.
+// Each of these does nothing unless the process is recording.
 #pragma once
 
 #include "observers/steps/phase_log.h"
@@ -7,6 +7,7 @@
 namespace recscope::observers {
 
 class ThreadRecorder;
+struct Frame;
 struct Session;
 
 /// Returns what to pass to endPhase, or 0 if there is no need to.
@@ -20,6 +21,14 @@ void endStepByHand();
 void beginCollection(bool is_full);
 void endCollection();
 void useDevice(c10::Device device, bool is_timed);
+
+/// Work that is not in the self time of the scope around it. These return what
+/// to pass to endFrame.
+Frame* beginBackwardPass();
+/// `origin` is what currentOrigin returned as the checkpoint first ran.
+Frame* beginRerun(uint64_t origin);
+uint64_t currentOrigin();
+void endFrame(Frame* frame);
 
 struct ThreadInRecording {
   ThreadRecorder* thread; // Null if the process is not recording.

@@ -44,7 +44,8 @@ std::vector<PathStats> loadStats(const std::filesystem::path& directory) {
          .p99_ns = row.number("p99_ns"),
          .backward_ns = row.number("backward_ns"),
          .gpu_ns = row.number("gpu_ns"),
-         .gpu_backward_ns = row.number("gpu_backward_ns")});
+         .gpu_backward_ns = row.number("gpu_backward_ns"),
+         .rerun_ns = row.number("rerun_ns")});
   }
   return stats;
 }

@@ -148,11 +148,8 @@ void* beginScope(const Opening& opening) {
   return thisThread().enter(opening, recorder->session);
 }
 
-void endFrame(void* record) {
-  auto* frame = static_cast<Frame*>(record);
-  if (frame != nullptr && !frame->owner->is_abandoned) {
-    frame->owner->exit(frame);
-  }
+void endScope(void* record) {
+  endFrame(static_cast<Frame*>(record));
 }
 
 std::unique_ptr<at::ObserverContext> onStart(const at::RecordFunction& fn) {
@@ -257,13 +254,23 @@ const AtFork at_fork(
      .in_parent = [] { recorder->mutex.unlock(); },
      .in_child = &afterForkInChild});
 
+template <auto Method, typename... Arguments>
+void ifRecording(Arguments... arguments) {
+  if (ThreadRecorder* thread = threadInRecording(false).thread) {
+    (thread->*Method)(arguments...);
+  }
+}
+
 [[maybe_unused]] const bool is_installed = [] {
-  setShortcut({.callback = &onStart, .begin = &beginScope, .end = &endFrame});
+  setShortcut({.callback = &onStart, .begin = &beginScope, .end = &endScope});
   addMoveListener([](const void* record, Move move) {
-    if (this_thread != nullptr) {
-      this_thread->apply(record, move);
+    if (const auto [thread, session] = threadInRecording(false); thread) {
+      thread->apply(record, move, session);
     }
   });
+  landmark_listener = {
+      .pass = &ifRecording<&ThreadRecorder::passLandmark>,
+      .go_back_to = &ifRecording<&ThreadRecorder::goBackToLandmark>};
   return true;
 }();
 
@@ -411,6 +418,12 @@ void resumeThreads() {
 
 void openFile() {
   thisThread();
+}
+
+void endFrame(Frame* frame) {
+  if (frame != nullptr && !frame->owner->is_abandoned) {
+    frame->owner->exit(frame);
+  }
 }
 
 ThreadInRecording threadInRecording(bool may_open) {

@@ -1,10 +1,49 @@
-// What a ThreadRecorder does for the scopes that mark a step or a phase.
+// What a ThreadRecorder does for the scopes that mark a step, a phase or
+// communication.
 
 #include "observers/recorder/thread_recorder.h"
 
 namespace recscope::observers {
 
 using recording::Mark;
+
+namespace {
+
+// The frames that communication is taken out of, if it lies on top of `below`:
+// those from the outermost module on. Communication inside other communication
+// stays there.
+std::span<Frame* const> layersIn(std::span<Frame* const> below) {
+  size_t first = below.size();
+  for (size_t i = below.size(); i-- != 0;) {
+    const Role role = below[i]->role;
+    if (role == Role::Communication || role == Role::Guest) {
+      break;
+    }
+    first = role == Role::Module && below[i]->is_shown ? i : first;
+  }
+  return below.subspan(first);
+}
+
+} // namespace
+
+void ThreadRecorder::beginCommunication(
+    Frame& frame,
+    const Stack<Frame>& stack) {
+  frame.role = Role::Communication;
+  if (const auto layers = layersIn(stack.nodes); !layers.empty()) {
+    frame.path = layers.front()->scope.site->parent;
+  }
+}
+
+void ThreadRecorder::endCommunication(const Frame& frame, uint64_t now_ns) {
+  if (frame.stack != nullptr) {
+    const auto& nodes = frame.stack->nodes;
+    for (Frame* layer :
+         layersIn({nodes.begin(), std::ranges::find(nodes, &frame)})) {
+      layer->communication_ns += now_ns - frame.startNs();
+    }
+  }
+}
 
 void ThreadRecorder::beginMark(
     Frame& frame,

@@ -4,75 +4,14 @@
 #include <ATen/record_function.h>
 
 #include <memory>
-#include <new>
 
 #include "classes/opening.h"
 #include "classes/torch_private.h"
-#include "observers/nesting.h"
-#include "observers/session.h"
+#include "observers/recorder/frame.h"
 #include "observers/spin_lock.h"
 #include "recording/format/clock.h"
 
 namespace recscope::observers {
-
-class ThreadRecorder;
-
-constexpr int32_t kNotBackward = -1;
-
-/// Where backward time goes while a frame is innermost.
-struct Attribution {
-  /// The path of the autograd nodes that are made now.
-  PathId making = recording::kRootPath;
-  /// The path that is charged for the time that passes, if this is backward.
-  int32_t charged = kNotBackward;
-  /// Inside a node that began without grad mode, a scope that has it is a
-  /// checkpoint running its forward pass again.
-  bool may_recompute = false;
-
-  bool operator==(const Attribution&) const = default;
-};
-
-/// A scope, an operator or an autograd node in progress. Frames are recycled,
-/// and belong to the ThreadRecorder that made them, under its lock.
-struct alignas(64) Frame final : at::ObserverContext {
-  explicit Frame(ThreadRecorder* owner) : owner(owner) {}
-
-  /// LibTorch deletes the context some time after the scope has ended, on any
-  /// thread. That only lets the frame be recycled.
-  static void operator delete(Frame* frame, std::destroying_delete_t /*tag*/) {
-    frame->is_held_by_torch.store(false, std::memory_order_release);
-  }
-
-  ThreadRecorder* owner;
-  std::atomic<bool> is_held_by_torch{false};
-  uint64_t session_number = 0;
-  const void* record = nullptr;
-  Stack<Frame>* stack = nullptr;
-  Frame* next_free = nullptr;
-
-  // A frame that is not shown only steers attribution. Its children are then
-  // children of `parent`, which is the nearest frame that is shown.
-  bool is_shown = false;
-  bool is_in_task = false;
-  PathId path = recording::kRootPath;
-  Frame* parent = nullptr;
-  recording::Opened scope;
-
-  // One for being open and one for each open child.
-  uint32_t references = 0;
-  // Time under at least one child, up to covered_since_ns.
-  uint64_t covered_ns = 0;
-  uint64_t covered_since_ns = 0;
-  uint32_t open_children = 0;
-
-  Tally* tally = nullptr; // Of the step that it is in.
-  recording::Mark mark = recording::Mark::None; // What it has begun.
-  uint64_t phase_token = 0;
-
-  Attribution attribution;
-  // Its attribution may differ from that of the frame below.
-  bool steers = false;
-};
 
 /// Turns one thread's RecordFunctions into a recording. It is handed to another
 /// thread once its own has exited, and never freed, because frames may end
@@ -94,10 +33,22 @@ class alignas(64) ThreadRecorder {
   /// The same for a user scope that has no RecordFunction.
   Frame* enter(const Opening& opening, const std::atomic<Session*>& session);
 
+  /// The same for work that has no row and is not in the self time of the scope
+  /// around it. `origin` is for Role::Rerun.
+  Frame*
+  enterAside(Role role, uint64_t origin, const std::atomic<Session*>& session);
+
+  /// Where the nodes that are made now belong, for a later rerun, or 0.
+  uint64_t origin(const std::atomic<Session*>& session);
+
   /// From any thread.
   void exit(Frame* frame);
 
-  void apply(const void* record, Move move);
+  // On its own thread. See classes/context.h.
+  void
+  apply(const void* record, Move move, const std::atomic<Session*>& session);
+  void passLandmark(int64_t landmark);
+  void goBackToLandmark(int64_t landmark, bool is_rerun);
 
   /// Calls `action(steps, tally, thread, now)` on its own thread, if there is a
   /// session. `tally` is that of the innermost scope, or null.
@@ -118,7 +69,8 @@ class alignas(64) ThreadRecorder {
   /// Identifies the optimizer that has just stepped on this thread, or is 0.
   std::atomic<uint64_t> optimizer{0};
 
-  /// On its own thread, once GPU collection has begun or ended.
+  /// On its own thread, once GPU collection or a backward pass has begun or
+  /// ended.
   void updateGpuMark();
 
   /// Returns once this has let go of its session. From any thread.
@@ -143,29 +95,53 @@ class alignas(64) ThreadRecorder {
     return {.ns = now_ns, .next_node = at::sequence_number::peek()};
   }
 
+  // thread_recorder.cpp and thread_recorder_inline.h: frames and scopes.
   void join(Session* session);
-  void open(Frame& frame, std::string_view args, uint64_t now_ns);
-  void beginMark(Frame& frame, std::string_view args, uint64_t now_ns);
-  void endMark(Frame& frame, uint64_t now_ns);
-  Frame* newFrame();
-  void closeGaps(Stack<Frame>& stack);
+  void forgetOpenFrames();
+  Frame* top(Stack<Frame>& stack);
+  Frame& newFrame(Role role, Frame* below, Task task);
+  void push(Frame& frame, Stack<Frame>& stack, uint64_t now_ns);
   void drop(Frame* frame);
+  void closeGaps(Stack<Frame>& stack);
   Frame* begin(
       const at::RecordFunction* fn,
       const Opening& opening,
       const std::atomic<Session*>& session);
-  void keep(recording::Record record, std::unique_lock<SpinLock>& lock);
-  void attributeRerun(Attribution& attribution, std::string_view name);
-  void
-  attribute(Frame& frame, const at::RecordFunction* op, std::string_view name);
-  void attributeNode(
-      Attribution& attribution,
-      const torch_private::AutogradNode& node);
-  Origin originOf(const torch_private::AutogradNode& node);
-  void charge(int32_t path, Tally* tally, uint64_t now_ns);
   void follow(Task task, const Frame* innermost, uint64_t now_ns);
-  void markGpuWork(const Frame* innermost);
+  void prepareToEnd(Frame& frame, uint64_t now_ns);
   bool finish(Frame& frame, uint64_t now_ns);
+  void keep(recording::Record record, std::unique_lock<SpinLock>& lock);
+
+  // thread_marks.cpp: steps, phases and communication.
+  void beginMark(Frame& frame, std::string_view args, uint64_t now_ns);
+  void endMark(Frame& frame, uint64_t now_ns);
+  static void beginCommunication(Frame& frame, const Stack<Frame>& stack);
+  static void endCommunication(const Frame& frame, uint64_t now_ns);
+
+  // thread_backward.cpp: backward time, and the marks of GPU work.
+  Origin originOf(const torch_private::AutogradNode& node);
+  void attributeNode(
+      Frame& frame,
+      const torch_private::AutogradNode& node,
+      std::string_view name);
+  void attributeScopeInBackward(Frame& frame, std::string_view name);
+  std::optional<PathId> guessFirstRun(
+      const Frame& frame,
+      std::string_view name);
+  void charge(Account account, Tally* tally, uint64_t now_ns);
+  void endNode(const Frame& frame, uint64_t now_ns);
+  void endBackwardPass(uint64_t now_ns);
+  void markGpuWork(const Frame* innermost);
+
+  // thread_guests.cpp: generators and followed tasks.
+  Frame* guestOfHandedScope();
+  Frame& newGuest(SharedScope::Ptr scope, Frame* below);
+  void share(Frame& frame);
+  static SharedScope::Ptr sharedAround(const Frame& frame);
+  void takeOffStack(Frame& frame, uint64_t now_ns);
+  SharedScope::Ptr suspend(std::span<Frame*> open, uint64_t now_ns);
+  SharedScope::Ptr resume(const void* record, Task task, uint64_t now_ns);
+  static void dismissGuestOf(const SharedScope& scope);
 
   SpinLock lock_; // Guards all of this, and the frames.
   Session* session_ = nullptr;
@@ -180,10 +156,18 @@ class alignas(64) ThreadRecorder {
   uint64_t torch_thread_id_ = 0;
   std::shared_ptr<Timeline> timeline_;
   Task last_task_;
-  int32_t charged_ = kNotBackward;
+  std::vector<Frame*> guests_; // Those that are on a stack.
+
+  // The stretch of backward time that is running.
+  Account charged_ = kNotBackward;
   uint64_t charged_since_ns_ = 0;
+  uint64_t charged_since_engine_ns_ = 0; // Session::engine_ns at that moment.
   Tally* charged_tally_ = nullptr;
   recording::Link charged_moment_{};
+  uint32_t backward_passes_ = 0; // That this thread has begun, and is inside.
+  // The pass of another thread's that this one last worked for, or -1.
+  int served_pass_ = -1;
+  PathId ended_node_path_ = recording::kRootPath; // Where the last one went.
   // The last node to begin. With operators, each is met twice in a row.
   std::optional<torch_private::AutogradNode> node_;
   Origin node_origin_;

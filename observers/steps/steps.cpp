@@ -10,31 +10,6 @@ using recording::Activity;
 using recording::publish;
 using recording::SampleKey;
 
-void Steps::BusyClock::begin(uint64_t now_ns) {
-  if (open++ == 0) {
-    before_ns += until_ns - since_ns;
-    // Another thread may have read its clock later, and got the lock first.
-    since_ns = until_ns = std::max(now_ns, until_ns);
-  }
-}
-
-void Steps::BusyClock::end(uint64_t now_ns) {
-  if (open == 1) {
-    until_ns = std::max(now_ns, since_ns);
-  }
-  open -= std::min(open, 1U);
-}
-
-// Only the latest busy stretch counts.
-uint64_t Steps::BusyClock::busySince(uint64_t ns, uint64_t now_ns) const {
-  const uint64_t from = std::max(ns, since_ns);
-  return std::max(open != 0 ? now_ns : until_ns, from) - from;
-}
-
-uint64_t Steps::BusyClock::read(uint64_t now_ns) const {
-  return before_ns + busySince(0, now_ns);
-}
-
 Steps::Steps(recording::Writer& writer, const Thread& thread, uint64_t now_ns)
     : writer_(writer),
       has_step_scope_(writer.stepName().has_value()),
@@ -207,6 +182,12 @@ uint64_t Steps::beginPhase(
   return last_token_;
 }
 
+uint64_t Steps::waitedSinceLastNode(uint64_t now_ns) {
+  const std::scoped_lock lock(lock_);
+  return collectives_.busySince(
+      last_node_ns_.load(std::memory_order_relaxed), now_ns);
+}
+
 void Steps::endPhase(
     Tally* tally,
     uint64_t token,
@@ -218,7 +199,6 @@ void Steps::endPhase(
     return;
   }
   now.collective_ns = collectives_.read(now.ns);
-  // DDP waits for its last buckets once the last node has run.
   const uint64_t waited_ns = collectives_.busySince(
       last_node_ns_.load(std::memory_order_relaxed), now.ns);
   if (tally->log.end(token, now, waited_ns) && !has_step_scope_ &&

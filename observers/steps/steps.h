@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "observers/busy_clock.h"
 #include "observers/spin_lock.h"
 #include "observers/steps/rounds.h"
 #include "recording/write/writer.h"
@@ -35,7 +36,7 @@ class Steps {
   /// Writes what is pending. Call nothing after it.
   void finish();
 
-  // These two take no lock.
+  // These three take no lock.
 
   /// The tally for a scope of the thread `tid` that is inside no step's scope,
   /// or null.
@@ -45,18 +46,22 @@ class Steps {
   }
 
   /// Charges backward time. `tally` is null on a thread of autograd's own.
-  void addBackward(
-      Tally* tally,
-      recording::PathId path,
-      uint64_t start_ns,
-      uint64_t end_ns) {
-    last_node_ns_.store(end_ns, std::memory_order_relaxed);
+  void addBackward(Tally* tally, recording::PathId path, uint64_t ns) {
     tally =
         tally != nullptr ? tally : in_backward_.load(std::memory_order_acquire);
     if (tally != nullptr) {
-      tally->addBackward(path, end_ns - start_ns);
+      tally->addBackward(path, ns);
     }
   }
+
+  /// An autograd node has ended, on any thread.
+  void noteNodeEnd(uint64_t now_ns) {
+    last_node_ns_.store(now_ns, std::memory_order_relaxed);
+  }
+
+  /// For how long collectives have run since then. DDP waits for its last
+  /// buckets once the last node has run.
+  uint64_t waitedSinceLastNode(uint64_t now_ns);
 
   /// For the scope that is the step. Null if too many are open.
   Tally* beginStep(const Thread& thread, std::string_view args, Moment now);
@@ -107,19 +112,6 @@ class Steps {
   static constexpr size_t kMaxOpenSteps = 256;
   // The host may run this many steps ahead of the device.
   static constexpr size_t kMaxAwaited = 32;
-
-  // A clock that runs while at least one of something is open.
-  struct BusyClock {
-    uint32_t open = 0;
-    uint64_t since_ns = 0; // Of the latest busy stretch,
-    uint64_t until_ns = 0; // and its end.
-    uint64_t before_ns = 0;
-
-    void begin(uint64_t now_ns);
-    void end(uint64_t now_ns);
-    uint64_t read(uint64_t now_ns) const;
-    uint64_t busySince(uint64_t ns, uint64_t now_ns) const;
-  };
 
   bool adopts(Phase phase, uint64_t now_ns) const;
   void commit(Piece piece);

@@ -16,6 +16,42 @@ struct Known {
 };
 thread_local Known known;
 
+struct Release {
+  void operator()(RecscopeSharedScope* scope) const {
+    plugin.release_shared(scope);
+  }
+};
+
+// A ContextVar, which tasks and thread pools copy for us. Its value is None, or
+// a capsule that owns a scope. It is null until tasks are first followed.
+PyObject* handed_variable = nullptr;
+// Its value in the context that is `known`, so that reading needs no GIL.
+thread_local std::unique_ptr<RecscopeSharedScope, Release> handed;
+
+RecscopeSharedScope* scopeIn(PyObject* value) {
+  return PyCapsule_CheckExact(value)
+      ? static_cast<RecscopeSharedScope*>(PyCapsule_GetPointer(value, nullptr))
+      : nullptr;
+}
+
+void noteHanded(RecscopeSharedScope* scope) {
+  if (scope != nullptr) {
+    plugin.retain_shared(scope);
+  }
+  handed.reset(scope);
+}
+
+Ref readHanded() {
+  PyObject* value = nullptr;
+  PyContextVar_Get(handed_variable, Py_None, &value);
+  return Ref(value != nullptr ? value : Py_NewRef(Py_None));
+}
+
+void writeHanded(PyObject* value) {
+  const Ref token(PyContextVar_Set(handed_variable, value));
+  noteHanded(scopeIn(value));
+}
+
 [[gnu::noinline]] void askPython(const PyThreadState& thread) {
   // First, in case the Python that runs now opens a scope.
   known = {.thread_state_id = thread.id, .context_version = thread.context_ver};
@@ -25,6 +61,9 @@ thread_local Known known;
       .thread_state_id = thread.id,
       .context_version = thread.context_ver,
       .task = task ? PyLong_AsVoidPtr(task.get()) : nullptr};
+  if (handed_variable != nullptr) {
+    noteHanded(scopeIn(readHanded().get()));
+  }
 }
 
 // The caller may or may not hold the GIL. Only it changes the fields read here.
@@ -51,7 +90,44 @@ void callWithoutGil(void (*work)(void*), void* context) {
   work(context);
 }
 
+RecscopeSharedScope* handedScope() {
+  const PyThreadState* thread = PyGILState_GetThisThreadState();
+  return thread != nullptr && thread->context != nullptr ? handed.get()
+                                                         : nullptr;
+}
+
+void handOn(RecscopeSharedScope* scope) {
+  if (PyGILState_GetThisThreadState() == nullptr) {
+    return; // Python does not run on this thread.
+  }
+  const CallIntoPython call;
+  if (scope == nullptr) {
+    writeHanded(Py_None);
+    return;
+  }
+  const auto release = [](PyObject* self) { Release()(scopeIn(self)); };
+  if (const Ref capsule{PyCapsule_New(scope, nullptr, release)}) {
+    plugin.retain_shared(scope);
+    writeHanded(capsule.get());
+  }
+}
+
+constexpr RecscopeTaskHooks kTaskHooks{&handedScope, &handOn};
+
 } // namespace
+
+void followTasks(PyObject* variable) {
+  if (variable != nullptr) {
+    handed_variable = Py_NewRef(variable); // A thread may be reading it.
+  }
+  plugin.follow_tasks(variable != nullptr ? &kTaskHooks : nullptr);
+}
+
+Ref exchangeHanded(PyObject* value) {
+  Ref before = readHanded();
+  writeHanded(value);
+  return before;
+}
 
 void setHooks(PyObject* finder) {
   find_task = Py_NewRef(finder); // Never released: a thread may be calling it.
@@ -60,6 +136,7 @@ void setHooks(PyObject* finder) {
 }
 
 void removeHooks() {
+  plugin.follow_tasks(nullptr);
   plugin.set_task_hook(nullptr);
   plugin.set_unblock_hook(nullptr);
 }

@@ -9,4 +9,11 @@ namespace recscope::python {
 void setHooks(PyObject* finder);
 void removeHooks();
 
+/// Has each context's innermost scope kept in `variable`, a ContextVar, or
+/// stops that if it is null.
+void followTasks(PyObject* variable);
+
+/// Sets that variable to one of its earlier values, and returns what it was.
+Ref exchangeHanded(PyObject* value);
+
 } // namespace recscope::python

@@ -39,6 +39,13 @@ PYBIND11_MODULE(_C, module) {
   }
   module.def("set_hooks", [](py::handle finder) { setHooks(finder.ptr()); });
   module.def("remove_hooks", &removeHooks);
+  module.def("follow_tasks", [](py::handle variable) {
+    followTasks(variable.is_none() ? nullptr : variable.ptr());
+  });
+  module.def("exchange_handed", [](py::handle value) {
+    return py::reinterpret_steal<py::object>(
+        exchangeHanded(value.ptr()).release());
+  });
   bindObservers(module);
   bindRecorder(module);
   bindPhases(module);

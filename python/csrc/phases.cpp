@@ -8,6 +8,34 @@ namespace {
 // Set where the optimizer's step is compiled, which drops its label.
 bool backward_ends_step = false;
 
+struct EndAside {
+  void operator()(RecscopeAside* aside) const {
+    plugin.end_aside(aside);
+  }
+};
+
+using Aside = std::unique_ptr<RecscopeAside, EndAside>;
+
+py::object
+call(py::handle function, const py::args& args, const py::kwargs& keywords) {
+  PyObject* result = orWaitForExit([&] {
+    return PyObject_Call(function.ptr(), args.ptr(), keywords.ptr());
+  });
+  if (result == nullptr) {
+    throw py::error_already_set();
+  }
+  return py::reinterpret_steal<py::object>(result);
+}
+
+py::object rerun(
+    uint64_t origin,
+    py::handle function,
+    const py::args& args,
+    const py::kwargs& keywords) {
+  const Aside aside(plugin.begin_rerun(origin));
+  return call(function, args, keywords);
+}
+
 // A function whose calls are a phase. It adds no frame to a traceback.
 struct InPhase {
   RecscopePhase phase;
@@ -17,12 +45,12 @@ struct InPhase {
       const {
     std::optional<OpenPhase> open(phase);
     const bool counts = open->counts();
-    PyObject* result = orWaitForExit([&] {
-      return PyObject_Call(function.ptr(), args.ptr(), keywords.ptr());
-    });
-    if (result == nullptr) {
-      throw py::error_already_set();
-    }
+    // A compiler runs backward passes too, to trace them.
+    const bool is_pass =
+        phase == RecscopePhase::Backward && !plugin.is_making_graph();
+    Aside pass(is_pass ? plugin.begin_backward_pass() : nullptr);
+    py::object result = call(function, args, keywords);
+    pass.reset();
     if (phase == RecscopePhase::OptimizerStep && args.size() > 1) {
       // A method of a gradient scaler, which is given the optimizer.
       plugin.note_optimizer(reinterpret_cast<uintptr_t>(args[1].ptr()));
@@ -33,7 +61,7 @@ struct InPhase {
         PyDict_GetItemString(keywords.ptr(), "accumulate_grad") == Py_True) {
       plugin.end_step();
     }
-    return py::reinterpret_steal<py::object>(result);
+    return result;
   }
 };
 
@@ -67,6 +95,8 @@ void bindPhases(py::module_& module) {
       .def("__reduce__", [](py::handle self) -> py::object {
         return self.attr("__qualname__");
       });
+  module.def("current_origin", plugin.current_origin);
+  module.def("rerun", &rerun);
   module.def("begin_phase", plugin.begin_phase);
   module.def("end_phase", plugin.end_phase);
   module.def("note_optimizer", plugin.note_optimizer);

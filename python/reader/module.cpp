@@ -35,6 +35,7 @@ py::list columns() {
         "sum"_a = kSums.at(static_cast<size_t>(column.sum)),
         "shown"_a = kShown.at(static_cast<size_t>(column.shown)),
         "whole"_a = column.whole,
+        "part_of"_a = column.part_of,
         "dropped"_a = column.dropped);
   });
 }
@@ -68,7 +69,9 @@ py::list describe(const Process& process, std::span<const Event> events) {
               event.pid,
               event.tid,
               rankOf(process),
-              event.task));
+              event.task,
+              contents.idleNs(event),
+              event.suspended_since_ns != 0));
     }
   }
   return list;

@@ -137,7 +137,7 @@ class Run:
     def _sorted(self, events: Iterable[Event]) -> list[RecordedEvent]:
         rows = (
             RecordedEvent(name, self._snapshot.path(node), args, start_ns, end_ns, pid, tid, rank)
-            for name, node, args, start_ns, end_ns, pid, tid, rank, _task in events
+            for name, node, args, start_ns, end_ns, pid, tid, rank, *_ in events
         )
         return sorted(rows, key=lambda event: (event.start_ns, len(event.path)))
 

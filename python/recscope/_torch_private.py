@@ -112,12 +112,14 @@ def is_jit_tracing() -> bool:
     return bool(torch._C._is_tracing())
 
 
-def is_recording_an_export() -> bool:
-    if not torch.compiler.is_exporting():
+def is_recording_for_the_job() -> bool:
+    """Whether make_fx is at work, for an export or called by the job. A compiler calls it too."""
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    if proxies is None or proxies.get_proxy_mode() is None:
         return False
-    from torch.fx.experimental.proxy_tensor import get_proxy_mode
-
-    return get_proxy_mode() is not None
+    is_functionalizing = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FUNCTIONAL)
+    is_a_compilers = is_functionalizing or torch._guards.CompileContext.try_get() is not None
+    return torch.compiler.is_exporting() or not is_a_compilers
 
 
 def is_exporting_to_onnx() -> bool:

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <ranges>
 
+#include "recording/format/names.h"
+
 namespace recscope::recording {
 namespace {
 
@@ -18,7 +20,7 @@ constexpr double kMaxMismatch = 4;
 bool isCollective(const Path& path) {
   const std::string_view name = path.name;
   return isKernel(path.kind)
-      ? name.starts_with("ncclDevKernel") || name.starts_with("ncclKernel")
+      ? isCollectiveKernel(name)
       : name.starts_with("gloo:") || name.starts_with("mpi:");
 }
 

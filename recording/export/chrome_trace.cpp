@@ -39,6 +39,15 @@ std::string_view categoryOf(const Event& event, const Path& path) {
   return {};
 }
 
+// Holistic Trace Analysis knows a launch by these names. The call that was made
+// may be another, such as the driver's.
+std::string_view launchOf(RecordType work) {
+  if (work == RecordType::Kernel) {
+    return "cudaLaunchKernel";
+  }
+  return work == RecordType::Copy ? "cudaMemcpyAsync" : "cudaMemsetAsync";
+}
+
 std::string titleOf(uint32_t pid, uint32_t tid) {
   return tid == pid ? "main thread" : "thread " + std::to_string(tid);
 }
@@ -122,6 +131,7 @@ class TraceWriter {
       out_ << R"("device":)" << event.task << R"(,"stream":)" << event.tid
            << R"(,"correlation":)" << event.link.correlation << R"(,"scope":)"
            << Quoted{contents_->paths[path.parent].name};
+      addSize(event);
     }
     out_ << "}}";
 
@@ -131,6 +141,19 @@ class TraceWriter {
       drawArrowTo(event, slice);
     } else if (has_links_) {
       scopes_[{event.pid, event.tid, event.path}].push_back(slice);
+    }
+  }
+
+  void addSize(const Event& work) {
+    // A damaged file can hold any number.
+    constexpr float kMostBytes = 0x1p50;
+    if (const float size = work.link.bytes; size >= 1 && size < kMostBytes) {
+      const auto bytes = static_cast<uint64_t>(size);
+      const uint64_t ns = std::max<uint64_t>(work.end_ns - work.start_ns, 1);
+      // Microseconds prints a thousandth of its number.
+      out_ << R"(,"bytes":)" << bytes
+           << R"json(,"memory bandwidth (GB/s)":)json"
+           << Microseconds{1000 * bytes / ns};
     }
   }
 
@@ -172,9 +195,10 @@ class TraceWriter {
     // A graph's kernels have one launch between them.
     if (launches_.insert({work.pid, link.correlation}).second) {
       begin("X", launch.pid, launch.tid)
-          << R"(,"cat":"cuda_runtime","name":"launch","ts":)" << timeOf(link.ns)
-          << R"(,"dur":)" << Microseconds{link.duration_ns}
-          << R"(,"args":{"correlation":)" << link.correlation << "}}";
+          << R"(,"cat":"cuda_runtime","name":)" << Quoted{launchOf(work.type)}
+          << R"(,"ts":)" << timeOf(link.ns) << R"(,"dur":)"
+          << Microseconds{link.duration_ns} << R"(,"args":{"correlation":)"
+          << link.correlation << "}}";
     }
     drawArrow("ac2g", launch, slice);
   }

@@ -217,7 +217,7 @@ struct alignas(64) Cell {
   uint64_t min_ns;
   uint64_t max_ns;
   uint64_t backward_ns; // Without that of the path's children.
-  uint64_t reserved;
+  uint64_t rerun_ns; // A part of that. Since version 3.
 };
 
 /// One thread's counts of one path's durations, for one power of two.
@@ -243,13 +243,15 @@ struct Link {
   uint32_t tid;
   // For GPU work: CUPTI's id of the call that launched it, and its length.
   uint32_t correlation;
-  uint64_t duration_ns;
+  uint32_t duration_ns;
+  float bytes; // Of a copy or a memset. Since version 3.
 
   bool operator==(const Link&) const = default;
 };
 
 /// An event. The name's bytes follow it if they differ from its path's, then
-/// those of the args, then padding to a multiple of eight.
+/// those of the args, then its idle time if it has any, then padding to a
+/// multiple of eight.
 struct Record {
   static constexpr uint16_t kNoArgs = 0xffff;
 
@@ -258,12 +260,15 @@ struct Record {
   uint32_t tid;
   uint32_t task; // Tells a thread's asyncio tasks apart. 0 outside any.
   PathId path;
-  uint16_t name_bytes;
+  uint16_t name_bytes : 15;
+  // Since version 3: some of its duration is not in its path's total.
+  uint16_t has_idle_time : 1;
   uint16_t args_bytes;
   RecordType type; // Readers skip those they do not know.
 
   uint32_t textBytes() const {
-    return name_bytes + (args_bytes == kNoArgs ? 0U : args_bytes);
+    return name_bytes + (args_bytes == kNoArgs ? 0U : args_bytes) +
+        (has_idle_time * sizeof(uint64_t));
   }
 
   uint32_t size() const {
@@ -275,7 +280,11 @@ struct Record {
 /// 0.
 struct OpenSlot {
   Record record;
-  std::array<char, kMaxNameBytes + kMaxArgsBytes + 32> text;
+  std::array<char, kMaxNameBytes + kMaxArgsBytes + 16> text;
+  // Since version 3: for how long its generator has been suspended before, and
+  // since when it is now, or 0.
+  uint64_t idle_ns;
+  uint64_t suspended_since_ns;
 };
 
 /// Which records a block holds, in one word so that they change together.

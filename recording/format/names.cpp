@@ -75,4 +75,9 @@ bool isCounted(std::string_view name) {
       name[last] == '#';
 }
 
+bool isCollectiveKernel(std::string_view name) {
+  return name.starts_with("nccl") &&
+      name.substr(0, name.find('_')).ends_with("Kernel");
+}
+
 } // namespace recscope::recording

@@ -19,4 +19,8 @@ bool isNamed(std::string_view name, std::string_view wanted);
 /// Whether `name` ends in "#" and a number, as PyTorch's "ProfilerStep#7" does.
 bool isCounted(std::string_view name);
 
+/// Whether a GPU kernel is NCCL's: ncclKernel_, ncclDevKernel_, or for
+/// symmetric memory ncclSymDevKernel_ and ncclSymkDevKernel_.
+bool isCollectiveKernel(std::string_view name);
+
 } // namespace recscope::recording

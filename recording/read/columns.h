@@ -28,6 +28,7 @@ struct Totals {
   uint64_t min_ns = std::numeric_limits<uint64_t>::max();
   uint64_t max_ns = 0;
   uint64_t backward_ns = 0;
+  uint64_t rerun_ns = 0;
   uint64_t gpu_ns = 0;
   uint64_t gpu_backward_ns = 0;
   Agreed module_class;
@@ -64,6 +65,8 @@ struct Column {
   Shown shown = Shown::Always;
   /// The column whose largest figure this one is a share of, if any.
   std::string_view whole;
+  /// The column that already includes this one, if any.
+  std::string_view part_of;
   /// A narrow table drops the columns from 1 upward, and never those with 0.
   int dropped = 0;
 
@@ -85,13 +88,14 @@ constexpr auto kColumns = std::to_array<Column>({
     {.name = "total_ns",
      .heading = "total",
      .title = "Total",
-     .meaning = "CPU time of all its calls, children included",
+     .meaning = "CPU time for which its calls ran, children included",
      .whole = "total_ns",
      .number = &Totals::total_ns},
     {.name = "self_ns",
      .heading = "self",
      .title = "Self",
-     .meaning = "The total, less the time in its children",
+     .meaning =
+         "The total, less its children, backward work and garbage collection",
      .whole = "total_ns",
      .dropped = 4,
      .number = &Totals::self_ns},
@@ -138,6 +142,16 @@ constexpr auto kColumns = std::to_array<Column>({
      .whole = "total_ns",
      .dropped = 7,
      .number = &Totals::backward_ns},
+    {.name = "rerun_ns",
+     .heading = "rerun",
+     .title = "Rerun",
+     .meaning = "The part of backward in which a checkpoint ran it again",
+     .sum = Sum::Charged,
+     .shown = Shown::IfMeasured,
+     .whole = "total_ns",
+     .part_of = "backward_ns",
+     .dropped = 5,
+     .number = &Totals::rerun_ns},
     {.name = "gpu_ns",
      .heading = "gpu",
      .title = "GPU",

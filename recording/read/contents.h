@@ -30,6 +30,9 @@ struct Event {
   Link link{};
   std::string name; // Empty if it is the path's.
   std::optional<std::string> args;
+  /// The part of its duration that is not in its path's total.
+  uint64_t idle_ns = 0;
+  uint64_t suspended_since_ns = 0; // Only while open.
 
   bool operator==(const Event&) const = default;
 };
@@ -60,6 +63,13 @@ struct Contents {
 
   const std::string& nameOf(const Event& event) const {
     return event.name.empty() ? paths[event.path].name : event.name;
+  }
+
+  /// With the stretch for which an open scope is suspended at present.
+  uint64_t idleNs(const Event& event) const {
+    const uint64_t since_ns = event.suspended_since_ns;
+    return event.idle_ns +
+        (since_ns != 0 ? last_ns - std::min(since_ns, last_ns) : 0);
   }
 
   int64_t unixNs(uint64_t ns) const {

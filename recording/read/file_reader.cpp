@@ -27,6 +27,11 @@ struct View {
     } else if (record.args_bytes != Record::kNoArgs) {
       event.args.emplace(text + record.name_bytes, record.args_bytes);
     }
+    if (record.has_idle_time != 0) {
+      constexpr size_t kBytes = sizeof(event.idle_ns);
+      std::memcpy(&event.idle_ns, text + record.textBytes() - kBytes, kBytes);
+      event.idle_ns = std::min(event.idle_ns, record.end_ns - record.start_ns);
+    }
     return event;
   }
 };
@@ -64,7 +69,10 @@ Event openEventOf(const OpenSlot& slot, uint32_t pid) {
       record.end_ns == 0 && record.type == RecordType::Scope &&
           record.textBytes() <= slot.text.size(),
       "open scopes");
-  return View{record, slot.text.data(), pid}.toEvent();
+  Event event = View{record, slot.text.data(), pid}.toEvent();
+  event.idle_ns = slot.idle_ns;
+  event.suspended_since_ns = slot.suspended_since_ns;
+  return event;
 }
 
 std::vector<Path> pathsOf(
@@ -91,16 +99,17 @@ void addStatistics(
     std::vector<Path>& paths) {
   for (const Cell& cell : cells) {
     requireIntact(cell.path < paths.size(), "statistics");
-    Totals totals{.backward_ns = cell.backward_ns};
+    Totals totals;
     if (cell.count != 0 && cell.path != kRootPath) {
       totals = {
           .count = cell.count,
           .total_ns = cell.total_ns,
           .self_ns = std::min(cell.self_ns, cell.total_ns),
           .min_ns = std::min(cell.min_ns, cell.max_ns),
-          .max_ns = cell.max_ns,
-          .backward_ns = cell.backward_ns};
+          .max_ns = cell.max_ns};
     }
+    totals.backward_ns = cell.backward_ns;
+    totals.rerun_ns = std::min(cell.rerun_ns, cell.backward_ns);
     paths[cell.path].totals.add(totals);
   }
   for (const Octave& octave : octaves) {

@@ -63,7 +63,7 @@ Tree::child(uint32_t parent, const std::string& name, bool is_operator) {
 
 std::vector<uint32_t> Tree::add(const std::vector<Path>& paths) {
   std::vector<uint32_t> numbers = {0};
-  nodes_[0].totals.backward_ns += paths[0].totals.backward_ns;
+  nodes_[0].totals.add(paths[0].totals);
   for (const Path& path : std::span(paths).subspan(1)) {
     uint32_t node = numbers[path.parent];
     if (isKernel(path.kind)) {

@@ -100,10 +100,17 @@ void Lane::prepareSlowly(
   }
 }
 
+void Lane::noteIdleTime(Opened& scope, uint64_t idle_ns) {
+  scope.record.has_idle_time = 1;
+  scope.text += bytesOf(idle_ns);
+}
+
 bool Lane::addSlowly(const Opened& scope, uint64_t ns, uint64_t self_ns) {
   const auto lock = lockIfShared(*scope.site);
   addDuration(*scope.site, ns, self_ns);
-  return scope.site->keeps_slowest && writer_.slowest().isSlowEnough(ns);
+  return scope.site->keeps_slowest &&
+      writer_.slowest().isSlowEnough(
+          scope.record.end_ns - scope.record.start_ns);
 }
 
 void Lane::noteClassSlowly(Site& site, std::string_view name) {
@@ -141,7 +148,10 @@ bool Lane::extendBackward(const Record& nodes, const Link& forward) {
   return true;
 }
 
-void Lane::addBackward(const Record& nodes, const Link& forward) {
+void Lane::addBackward(
+    const Record& nodes,
+    const Link& forward,
+    bool is_rerun) {
   if (nodes.path != kRootPath && !extendBackward(nodes, forward)) {
     append(nodes, nodes.end_ns, bytesOf(forward), pid_);
     after_backward_ = block_ != nullptr ? block_->state : BlockState{};
@@ -149,6 +159,13 @@ void Lane::addBackward(const Record& nodes, const Link& forward) {
   const Site& site = *siteOf(nodes.path);
   const auto lock = lockIfShared(site);
   site.cell->backward_ns += nodes.end_ns - nodes.start_ns;
+  site.cell->rerun_ns += is_rerun ? nodes.end_ns - nodes.start_ns : 0;
+}
+
+void Lane::addUnattributed(uint64_t ns) {
+  root_site_ = root_site_ != nullptr ? root_site_ : siteOf(kRootPath);
+  const auto lock = lockIfShared(*root_site_);
+  root_site_->cell->backward_ns += ns;
 }
 
 void Lane::addKernel(
@@ -188,6 +205,7 @@ void Lane::addTotals(PathId path, const Totals& totals) {
   cell.min_ns = std::min(cell.min_ns, totals.min_ns);
   cell.max_ns = std::max(cell.max_ns, totals.max_ns);
   cell.backward_ns += totals.backward_ns;
+  cell.rerun_ns += totals.rerun_ns;
 }
 
 bool Lane::nextBlock(uint32_t pid) {
@@ -203,6 +221,29 @@ PathId Lane::pathUnder(PathId parent, const Site& site) {
               ? known
               : siteOf(writer_.paths().intern(parent, site.name, site.kind)))
       ->path;
+}
+
+const Site* Lane::knownScope(PathId parent, std::string_view name) {
+  name = cutAtCharacter(name, kMaxNameBytes);
+  if (const Site* site = *probe(parent, name, PathKind::Scope)) {
+    return site;
+  }
+  const auto family = familyOf(name);
+  return family ? *probe(parent, *family, PathKind::Family) : nullptr;
+}
+
+void Lane::noteScopeOfBackward(PathId parent, std::string_view name) {
+  name = cutAtCharacter(name, kMaxNameBytes);
+  Site& site = *siteOf(writer_.paths().intern(parent, name, PathKind::Scope));
+  const auto lock = lockIfShared(site);
+  site.is_of_backward = true;
+}
+
+std::optional<PathId> Lane::findScope(PathId parent, std::string_view name) {
+  if (const Site* site = knownScope(parent, name)) {
+    return site->path;
+  }
+  return writer_.paths().findScope(parent, cutAtCharacter(name, kMaxNameBytes));
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): one level deep
@@ -237,10 +278,14 @@ std::pair<Record, std::string> encode(const Event& event) {
       .task = event.task,
       .path = event.path,
       .name_bytes = static_cast<uint16_t>(event.name.size()),
+      .has_idle_time = event.idle_ns != 0,
       .args_bytes =
           args ? static_cast<uint16_t>(args->size()) : Record::kNoArgs,
       .type = event.type};
-  return {record, event.name + std::string(args.value_or(""))};
+  std::string text = event.name;
+  text += args.value_or("");
+  text += event.idle_ns != 0 ? bytesOf(event.idle_ns) : "";
+  return {record, std::move(text)};
 }
 
 } // namespace recscope::recording

@@ -23,6 +23,7 @@ struct alignas(64) Site {
   bool keeps_slowest;
   Mark mark;
   bool has_no_one_class = false;
+  bool is_of_backward = false; // It is opened in a node, and is no rerun.
   Cell* cell;
   // A job repeats itself, and its work evicts all of this from the cache
   // meanwhile. These two say what to fetch ahead of time.
@@ -65,14 +66,18 @@ class alignas(64) Lane {
   /// Shows the scope as open.
   void open(Opened& scope, uint64_t start_ns);
 
-  /// Adds it to the events and the statistics. Returns whether to offer its
-  /// record to the writer's Slowest, which is left to the caller since it is
-  /// slow.
-  bool close(Opened& scope, uint64_t end_ns, uint64_t self_ns);
+  /// Adds it to the events and the statistics, which leave out `idle_ns` of its
+  /// duration. Returns whether to offer its record to the writer's Slowest,
+  /// which is left to the caller since it is slow.
+  bool
+  close(Opened& scope, uint64_t end_ns, uint64_t self_ns, uint64_t idle_ns = 0);
 
   /// Charges `nodes`, a record of backward time, to its path. `forward` is a
   /// moment of the scope that made them.
-  void addBackward(const Record& nodes, const Link& forward);
+  void addBackward(const Record& nodes, const Link& forward, bool is_rerun);
+
+  /// Backward time that no scope caused.
+  void addUnattributed(uint64_t ns);
 
   /// Charges GPU work to `scope`. It fills in the record's path and sizes.
   void addKernel(
@@ -93,6 +98,15 @@ class alignas(64) Lane {
   /// The path of `site`'s name under another parent.
   PathId pathUnder(PathId parent, const Site& site);
 
+  /// The site of the scope `name` under `parent`, if this lane has one.
+  const Site* knownScope(PathId parent, std::string_view name);
+
+  /// Gives it one, which is_of_backward.
+  void noteScopeOfBackward(PathId parent, std::string_view name);
+
+  /// As PathTable::findScope, but with no lock for a path that it has met.
+  std::optional<PathId> findScope(PathId parent, std::string_view name);
+
   /// Gives back its blocks and spare slots. It takes others if it writes again.
   void trim();
 
@@ -105,6 +119,7 @@ class alignas(64) Lane {
       std::string_view name,
       PathKind kind,
       const std::string_view* args);
+  static void noteIdleTime(Opened& scope, uint64_t idle_ns);
   bool addSlowly(const Opened& scope, uint64_t ns, uint64_t self_ns);
   void noteClassSlowly(Site& site, std::string_view name);
   Site* resolve(PathId parent, std::string_view name, PathKind kind);
@@ -135,6 +150,7 @@ class alignas(64) Lane {
   size_t num_spare_slots_ = 0;
   std::array<OpenSlot*, kMaxSpareSlots> spare_slots_{};
 
+  const Site* root_site_ = nullptr;
   Site* last_site_ = nullptr; // Of this lane's own.
   std::vector<Site*> by_name_; // Open addressing. Its size is a power of two.
   std::unordered_map<PathId, Site> by_path_;
@@ -143,8 +159,9 @@ class alignas(64) Lane {
 /// The record of an event, and the text that follows it.
 std::pair<Record, std::string> encode(const Event& event);
 
-inline std::string_view bytesOf(const Link& link) {
-  return {reinterpret_cast<const char*>(&link), sizeof(link)};
+template <typename Plain>
+std::string_view bytesOf(const Plain& value) {
+  return {reinterpret_cast<const char*>(&value), sizeof(value)};
 }
 
 /// Writes a record and its text to `out`, which has room for record.size().

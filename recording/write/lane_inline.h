@@ -96,6 +96,7 @@ Lane::predict(PathId parent, std::string_view name, PathKind kind) {
     const std::string_view* args) {
   scope.text.clear();
   scope.record.name_bytes = 0;
+  scope.record.has_idle_time = 0;
   scope.record.args_bytes = Record::kNoArgs;
   scope.site = predict(parent, name, kind);
   if (scope.site == nullptr || args != nullptr) [[unlikely]] {
@@ -139,6 +140,7 @@ inline void Lane::noteClass(Opened& scope, std::string_view name) {
   shown.task = scope.record.task;
   shown.path = scope.record.path;
   shown.name_bytes = scope.record.name_bytes;
+  shown.has_idle_time = 0;
   shown.args_bytes = scope.record.args_bytes;
   if (!scope.text.empty()) {
     scope.text.copy(scope.slot->text.data(), scope.text.size());
@@ -198,8 +200,14 @@ Lane::addDuration(Site& site, uint64_t ns, uint64_t self_ns) {
   publish(cell.count, cell.count + 1);
 }
 
-[[gnu::always_inline]] inline bool
-Lane::close(Opened& scope, uint64_t end_ns, uint64_t self_ns) {
+[[gnu::always_inline]] inline bool Lane::close(
+    Opened& scope,
+    uint64_t end_ns,
+    uint64_t self_ns,
+    uint64_t idle_ns) {
+  if (idle_ns != 0) [[unlikely]] {
+    noteIdleTime(scope, idle_ns);
+  }
   append(scope.record, end_ns, scope.text, pid_);
   if (scope.slot != nullptr) {
     retract(scope.slot->record.start_ns, 0);
@@ -209,7 +217,7 @@ Lane::close(Opened& scope, uint64_t end_ns, uint64_t self_ns) {
       store_.releaseOpenSlot(scope.slot);
     }
   }
-  const uint64_t ns = end_ns - scope.record.start_ns;
+  const uint64_t ns = end_ns - scope.record.start_ns - idle_ns;
   if (scope.site->is_shared || scope.site->keeps_slowest) [[unlikely]] {
     scope.record.end_ns = end_ns;
     return addSlowly(scope, ns, self_ns);

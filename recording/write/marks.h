@@ -1,5 +1,5 @@
-// The scopes whose names tell where a step or one of its phases is. PyTorch
-// opens all but the step's own in a job that has no labels.
+// The scopes whose names say what they are: a step, one of its phases, or
+// communication. PyTorch opens all but the step's own in a job with no labels.
 #pragma once
 
 #include <array>
@@ -43,5 +43,28 @@ inline Mark markOf(
   }
   return Mark::None;
 }
+
+/// Whether a scope gathers, reduces or waits for other ranks, on behalf of
+/// whichever layer it lies in.
+inline bool isCommunication(std::string_view name) {
+  switch (name.empty() ? '\0' : name.front()) {
+    case 'F': // The second has an underscore for all but its `forward`.
+      return name.starts_with("FSDP::") ||
+          name.starts_with("FullyShardedDataParallel._");
+    case 'g':
+      return name.starts_with("gloo:");
+    case 'm':
+      return name.starts_with("mpi:");
+    case 'n':
+      return name.starts_with("nccl:");
+    case 'x':
+      return name.starts_with("xccl:");
+    default:
+      return false;
+  }
+}
+
+/// As COMPILING in _names.py.
+constexpr std::string_view kCompiling = "(compiling)";
 
 } // namespace recscope::recording

@@ -155,21 +155,27 @@ PathId PathTable::add(PathId parent, std::string_view name, PathKind kind) {
   return path;
 }
 
-std::optional<PathId> PathTable::findAtOrAbove(
-    PathId path,
+std::optional<PathId> PathTable::findScope(
+    PathId parent,
     std::string_view name) {
   const std::scoped_lock lock(mutex_);
-  for (;; path = entry(path).parent) {
-    auto found = find(path, name, PathKind::Scope);
-    for (auto op = ids_.lower_bound({path, PathKind::Operator, ""});
-         !found && op != ids_.lower_bound({path, PathKind::Family, ""});
-         ++op) {
-      found = find(op->second, name, PathKind::Scope);
-    }
-    if (found || path == kRootPath) {
+  const auto family = familyOf(name);
+  std::vector<PathId> holders = {parent}; // The nearest come first.
+  for (size_t next = 0; next < holders.size(); ++next) {
+    const PathId holder = holders[next];
+    auto found = find(holder, name, PathKind::Scope);
+    if (found ||
+        (family && (found = find(holder, *family, PathKind::Family)))) {
       return found;
     }
+    const auto end = ids_.lower_bound({holder, PathKind::Family, ""});
+    for (auto op = ids_.lower_bound({holder, PathKind::Operator, ""});
+         op != end;
+         ++op) {
+      holders.push_back(op->second);
+    }
   }
+  return find(parent, kOther, PathKind::Scope);
 }
 
 } // namespace recscope::recording

@@ -36,9 +36,9 @@ class PathTable {
   std::optional<PathId>
   internKernel(PathId scope, std::string_view name, PathKind kind);
 
-  /// The scope `name` under `path`, or else under the nearest of its ancestors
-  /// that has one. An operator may lie between.
-  std::optional<PathId> findAtOrAbove(PathId path, std::string_view name);
+  /// The path that a scope `name` got when it was opened inside the scope
+  /// `parent`, if it has been. Operators may lie between the two.
+  std::optional<PathId> findScope(PathId parent, std::string_view name);
 
   /// Notes that a module of the class `name` has this path. Returns the file's
   /// copy of the name, or nothing if the path cannot have it: modules of

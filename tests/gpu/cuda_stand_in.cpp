@@ -9,6 +9,7 @@
 #include <x86intrin.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstring>
 #include <functional>
@@ -16,6 +17,7 @@
 #include <mutex>
 #include <random>
 #include <set>
+#include <span>
 #include <string>
 #include <thread>
 #include <utility>
@@ -51,10 +53,21 @@ struct Device {
   CUpti_BuffersCallbackCompleteFunc complete = nullptr;
   decltype(&cuptiActivityGetNextRecord) get_next_record = nullptr;
   std::string log;
+  std::set<std::string> calls_left_out;
 };
 
 Device& device = *new Device;
 thread_local std::vector<uint64_t> external_ids;
+
+// Some calls of each domain. Their ids count from 1.
+constexpr std::array kRuntimeCalls = {
+    "cudaGetDevice_v3020",
+    "cudaLaunchKernel_v7000",
+    "cudaGraphLaunch_v10000",
+    "cudaMemcpyAsync_v3020",
+    "cudaMemsetAsync_v3020",
+    "cudaEventRecord_v3020"};
+constexpr std::array kDriverCalls = {"cuLaunchKernelEx", "cuCtxGetCurrent"};
 
 // Holds the lock, and notes the call if it has a name.
 struct Call {
@@ -70,6 +83,11 @@ int64_t& option(const char* name) {
 }
 
 uint64_t now() {
+  if (option("wsl") != 0) {
+    timespec raw{};
+    clock_gettime(CLOCK_MONOTONIC_RAW, &raw);
+    return (raw.tv_sec * 1'000'000'000) + raw.tv_nsec;
+  }
   return option("ticks") != 0
       ? __rdtsc()
       : std::chrono::system_clock::now().time_since_epoch().count();
@@ -136,6 +154,16 @@ const char* takeLog() {
   return taken.c_str();
 }
 
+const char* callsLeftOut() {
+  const Call call;
+  static std::string names;
+  names.clear();
+  for (const std::string& name : device.calls_left_out) {
+    names += name + " ";
+  }
+  return names.c_str();
+}
+
 uint64_t readClock() {
   const Call call;
   return now();
@@ -200,7 +228,8 @@ void launch(
     if (text == "copy") {
       run(Copy{
           .kind = CUPTI_ACTIVITY_KIND_MEMCPY,
-          .copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_HTOD});
+          .copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_HTOD,
+          .bytes = 4096});
     } else if (text == "peer copy") {
       run(CUpti_ActivityMemcpyPtoP4{.kind = CUPTI_ACTIVITY_KIND_MEMCPY2});
     } else if (text == "memset") {
@@ -292,6 +321,29 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
   const Call call("enable");
   device.enabled.insert(kind);
   return static_cast<CUptiResult>(option("enable_error"));
+}
+
+CUptiResult cuptiGetCallbackName(
+    CUpti_CallbackDomain domain,
+    uint32_t id,
+    const char** name) {
+  const auto calls = domain == CUPTI_CB_DOMAIN_RUNTIME_API
+      ? std::span<const char* const>(kRuntimeCalls)
+      : kDriverCalls;
+  *name = id - 1 < calls.size() ? calls[id - 1] : nullptr;
+  return *name != nullptr ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
+}
+
+CUptiResult cuptiActivityEnableRuntimeApi(CUpti_CallbackId id, uint8_t is_on) {
+  const Call call;
+  device.calls_left_out.insert(is_on != 0 ? "" : kRuntimeCalls.at(id - 1));
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityEnableDriverApi(CUpti_CallbackId id, uint8_t is_on) {
+  const Call call;
+  device.calls_left_out.insert(is_on != 0 ? "" : kDriverCalls.at(id - 1));
+  return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {

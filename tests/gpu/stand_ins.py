@@ -38,7 +38,7 @@ class Cuda:
         self.library = ctypes.CDLL(os.environ["STAND_IN"])
         self.library.useRealCupti(os.fsencode(os.environ["REAL_CUPTI"]))
         self.library.readClock.restype = ctypes.c_uint64
-        self.library.takeLog.restype = ctypes.c_char_p
+        self.library.takeLog.restype = self.library.callsLeftOut.restype = ctypes.c_char_p
 
     def set(self, **options):
         for name, value in options.items():

@@ -3,71 +3,18 @@
 import ctypes.util
 import json
 import os
-import platform
-import textwrap
 from pathlib import Path
 
 import pytest
 import torch
-from stand_ins import HERE, build
+from conftest import PRELUDE
 
 from commands import recscope, script
-from recordings import stats
+from recordings import gpu_times, stats
 from recscope import load, record
 from support import run_python
 
-PRELUDE = f"""
-import sys
-sys.path.insert(0, {str(HERE.absolute())!r})
-import stand_ins
-cuda = stand_ins.Cuda()
-import os, threading, time, pytest, torch, recscope
-from recscope import record_function
-directory = sys.argv[1]
-
-def recording(**options):
-    return recscope.record(directory, gpu=True, **options)
-
-def launch_in(scope, *args, **options):
-    with record_function(scope):
-        cuda.launch(*args, **options)
-
-class Layer(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        cuda.launch("gemm", 1000)
-        return x.clone()
-
-    @staticmethod
-    def backward(ctx, gradient):
-        cuda.launch("gemm", 2500)
-        return gradient
-"""
 STOP = ["retain1", "synchronize", "release1", "disable", "force", "unsubscribe"]
-
-
-@pytest.fixture(scope="module")
-def variables(tmp_path_factory):
-    if platform.machine() != "x86_64":
-        pytest.skip("the stand-in reads the TSC")
-    library = tmp_path_factory.mktemp("cuda") / "libcupti.so.stand-in"
-    flags = ["-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic"]
-    includes = build("CUPTI", "cuda_stand_in.cpp", library, *flags)
-    real = [file for path in includes for file in Path(path).parent.glob("lib*/libcupti.so.1?")]
-    if not real:
-        pytest.skip("there is no libcupti beside its headers")
-    return {"STAND_IN": str(library), "REAL_CUPTI": str(real[0])}
-
-
-@pytest.fixture
-def run(variables, tmp_path):
-    return lambda code: run_python(PRELUDE + textwrap.dedent(code), tmp_path, **variables)
-
-
-def gpu_times(directory):
-    rows = stats(directory).items()
-    times = {path: (row.gpu_ns, row.gpu_backward_ns) for path, row in rows}
-    return {path: pair for path, pair in times.items() if pair != (None, None)}
 
 
 def test_each_kind_of_work_goes_to_its_scope_and_shows_in_reports_and_traces(run, tmp_path):
@@ -121,7 +68,8 @@ def test_each_kind_of_work_goes_to_its_scope_and_shows_in_reports_and_traces(run
     (call,) = (
         e
         for e in events
-        if e["name"] == "launch" and e["args"]["correlation"] == work["node"]["args"]["correlation"]
+        if e["name"] == "cudaLaunchKernel"
+        and e["args"]["correlation"] == work["node"]["args"]["correlation"]
     )
     assert scope["ts"] - 1 <= call["ts"] <= scope["ts"] + scope["dur"] + 1
     arrows = {e["id"] for e in events if e["ph"] == "s" and e["ts"] == call["ts"]}
@@ -233,18 +181,6 @@ def test_times_in_ticks_as_torch_profiler_leaves_them(run):
         assert recscope.load(directory).stats()[0].gpu_ns == pytest.approx(elapsed[1], rel=0.05)
         """
     )
-
-
-def test_a_label_in_a_leafs_hook_keeps_its_work(run, tmp_path):
-    run(
-        """
-        weight = torch.ones(1, requires_grad=True)
-        weight.register_post_accumulate_grad_hook(lambda _: launch_in("reduce", "kernel", 5))
-        with recording():
-            weight.sum().backward()
-        """
-    )
-    assert gpu_times(tmp_path) == {"reduce": (None, 5)}
 
 
 def test_operators_get_their_own_work_with_ops(run, tmp_path):

@@ -10,11 +10,13 @@ import functools
 import importlib.util
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import unittest
 import warnings
+from unittest.mock import ANY
 
 import torch
 
@@ -59,6 +61,14 @@ def multiply(size=4096, times=10, device="cuda"):
     matrix = torch.ones(size, size, device=device)
     for _ in range(times):
         matrix @ matrix
+
+
+def captured():
+    multiply()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        multiply()
+    return graph
 
 
 def kernel_names(profiler):
@@ -144,13 +154,62 @@ class Hardware(unittest.TestCase):
         self.assert_agrees_with_events(lambda: [compiled(x).shape for _ in range(10)])
 
     @alone()
-    def test_graph_replay_in_a_first_and_a_second_recording(self):
-        multiply()
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            multiply()
-        for _ in range(2):
+    def test_graph_replay(self):
+        self.assert_agrees_with_events(captured().replay)
+
+    @alone()
+    def test_graph_replay_in_a_second_recording(self):
+        """Before CUDA 13.1 update 1, CUPTI then gives a graph's kernels the wrong launch."""
+        graph = captured()
+        self.recorded(graph.replay)
+        if tuple(map(int, torch.version.cuda.split("."))) > (13, 1):
             self.assert_agrees_with_events(graph.replay)
+        else:
+            self.assert_agrees_with_events(multiply)
+
+    @alone()
+    def test_a_graph_that_is_captured_during_a_recording(self):
+        def work():
+            with record_function("capture"):
+                graph = captured()
+            with record_function("replay"):
+                graph.replay()
+            with record_function("eager"):
+                multiply()
+
+        rows = self.recorded(work)
+        self.assertAlmostEqual(rows["replay"].gpu_ns / rows["eager"].gpu_ns, 1, delta=0.1)
+
+    @alone()
+    def test_the_sum_of_gradients_is_backward_work(self):
+        x = torch.ones(2**24, device="cuda", requires_grad=True)
+
+        def step():
+            with record_function("layer"):
+                y = x.sin()
+                y = y.cos() + y.tanh()
+            y.backward(x.detach())
+
+        step()
+        rows = self.recorded(step)
+        self.assertEqual([path for path, row in rows.items() if row.gpu_ns], ["layer"])
+
+    @alone()
+    def test_memory_over_a_million_launches(self):
+        x, sizes = torch.ones(1, device="cuda"), []
+
+        def work():
+            for _ in range(10):
+                with record_function("scope"):
+                    for _ in range(100_000):
+                        x.add_(1)
+                torch.cuda.synchronize()
+                sizes.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+
+        self.recorded(work, losses={"events overwritten": ANY})
+        growth = (sizes[-1] - sizes[3]) / 600_000
+        print(f"{growth:.1f} bytes a launch ", end="")
+        self.assertLess(growth, 32)
 
     @alone()
     def test_the_profiler_after_and_during_a_recording(self):

@@ -176,8 +176,8 @@ def test_each_matrix_product_is_in_its_layer_and_accounts_for_its_time(job):
 
 def test_backward_time_agrees_with_the_profilers_autograd_nodes(job):
     timed = {layer for layer, row in job.rows.items() if row.backward_ns}
-    if job.is_compiled:  # One node does the work of many layers.
-        assert timed == {(TRAINING, TRAINING)}
+    if job.is_compiled:  # One node does it all. `tools/benchmark compiled_backward` compares.
+        assert timed >= {(TRAINING, name) for name in LAYERS if name.endswith(PRODUCTS)}
         return
     assert timed == {(TRAINING, name) for name in (TRAINING, *LAYERS)}
     pairs = {}

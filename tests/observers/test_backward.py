@@ -140,13 +140,14 @@ def test_double_backward(ops, tmp_path):
     slept.check(tmp_path, wall)
 
 
-def test_hooks_count_only_with_ops(ops, tmp_path):
+def test_hooks_are_their_nodes_only_with_ops(ops, tmp_path):
     with record(tmp_path, ops=ops):
         with record_function("forward"):
             y = leaf().sin()
         y.register_hook(lambda _: time.sleep(0.3))
         y.sum().backward()
-    assert (stats(tmp_path)["forward"].backward_ns >= 0.3e9) == ops
+    slow = [path for path, row in stats(tmp_path).items() if (row.backward_ns or 0) >= 0.3e9]
+    assert slow == ["forward" if ops else "(unattributed)"]
 
 
 def test_a_compiled_graph_is_charged_to_the_scope_around_its_call(ops, tmp_path):

@@ -70,18 +70,20 @@ def test_statistics_cover_what_the_rings_have_lost(tmp_path):
 
 
 def test_self_time_subtracts_the_union_of_the_children(tmp_path):
-    @record_function("child")
-    def child():
-        yield
+    async def child(turns):
+        with record_function("child"):
+            for _ in range(turns):
+                await asyncio.sleep(0)
 
-    with record(tmp_path):
+    async def main():
         with record_function("parent"):
-            overlapping = [child(), child()]
-            for each in overlapping * 2:
-                next(each, None)
-            outliving = child()
-            next(outliving)
-        outliving.close()
+            await asyncio.gather(child(1), child(1))
+            outliving = asyncio.create_task(child(5))
+            await asyncio.sleep(0)
+        await outliving
+
+    with record(tmp_path, follow_tasks=True):
+        asyncio.run(main())
     parent, a, b, c = load(tmp_path).events()
     assert a.start_ns < b.start_ns < a.end_ns < b.end_ns < c.start_ns < parent.end_ns < c.end_ns
     row = stats(tmp_path)["parent"]

@@ -19,7 +19,13 @@ each_mode = pytest.mark.parametrize("training", [False, True], ids=["inference",
 def kernels_of(model, tokens):
     """The source of each generated kernel, and the library calls, in order."""
     torch.compiler.reset()
-    _, (code,) = run_and_get_code(torch.compile(model, fullgraph=True), tokens)
+
+    def run_both_passes():
+        result = torch.compile(model, fullgraph=True)(tokens)
+        if result.requires_grad:
+            result.sum().backward()
+
+    code = "".join(run_and_get_code(run_both_passes)[1])
     sources = re.findall(r"'''(.*?)'''", code, re.DOTALL)
     return sources, re.findall(r"extern_kernels\.\w+|torch\.ops\.aten\.\w+|cpp_fused\w+\(", code)
 

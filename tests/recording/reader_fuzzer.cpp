@@ -88,7 +88,7 @@ fs::path writeRank(const fs::path& directory, int32_t rank) {
           .path = scope.record.path,
           .args_bytes = sizeof(Link),
           .type = RecordType::Backward};
-      lane.addBackward(work, link);
+      lane.addBackward(work, link, /*is_rerun=*/true);
       Record kernel = work;
       kernel.type = RecordType::Kernel;
       lane.addKernel(scope.record.path, "gemm", PathKind::Kernel, kernel, link);

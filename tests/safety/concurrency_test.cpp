@@ -9,19 +9,32 @@
 #include <random>
 #include <thread>
 
+#include "classes/context.h"
+#include "observers/recorder/tasks.h"
+
 namespace recscope {
 namespace {
 
 constexpr int kThreads = 3;
 
-// Opens and ends scopes in any order, and swaps open ones with other threads.
+// Stands in for the interpreter's context variable.
+thread_local observers::SharedScope::Ptr handed;
+constexpr RecscopeTaskHooks kTaskHooks = {
+    [] { return reinterpret_cast<RecscopeSharedScope*>(handed.get()); },
+    [](RecscopeSharedScope* scope) {
+      handed = observers::SharedScope::Ptr::reclaim_copy(
+          reinterpret_cast<observers::SharedScope*>(scope));
+    }};
+
+// Opens and ends scopes in any order. It swaps open ones with other threads,
+// and shares a generator and hands scopes on to them.
 class Workload {
  public:
   void run(uint32_t seed, int steps) {
     std::mt19937 random(seed);
     std::vector<Scope> open;
     for (int step = 0; step < steps; ++step) {
-      const auto choice = random() % 8;
+      const auto choice = random() % 10;
       if (open.empty() || (choice < 4 && open.size() < 4)) {
         const std::string name(1, static_cast<char>('a' + (random() % 3)));
         open.push_back(choice == 0 ? Scope(name, "args") : Scope(name));
@@ -29,6 +42,11 @@ class Workload {
       } else if (choice == 7) {
         const std::scoped_lock lock(mutex_);
         std::swap(open.back(), shared_);
+      } else if (choice == 8) {
+        resumeGenerator(/*finishes=*/random() % 4 == 0);
+      } else if (choice == 9) {
+        const std::scoped_lock lock(mutex_);
+        std::swap(handed, shared_handed_);
       } else {
         open.erase(open.begin() + static_cast<int>(random() % open.size()));
       }
@@ -56,12 +74,29 @@ class Workload {
   /// Returns how many scopes there were.
   uint64_t finish() {
     shared_.end();
+    generator_.end();
     return opened_;
   }
 
  private:
+  void resumeGenerator(bool finishes) {
+    const std::scoped_lock lock(mutex_);
+    if (std::exchange(has_generator_, !finishes)) {
+      moveScope(generator_, Move::Resume);
+    } else {
+      generator_ = Scope("generator");
+      ++opened_;
+    }
+    Scope("item").end();
+    ++opened_;
+    finishes ? generator_.end() : moveScope(generator_, Move::Suspend);
+  }
+
   std::mutex mutex_;
   Scope shared_;
+  Scope generator_;
+  bool has_generator_ = false;
+  observers::SharedScope::Ptr shared_handed_;
   std::atomic<uint64_t> opened_{0};
   std::atomic<int> finished_{0};
 };
@@ -75,6 +110,10 @@ class Concurrency : public ::testing::TestWithParam<uint32_t> {
       count += row.count;
     }
     return count;
+  }
+
+  void SetUp() override {
+    observers::task_hooks = GetParam() % 2 == 0 ? &kTaskHooks : nullptr;
   }
 
   void TearDown() override {

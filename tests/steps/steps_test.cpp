@@ -302,6 +302,21 @@ TEST_F(Job, AFrozenTeacherIsPartOfTheForwardPass) {
   EXPECT_EQ(lastStep(), plainStep());
 }
 
+TEST_F(Job, LabellingABatchInEvalModeIsTraining) {
+  train(2);
+  const auto step = [&] {
+    run({Data}, 3);
+    run({Forward, CallKind::Evaluation}, 6);
+    run({Forward}, 5);
+    run({Backward}, 20);
+    optimize(5);
+    return lastStep();
+  };
+  // Once could be an evaluation at the top of the loop, with no loader.
+  EXPECT_EQ(step(), plainStep({{"evaluation", 6}, {"forward", 5}}));
+  EXPECT_EQ(step(), plainStep());
+}
+
 TEST_F(Job, AModuleInsideALoaderOrABackwardPassIsNoForwardPass) {
   train(2);
   for (const Phase phase : {Data, Backward}) {
@@ -341,7 +356,7 @@ TEST_F(Job, AWaitForOtherRanksIsCommunication) {
   const uint64_t token = begin({Backward});
   steps.beginCollective(device.host_ns);
   pass(20);
-  steps.addBackward(nullptr, recording::kRootPath, 0, device.host_ns);
+  steps.noteNodeEnd(device.host_ns);
   pass(30);
   steps.endCollective(device.host_ns);
   end(token);

@@ -46,7 +46,7 @@ def chromium_page() -> Iterator["Page"]:
 
 
 def scope(name, parent=None, total=0, **fields):
-    unmeasured = ["min", "max", "p50", "p90", "p99", "backward", "gpu", "gpu_backward"]
+    unmeasured = ["min", "max", "p50", "p90", "p99", "backward", "rerun", "gpu", "gpu_backward"]
     return {
         "parent": parent,
         "name": name,

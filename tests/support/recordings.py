@@ -60,3 +60,9 @@ def move_to_host(file, host):
             checksum = (product << 29 | product >> 35) % 2**64
         opened.seek(0)
         opened.write(identity + struct.pack("<Q", checksum))
+
+
+def gpu_times(directory):
+    rows = stats(directory).items()
+    times = {path: (row.gpu_ns, row.gpu_backward_ns) for path, row in rows}
+    return {path: pair for path, pair in times.items() if pair != (None, None)}

@@ -104,7 +104,7 @@ def compare(directory: Path) -> Iterator[Row]:
     small_after = small.plain()
     yield Row("Large step, recorded against plain", recorded, plain, 1.03)
     yield Row("Small step, recorded against plain", small_recorded, small_plain, None)
-    yield Row("Small step, after stopping against before starting", small_after, small_plain, None)
+    yield Row("Small step, after stopping against before starting", small_after, small_plain, 1.05)
 
     del large, small
     torch.cuda.empty_cache()  # The other process needs as much of the GPU's memory.

@@ -11,6 +11,7 @@ from harness import HEADER
 
 # The soak is first, since memory that other suites have freed would hide a leak.
 SUITES = ["soak", "labels", "modules", "bystanders", "compiled", "recorder", "steps", "reading"]
+ON_REQUEST = ["compiled_backward", "gpu"]  # One downloads a model, and the other needs a GPU.
 
 
 def main() -> None:
@@ -24,13 +25,13 @@ def main() -> None:
     parser.add_argument(
         "suites",
         nargs="*",
-        help=f"any of {', '.join(SUITES)} (the default) and gpu; "
+        help=f"any of {', '.join(SUITES)} (the default), {' and '.join(ON_REQUEST)}; "
         "or diagnosis alone, which has its own --help",
     )
     parser.add_argument("--strict", action="store_true", help="fail if a target is missed")
     options = parser.parse_args()
     suites = options.suites or SUITES
-    if unknown := set(suites) - {*SUITES, "gpu"}:
+    if unknown := set(suites) - {*SUITES, *ON_REQUEST}:
         parser.error(f"no such suite: {', '.join(sorted(unknown))}")
 
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Two lines for each profile otherwise.

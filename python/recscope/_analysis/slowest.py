@@ -94,7 +94,7 @@ def _take_apart(snapshot: Snapshot, step: Event, events: Sequence[Event]) -> Ste
     for node in snapshot.scopes:
         if snapshot.parents[node] in inside:
             inside[node] = None
-    counts, totals = Counter({step.node: 1}), Counter({step.node: step.duration_ns})
+    counts, totals = Counter({step.node: 1}), Counter({step.node: step.total_ns})
     for event in events:
         if (
             0 <= event.start_ns - step.start_ns <= step.duration_ns - event.duration_ns
@@ -102,7 +102,7 @@ def _take_apart(snapshot: Snapshot, step: Event, events: Sequence[Event]) -> Ste
             and event.node != step.node
         ):
             counts[event.node] += 1
-            totals[event.node] += event.duration_ns
+            totals[event.node] += event.total_ns
 
     usual = snapshot.scopes[step.node]
     typical = {node: _typical_ns(snapshot.scopes[node], usual) for node in inside}

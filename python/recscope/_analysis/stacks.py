@@ -35,7 +35,8 @@ def _stacks_of(snapshot: Snapshot, index: int) -> list[tuple[Place, Stack]]:
     process = snapshot.processes[index]
     by_context = defaultdict(list)
     for event in snapshot.open_events[index]:
-        by_context[event.tid, event.task].append(event)
+        if not event.is_suspended:
+            by_context[event.tid, event.task].append(event)
     stacks = []
     if not any(tid == process.pid for tid, _ in by_context):
         latest = snapshot.latest_event(index)

@@ -23,6 +23,7 @@ class Invitation(NamedTuple):
     run: int = 0
     epoch_ns: int = 0
     is_restored: bool = False
+    follow_tasks: bool = False
 
 
 class _Ticket:

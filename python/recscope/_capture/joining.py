@@ -12,7 +12,7 @@ from recscope._names import printable
 load_plugin()
 
 from recscope import _C  # noqa: E402
-from recscope._capture import gpu, phases, record, roles  # noqa: E402
+from recscope._capture import gpu, phases, record, roles, tasks  # noqa: E402
 from recscope._labels import automatic  # noqa: E402
 
 _HOSTED = "RECSCOPE_RUN_HOSTED"
@@ -22,6 +22,7 @@ def join(invitation: Invitation, is_host: bool = False) -> None:
     roles.watch()
     phases.watch()
     (_C.host_recording if is_host else _C.join_recording)(invitation)
+    tasks.follow(invitation.follow_tasks)
     if invitation.gpu:
         gpu.attach_when_cuda_starts(invitation.run)
 
@@ -40,6 +41,7 @@ def join_run(plan: dict[str, Any], is_main: bool) -> None:
         plan["run"],
         plan["epoch_ns"],
         is_restored=True,
+        follow_tasks=plan["follow_tasks"],
     )
     # After an exec, the main file is that of the program before.
     is_host = is_main and os.environ.get(_HOSTED) != str(plan["run"])

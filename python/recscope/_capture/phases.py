@@ -11,7 +11,7 @@ import torch
 
 from recscope import _C, _patching, _torch_private
 from recscope._C import Phase
-from recscope._capture import device
+from recscope._capture import device, reruns
 from recscope._labels import modules
 
 # By what is off without them.
@@ -20,6 +20,14 @@ _IN_TORCH = {
     "the phase checkpoint": (
         Phase.CHECKPOINT,
         ["torch.serialization:_save", "torch.serialization:_legacy_save"],
+    ),
+    "opening and closing a checkpoint as a part of it": (
+        Phase.CHECKPOINT,
+        [
+            "torch.serialization:_open_zipfile_writer",
+            "torch.serialization:_open_zipfile_writer_file.__exit__",
+            "torch.serialization:_open_zipfile_writer_buffer.__exit__",
+        ],
     ),
     "the start of a DataLoader as data": (
         Phase.DATA,
@@ -108,6 +116,7 @@ def _install() -> None:
     with _patching.optional("telling several optimizers apart"):
         _torch_private.after_every_optimizer_step(_after_step)
     modules.install()
+    reruns.install()
     device.watch_captures()
     os.register_at_fork(before=_C.before_fork, after_in_parent=_C.after_fork_in_parent)
     # A thread that asks for the GIL while the interpreter shuts down is killed on the spot.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from recscope import _C
 from recscope._capture import gpu as _gpu
-from recscope._capture import phases, roles
+from recscope._capture import phases, roles, tasks
 from recscope._capture.invitation import Invitation, invite_children, withdraw
 from recscope._names import printable
 from recscope._warning import warn
@@ -34,12 +34,15 @@ class Recording:
         gpu: bool,
         keep_slowest: str | None,
         step: str | None = None,
+        follow_tasks: bool = False,
     ) -> None:
         self.directory = directory
         asked = Invitation(os.fsencode(directory), bool(ops), bool(gpu), keep_slowest, step)
+        asked = asked._replace(follow_tasks=bool(follow_tasks))
         roles.watch()
         phases.watch()
         run, epoch_ns = _C.start_recording(asked)
+        tasks.follow(asked.follow_tasks)
         _note_end_of_run()
         if gpu:
             _gpu.hand_back_in_time(run)
@@ -50,6 +53,7 @@ class Recording:
         """Stop recording, here and in the children. Later calls do nothing."""
         if withdraw(self._invitation):
             phases.unwatch()
+            tasks.follow(False)
         _C.stop_recording(self._invitation.run)
 
     def __enter__(self) -> "Recording":
@@ -65,6 +69,8 @@ def record(
     gpu: bool = False,
     keep_slowest: str | None = None,
     step: str | None = None,
+    *,
+    follow_tasks: bool = False,
 ) -> Recording:
     """Record every scope of every thread, task and child process into `directory`, from now on.
 
@@ -72,12 +78,12 @@ def record(
     or raises NotImplementedError with the reason why it cannot. `keep_slowest` names a scope
     whose slowest instances are kept, with all that ran inside them. `step` names the scope that
     is a step of the job, such as a server's request. Without it, optimizers end the steps.
+    `follow_tasks` shows the work that a scope hands to a task or a thread pool under that scope.
     """
     for option, name in (("keep_slowest", keep_slowest), ("step", step)):
         if name is not None and not isinstance(name, str):
             raise TypeError(f"{option} must be a scope's name, not {type(name).__name__}")
     if not os.fspath(directory) or "\0" in os.fsdecode(directory):
         raise ValueError(f"record needs a directory, not {os.fspath(directory)!r}")
-    return Recording(
-        Path(directory).expanduser().absolute(), ops, gpu, printable(keep_slowest), printable(step)
-    )
+    path = Path(directory).expanduser().absolute()
+    return Recording(path, ops, gpu, printable(keep_slowest), printable(step), follow_tasks)

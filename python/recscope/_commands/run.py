@@ -44,6 +44,11 @@ def add_to(commands: arguments.Commands) -> None:
         help="each scope of this name is a step; default: each round of the optimizers",
     )
     parser.add_argument("--modules", action="store_true", help="give every nn.Module a scope")
+    parser.add_argument(
+        "--follow-tasks",
+        action="store_true",
+        help="show the work that a scope hands to a task or a thread pool under that scope",
+    )
     parser.add_argument("--ops", action="store_true", help="record operators too")
     parser.add_argument("--gpu", action="store_true", help="charge GPU time to the scopes")
     parser.add_argument(
@@ -126,6 +131,7 @@ def _run(options: argparse.Namespace) -> int:
         "gpu": options.gpu,
         "keep_slowest": options.keep_slowest,
         "step": options.step,
+        "follow_tasks": options.follow_tasks,
         "run": int.from_bytes(os.urandom(8), "little") | 1 << 63,
         "epoch_ns": time.time_ns() - time.monotonic_ns(),
         "main": [os.uname().nodename, os.getpid()],

@@ -24,6 +24,9 @@ Load = Callable[[Any], None]
 # Others may fail on an operator that they do not know, or save it.
 _BACKENDS_THAT_KEEP_LABELS = {"inductor", "eager", "aot_eager", "aot_eager_decomp_partition"}
 
+# The compilers' caches go by the graph. Raise this when Inductor is to make other code of labels.
+_REVISION = 1
+
 # Two may be the branches of a condition.
 _MAX_TEXTS_PER_SITE = 2
 _texts_by_site: dict[object, set[object]] = defaultdict(set)
@@ -105,7 +108,7 @@ class GraphLabels:
         self._add_node(END_SLOT, slot)
 
     def _add_node(self, op: Any, slot: int) -> None:
-        self._output.create_node("call_function", op, (slot, fence.is_fenced), {})
+        self._output.create_node("call_function", op, (slot, fence.is_fenced, _REVISION), {})
 
     def add_code_before_the_graph(self) -> None:
         codegen = PyCodegen(self._output.root_tx)

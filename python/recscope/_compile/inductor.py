@@ -108,18 +108,18 @@ def finish_schedule(original: Callable[..., None], scheduler: Any) -> None:
         lowering: Any = V.graph
         _note_segments(lowering.module.graph)
         work = [node for node in scheduler.nodes if not _is_label(node.node)]
-        scheduler.nodes = _interleave(labels, _kernels(work))
+        scheduler.nodes = _interleave(labels, kernels_of(work))
     original(scheduler)
 
 
-def _kernels(work: list[Any]) -> list[list[Any]]:
+def is_cpu_loop(node: Any) -> bool:
+    device = node.get_device()
+    is_loop = not node.is_extern() and not node.is_template()
+    return is_loop and device is not None and device.type == "cpu"
+
+
+def kernels_of(work: Iterable[Any]) -> list[list[Any]]:
     """Group the nodes as they will run: on the CPU, adjacent loops become one function."""
-
-    def is_cpu_loop(node: Any) -> bool:
-        device = node.get_device()
-        is_loop = not node.is_extern() and not node.is_template()
-        return is_loop and device is not None and device.type == "cpu"
-
     kernels = []
     for is_one_function, group in itertools.groupby(work, is_cpu_loop):
         nodes = list(group)

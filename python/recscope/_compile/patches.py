@@ -74,6 +74,8 @@ INDUCTOR: list[_Row] = [
     ("pattern_matcher:is_mutation_op", "node", "inductor:is_mutation_op"),
     ("fx_passes.post_grad:reorder_for_locality", "graph", "inductor:reorder_for_locality"),
     ("graph:GraphLowering.run_node", "self, n", "inductor:lower"),
+    ("compile_fx:partition_fn", "gm, ...", "inductor_backward:partition"),
+    ("scheduler:Scheduler.enter_context", "self, node", "inductor_backward:before_node"),
     ("scheduler:Scheduler.flush", "self", None),
 ]
 

@@ -1,4 +1,4 @@
-"""Puts a label into the graph that torch.jit.trace or non-strict torch.export is recording."""
+"""Puts a label into the graph that torch.jit.trace, make_fx or a non-strict export records."""
 
 import functools
 import os
@@ -15,7 +15,9 @@ _ops = torch.ops.recscope
 BEGIN_SCOPE, END_SCOPE = _ops._begin_scope.default, _ops._end_scope.default
 # A graph from torch.compile has these: see ops/slots.h.
 BEGIN_SLOT, END_SLOT = _ops._begin_slot.default, _ops._end_slot.default
-LABEL_OPS = frozenset([BEGIN_SCOPE, END_SCOPE, BEGIN_SLOT, END_SLOT])
+# Its backward pass has this: see _compile/inductor_backward.py.
+BACKWARD_OF = _ops._backward_of.default
+LABEL_OPS = frozenset([BEGIN_SCOPE, END_SCOPE, BEGIN_SLOT, END_SLOT, BACKWARD_OF])
 
 
 def trace_entry(name: str | bytes, args: str | bytes | None) -> Callable[[], None] | None:
@@ -27,7 +29,7 @@ def trace_entry(name: str | bytes, args: str | bytes | None) -> Callable[[], Non
         ops = torch.ops.profiler
         handle = ops._record_function_enter_new(printable(name), printable(args))
         return functools.partial(ops._record_function_exit._RecordFunction, handle)
-    if _torch_private.is_recording_an_export():
+    if _torch_private.is_recording_for_the_job():
         scope = new_scope_id()
         BEGIN_SCOPE(printable(name), printable(args), scope)
         return functools.partial(END_SCOPE, scope)

@@ -14,6 +14,7 @@ class Column(NamedTuple):
     sum: Literal["total", "charged", "least", "most", "percentile", "agreed"]
     shown: Literal["always", "if measured", "in details"]
     whole: str
+    part_of: str
     dropped: int
 
     @property

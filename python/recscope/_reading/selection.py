@@ -65,7 +65,9 @@ def largest(snapshot: Snapshot, nodes: Sequence[int], limit: int) -> list[int]:
 
     `nodes` have each after its parent. Forward, backward and GPU time all count.
     """
-    columns = [column for column in snapshot.columns if column.includes_children]
+    columns = [
+        column for column in snapshot.columns if column.includes_children and not column.part_of
+    ]
     weights = {node: sum(snapshot.share(node, c) or 0.0 for c in columns) for node in nodes}
     # No node may outweigh its parent, though the parent may be open and have no total yet.
     for node in reversed(nodes):

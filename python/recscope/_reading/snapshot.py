@@ -56,11 +56,17 @@ class Event(NamedTuple):
     tid: int
     rank: int | None
     task: int
+    idle_ns: int = 0  # The part of its duration that is not in its path's total.
+    is_suspended: bool = False
 
     @property
     def duration_ns(self) -> int:
         assert self.end_ns is not None
         return self.end_ns - self.start_ns
+
+    @property
+    def total_ns(self) -> int:
+        return self.duration_ns - self.idle_ns
 
 
 class Straggler(NamedTuple):
@@ -90,12 +96,13 @@ class Snapshot:
     @cached_property
     def columns(self) -> list[Column]:
         """Those that apply to this run, which leaves out GPU time if it has none."""
-        measured = {
-            column.whole or column.name
-            for column in COLUMNS
-            if column.shown == "if measured" and any(s[column] for s in self.scopes.values())
-        }
-        return [c for c in COLUMNS if c.shown != "if measured" or (c.whole or c.name) in measured]
+
+        def kind(column: Column) -> str:
+            return column.name if column.part_of else column.whole or column.name
+
+        optional = [column for column in COLUMNS if column.shown == "if measured"]
+        measured = {kind(c) for c in optional if any(s[c] for s in self.scopes.values())}
+        return [c for c in COLUMNS if c not in optional or kind(c) in measured]
 
     @cached_property
     def whole_ns(self) -> dict[str, int]:

@@ -43,7 +43,7 @@ class Sample:
         for process, events in zip(snapshot.processes, snapshot.open_events, strict=True):
             for event in events:
                 ns = process.last_ns - event.start_ns
-                self.busy_ns[snapshot.path(event.node)] += ns
+                self.busy_ns[snapshot.path(event.node)] += max(ns - event.idle_ns, 0)
                 if process.state == State.RUNNING:
                     self.open_ns[event.node] = max(self.open_ns.get(event.node, 0), ns)
 

@@ -1,0 +1,193 @@
+// How a ThreadRecorder opens scopes inside one that is not on its stack: that
+// of a generator which it resumes, or the one that handed it a task. A guest
+// frame stands in for such a scope, and passes its children's time on to it.
+
+#include <ranges>
+
+#include "observers/recorder/phases.h"
+#include "observers/recorder/thread_recorder_inline.h"
+
+namespace recscope::observers {
+
+// `frame` is on a stack.
+SharedScope::Ptr ThreadRecorder::sharedAround(const Frame& frame) {
+  const auto& nodes = frame.stack->nodes;
+  const auto inward = std::views::reverse(nodes);
+  const auto found = std::find_if(
+      std::next(std::ranges::find(inward, &frame)),
+      inward.end(),
+      [](const Frame* each) { return each->shared; });
+  const Frame* around = found != inward.end() ? *found : nodes[0]->parent;
+  return around != nullptr ? around->shared : nullptr;
+}
+
+void ThreadRecorder::share(Frame& frame) {
+  if (!frame.shared) {
+    frame.shared = c10::make_intrusive<SharedScope>(
+        SharedScope::Place{
+            .session = session_->id,
+            .record = frame.record,
+            .path = frame.path,
+            .making = frame.attribution.making,
+            .tally = frame.tally,
+            .is_step = frame.mark == recording::Mark::Step},
+        frame.covered,
+        frame.is_shown ? frame.scope.slot : nullptr,
+        followsTasks() ? sharedAround(frame) : nullptr);
+  }
+}
+
+Frame& ThreadRecorder::newGuest(SharedScope::Ptr scope, Frame* below) {
+  Frame& guest = newFrame(Role::Guest, below, {});
+  const SharedScope::Place& place = scope->place;
+  guest.record = place.record;
+  guest.path = place.path;
+  guest.attribution.making = place.making;
+  guest.tally = place.is_step ? place.tally : guest.tally;
+  guest.shared = std::move(scope);
+  return guest;
+}
+
+// It is on no stack, and lasts as long as the frames inside it.
+Frame* ThreadRecorder::guestOfHandedScope() {
+  SharedScope* scope = SharedScope::nearestOpen(handedScope(), session_->id);
+  if (scope == nullptr) {
+    return nullptr;
+  }
+  Frame& guest = newGuest(SharedScope::Ptr::reclaim_copy(scope), nullptr);
+  guest.tally = scope->place.tally;
+  guest.references = 0;
+  return &guest;
+}
+
+// Ends a stretch in which a generator ran.
+void ThreadRecorder::takeOffStack(Frame& frame, uint64_t now_ns) {
+  const bool is_guest = frame.role == Role::Guest;
+  nesting_.remove(&frame);
+  if (frame.tally != nullptr && (is_guest || frame.is_shown)) {
+    frame.tally->addScope(frame.path, frame.startNs(), now_ns);
+    frame.tally->innermost.store(
+        frame.parent != nullptr ? frame.parent->path : recording::kRootPath,
+        std::memory_order_relaxed);
+  }
+  if (!is_guest) {
+    frame.role = Role::Suspended;
+    return;
+  }
+  std::erase(guests_, &frame);
+  if (frame.parent != nullptr) {
+    if (frame.covers_parent) {
+      frame.parent->uncover(now_ns);
+    }
+    drop(frame.parent);
+  }
+  drop(&frame);
+}
+
+// `open` is the top of a stack, from the generator's own frame on. Returns the
+// scope that is then innermost.
+SharedScope::Ptr ThreadRecorder::suspend(
+    std::span<Frame*> open,
+    uint64_t now_ns) {
+  const std::vector<Frame*> frames(open.begin(), open.end());
+  Frame& generator = *frames.front();
+  SharedScope::Ptr around = sharedAround(generator);
+  SuspendedScopes::Scopes scopes;
+  for (Frame* frame : frames) {
+    share(*frame);
+    frame->shared->suspend(now_ns);
+    scopes.push_back(frame->shared);
+  }
+  session_->suspended.put(generator.record, std::move(scopes));
+  if (std::exchange(generator.covers_parent, false) && generator.parent) {
+    generator.parent->uncover(now_ns);
+  }
+  for (Frame* frame : std::views::reverse(frames)) {
+    takeOffStack(*frame, now_ns);
+  }
+  return around;
+}
+
+// Returns the scope that is then innermost, or null if nothing was suspended.
+SharedScope::Ptr
+ThreadRecorder::resume(const void* record, Task task, uint64_t now_ns) {
+  SharedScope::Ptr innermost;
+  for (SharedScope::Ptr& scope : session_->suspended.take(record)) {
+    scope->resume(now_ns);
+    if (!scope->takesChildren()) {
+      continue;
+    }
+    Stack<Frame>& stack = nesting_.at(task.id);
+    Frame& guest = newGuest(scope, top(stack));
+    // The scopes inside the generator have never stopped covering theirs.
+    guest.covers_parent = !innermost;
+    push(guest, stack, now_ns);
+    guests_.push_back(&guest);
+    if (guest.tally != nullptr) {
+      guest.tally->innermost.store(guest.path, std::memory_order_relaxed);
+    }
+    innermost = std::move(scope);
+  }
+  return innermost;
+}
+
+void ThreadRecorder::apply(
+    const void* record,
+    Move move,
+    const std::atomic<Session*>& session) {
+  const Task task = currentTask();
+  std::unique_lock lock(lock_);
+  if (!isRecording(session)) {
+    return;
+  }
+  const uint64_t now_ns = clock_.now();
+  std::optional<SharedScope::Ptr> to_hand_on;
+  if (move == Move::Resume) {
+    if (auto innermost = resume(record, task, now_ns)) {
+      to_hand_on = std::move(innermost);
+    }
+  } else if (Stack<Frame>* stack = nesting_.find(task.id)) {
+    const std::span<Frame*> open(
+        std::ranges::find(stack->nodes, record, &Frame::record),
+        stack->nodes.end());
+    if (!open.empty() && move == Move::Suspend) {
+      to_hand_on = suspend(open, now_ns);
+    } else if (!open.empty()) {
+      Frame& frame = *open.front();
+      if (frame.shared) {
+        frame.shared->detach();
+      }
+      frame.role == Role::Guest ? takeOffStack(frame, now_ns)
+                                : nesting_.remove(&frame);
+    }
+  }
+  follow(task, nesting_.top(task.id), now_ns);
+  lock.unlock();
+  if (to_hand_on) {
+    handOn(*to_hand_on);
+  }
+}
+
+// `scope` has ended on the calling thread, which may not be the one that began
+// it.
+void ThreadRecorder::dismissGuestOf(const SharedScope& scope) {
+  ThreadRecorder* self = threadInRecording(/*may_open=*/false).thread;
+  if (self == nullptr) {
+    return;
+  }
+  const Task task = currentTask();
+  std::unique_lock lock(self->lock_);
+  const auto guest = std::ranges::find(
+      self->guests_, &scope, [](Frame* each) { return each->shared.get(); });
+  if (guest == self->guests_.end()) {
+    return;
+  }
+  const uint64_t now_ns = self->clock_.now();
+  const SharedScope::Ptr around = sharedAround(**guest);
+  self->takeOffStack(**guest, now_ns);
+  self->follow(task, self->nesting_.top(task.id), now_ns);
+  lock.unlock();
+  handOn(around);
+}
+
+} // namespace recscope::observers

@@ -1,0 +1,105 @@
+// What a ThreadRecorder does for every frame, where its files can inline it.
+#pragma once
+
+#include "observers/recorder/tasks.h"
+#include "observers/recorder/thread_recorder.h"
+
+namespace recscope::observers {
+
+inline constexpr Attribution kOutside;
+
+// What a new frame on `stack` lies in, or null.
+C10_ALWAYS_INLINE Frame* ThreadRecorder::top(Stack<Frame>& stack) {
+  if (stack.has_gap) [[unlikely]] {
+    closeGaps(stack);
+  }
+  if (!stack.nodes.empty()) {
+    return stack.nodes.back();
+  }
+  return followsTasks() ? guestOfHandedScope() : nullptr;
+}
+
+// It is not shown, and has what it inherits from `below`.
+C10_ALWAYS_INLINE Frame&
+ThreadRecorder::newFrame(Role role, Frame* below, Task task) {
+  // The first is nearly always free.
+  Frame** link = &free_frames_;
+  while (*link != nullptr &&
+         (*link)->is_held_by_torch.load(std::memory_order_acquire)) {
+    link = &(*link)->next_free;
+  }
+  Frame& frame = *link != nullptr ? *std::exchange(*link, (*link)->next_free)
+                                  : *new Frame(this);
+  frame.session_number = session_number_;
+  frame.record = &frame;
+  frame.role = role;
+  frame.is_shown = false;
+  frame.covers_parent = true;
+  frame.is_in_task = task.id != nullptr;
+  frame.steers = true;
+  frame.mark = recording::Mark::None;
+  frame.path = below != nullptr ? below->path : recording::kRootPath;
+  frame.references = 1;
+  frame.parent =
+      below == nullptr || below->is_shown || below->role == Role::Guest
+      ? below
+      : below->parent;
+  // Field by field: they may just have been stored so, and a wider load stalls.
+  const Attribution& inherited =
+      below != nullptr ? below->attribution : kOutside;
+  frame.attribution.making = inherited.making;
+  frame.attribution.stage = inherited.stage;
+  frame.attribution.charged = inherited.charged;
+  frame.covered = {};
+  frame.communication_ns = 0;
+  frame.tally = below != nullptr && below->tally != nullptr
+      ? below->tally
+      : session_->steps.tallyOf(thread_.tid);
+  return frame;
+}
+
+C10_ALWAYS_INLINE void
+ThreadRecorder::push(Frame& frame, Stack<Frame>& stack, uint64_t now_ns) {
+  Nesting<Frame>::push(stack, &frame);
+  frame.scope.record.start_ns = now_ns;
+  if (frame.parent != nullptr) {
+    ++frame.parent->references;
+    if (frame.covers_parent) {
+      frame.parent->cover(now_ns);
+    }
+  }
+}
+
+C10_ALWAYS_INLINE void ThreadRecorder::drop(Frame* frame) {
+  if (--frame->references == 0) {
+    if (frame->shared) [[unlikely]] {
+      frame->shared.reset();
+    }
+    frame->next_free = std::exchange(free_frames_, frame);
+  }
+}
+
+// Called on the owning thread whenever its innermost frame may have changed.
+C10_ALWAYS_INLINE void
+ThreadRecorder::follow(Task task, const Frame* innermost, uint64_t now_ns) {
+  if (task != last_task_) [[unlikely]] {
+    // Tasks switch unseen, so the nodes since the last event could be either's.
+    timeline_->disownLatest();
+    last_task_ = task;
+  }
+  const Attribution& attribution =
+      innermost != nullptr ? innermost->attribution : kOutside;
+  timeline_->switchTo(attribution.making, at::sequence_number::peek(), now_ns);
+  if (charged_ != attribution.charged) [[unlikely]] {
+    charge(
+        attribution.charged,
+        innermost != nullptr ? innermost->tally : nullptr,
+        now_ns);
+  }
+  if ((gpu_mark_ | session_->gpu_collection.load(std::memory_order_relaxed)) !=
+      0) [[unlikely]] {
+    markGpuWork(innermost);
+  }
+}
+
+} // namespace recscope::observers

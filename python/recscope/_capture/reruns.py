@@ -1,0 +1,32 @@
+"""Tells the recorder where a checkpoint's region began, when the backward pass runs it again.
+
+A reentrant checkpoint is an autograd node of its own, which says as much. One that is not reruns
+inside whichever node first needs a saved tensor.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from recscope import _C, _patching
+from recscope._import_hook import when_imported
+
+_MODULE = "torch.utils.checkpoint"
+
+
+def _begin_region(
+    original: Callable[..., None], frame: object, recompute_fn: Any, *args: Any, **kwargs: Any
+) -> None:
+    if origin := _C.current_origin():
+        recompute_fn = functools.partial(_C.rerun, origin, recompute_fn)
+    original(frame, recompute_fn, *args, **kwargs)
+
+
+def install() -> None:
+    target = f"{_MODULE}:_CheckpointFrame.__init__"
+    patches = [_patching.Patch(target, "self, recompute_fn, ...", _begin_region)]
+
+    def apply() -> None:
+        _patching.apply("the exact scopes of a checkpoint's rerun", patches)
+
+    when_imported(_MODULE, apply)

@@ -1,0 +1,49 @@
+"""Has the work that a scope hands to a task or a thread pool show under that scope.
+
+The recorder keeps each context's innermost scope in a ContextVar. asyncio, anyio and asgiref copy
+the context into the work that they start. Only `ThreadPoolExecutor` has to be taught to.
+"""
+
+import contextvars
+import functools
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import Any
+
+from recscope import _C, _patching, _torch_private
+
+_handed: contextvars.ContextVar[object] = contextvars.ContextVar("recscope_scope", default=None)
+_is_on = False
+
+
+def _call_under(scope: object, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """The job's own variables stay behind, as they do without recscope."""
+    before = _C.exchange_handed(scope)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _C.exchange_handed(before)
+
+
+def _submit(
+    original: Callable[..., Any], pool: Executor, function: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    # A pool of interpreters would have to pickle the scope.
+    if _is_on and type(pool).__module__ != "concurrent.futures.interpreter":
+        function = functools.partial(_call_under, _handed.get(), function)
+    return original(pool, function, *args, **kwargs)
+
+
+@functools.cache
+def _patch_thread_pools() -> None:
+    _torch_private.never_compile(_call_under)
+    target = "concurrent.futures:ThreadPoolExecutor.submit"
+    _patching.apply("following thread pools", [_patching.Patch(target, "self, fn, ...", _submit)])
+
+
+def follow(is_on: bool) -> None:
+    global _is_on
+    _is_on = is_on
+    if is_on:
+        _patch_thread_pools()
+    _C.follow_tasks(_handed if is_on else None)
