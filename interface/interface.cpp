@@ -187,6 +187,7 @@ uint64_t beginPhase(RecscopePhase phase) {
       {.phase = Optimizer, .is_optimizer_step = true},
       {Checkpoint},
       {Compile},
+      {Communication},
   });
   return observers::beginPhase(kBeginnings[static_cast<size_t>(phase)]);
 }
@@ -259,10 +260,14 @@ constexpr RecscopeInterface kInterface = {
           observers::SharedScope::Ptr::reclaim(sharedOf(scope));
         },
 
-    .begin_backward_pass =
-        [] { return handleOf(observers::beginBackwardPass()); },
-    .begin_rerun =
-        [](uint64_t origin) { return handleOf(observers::beginRerun(origin)); },
+    .begin_aside =
+        [](RecscopeAsideKind kind, uint64_t origin) {
+          using enum observers::Role;
+          constexpr std::array kRoles = {
+              BackwardPass, Rerun, Communication, HandedWork};
+          return handleOf(
+              observers::beginAside(kRoles[static_cast<size_t>(kind)], origin));
+        },
     .current_origin = &observers::currentOrigin,
     .end_aside =
         [](RecscopeAside* aside) {

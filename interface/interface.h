@@ -113,6 +113,15 @@ enum class RecscopePhase : uint8_t {
   OptimizerStep,
   Checkpoint,
   Compile,
+  Communication,
+};
+
+/// See Role in observers/recorder/frame.h.
+enum class RecscopeAsideKind : uint8_t {
+  BackwardPass,
+  Rerun,
+  Communication,
+  HandedWork,
 };
 
 struct RecscopeFrame {
@@ -186,8 +195,7 @@ struct RecscopeInterface {
   void (*release_shared)(RecscopeSharedScope* scope);
 
   // Work that is no scope's own. See observers/recorder/phases.h.
-  RecscopeAside* (*begin_backward_pass)();
-  RecscopeAside* (*begin_rerun)(uint64_t origin);
+  RecscopeAside* (*begin_aside)(RecscopeAsideKind kind, uint64_t origin);
   uint64_t (*current_origin)();
   void (*end_aside)(RecscopeAside* aside);
 

@@ -29,6 +29,7 @@ class SharedScope final : public c10::intrusive_ptr_target {
     recording::PathId making;
     Tally* tally;
     bool is_step;
+    bool is_rerun;
   };
 
   /// The parts of a scope's duration that are not its own.

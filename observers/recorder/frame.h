@@ -38,10 +38,16 @@ struct Attribution {
   bool operator==(const Attribution&) const = default;
 };
 
+inline Attribution rerunOf(PathId path) {
+  return {.making = path, .stage = Stage::Rerun, .charged = path + kRerun};
+}
+
 enum class Role : uint8_t {
   Scope,
   Module, // A scope that is a module's call.
   Operator,
+  /// A job of a thread pool's, which the scope that handed it over includes.
+  HandedWork,
   Node,
   Collection, // Of garbage.
   Rerun, // Of a checkpoint that is no node of its own.
@@ -92,6 +98,7 @@ struct alignas(64) Frame final : at::ObserverContext {
   bool is_shown = false;
   bool covers_parent = false;
   bool is_in_task = false;
+  bool is_handed_on = false; // Its context has it as the innermost scope.
   // Its attribution may differ from that of the frame below.
   bool steers = false;
   recording::Mark mark = recording::Mark::None; // What it has begun.

@@ -14,20 +14,12 @@ void withSteps(bool may_open, Action action) {
   }
 }
 
-Frame* beginAside(Role role, uint64_t origin = 0) {
+} // namespace
+
+Frame* beginAside(Role role, uint64_t origin) {
   const auto [thread, session] = threadInRecording(false);
   return thread != nullptr ? thread->enterAside(role, origin, session)
                            : nullptr;
-}
-
-} // namespace
-
-Frame* beginBackwardPass() {
-  return beginAside(Role::BackwardPass);
-}
-
-Frame* beginRerun(uint64_t origin) {
-  return beginAside(Role::Rerun, origin);
 }
 
 uint64_t currentOrigin() {

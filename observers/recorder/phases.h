@@ -2,13 +2,10 @@
 // Each of these does nothing unless the process is recording.
 #pragma once
 
+#include "observers/recorder/frame.h"
 #include "observers/steps/phase_log.h"
 
 namespace recscope::observers {
-
-class ThreadRecorder;
-struct Frame;
-struct Session;
 
 /// Returns what to pass to endPhase, or 0 if there is no need to.
 uint64_t beginPhase(const Beginning& what);
@@ -22,11 +19,9 @@ void beginCollection(bool is_full);
 void endCollection();
 void useDevice(c10::Device device, bool is_timed);
 
-/// Work that is not in the self time of the scope around it. These return what
-/// to pass to endFrame.
-Frame* beginBackwardPass();
-/// `origin` is what currentOrigin returned as the checkpoint first ran.
-Frame* beginRerun(uint64_t origin);
+/// Begins work that has no row, and returns what to pass to endFrame. For a
+/// rerun, `origin` is what currentOrigin returned as the checkpoint first ran.
+Frame* beginAside(Role role, uint64_t origin = 0);
 uint64_t currentOrigin();
 void endFrame(Frame* frame);
 

@@ -23,10 +23,6 @@ bool isCheckpoint(std::string_view node) {
       node.find("Checkpoint") != std::string_view::npos;
 }
 
-Attribution rerunOf(PathId path) {
-  return {.making = path, .stage = Stage::Rerun, .charged = path + kRerun};
-}
-
 } // namespace
 
 Origin ThreadRecorder::originOf(const torch_private::AutogradNode& node) {
@@ -118,9 +114,7 @@ uint64_t ThreadRecorder::origin(const std::atomic<Session*>& session) {
   if (!isRecording(session)) {
     return 0;
   }
-  const Frame* innermost = nesting_.top(task.id);
-  return (session_->id << kPathBits) |
-      (innermost != nullptr ? innermost->attribution.making : kRootPath);
+  return (session_->id << kPathBits) | making(task);
 }
 
 Frame* ThreadRecorder::enterAside(
@@ -145,9 +139,14 @@ Frame* ThreadRecorder::enterAside(
   } else if (role == Role::Rerun) {
     const bool is_known = origin >> kPathBits == session_->id;
     attribution = rerunOf(is_known ? static_cast<PathId>(origin) : kRootPath);
+  } else if (role == Role::HandedWork) {
+    frame.covers_parent = false;
   } else {
     attribution.stage = Stage::Forward;
     attribution.charged = kNotBackward;
+    if (role == Role::Communication) {
+      beginCommunication(frame, stack);
+    }
   }
   const uint64_t now_ns = clock_.now();
   push(frame, stack, now_ns);
@@ -227,11 +226,7 @@ void ThreadRecorder::passLandmark(int64_t landmark) {
   const uint64_t next_node = at::sequence_number::peek();
   if (timeline_ && next_node != 0) {
     // The graph's node is made just before the graph runs.
-    const Frame* innermost = nesting_.top(task.id);
-    timeline_->addLandmark(
-        next_node - 1,
-        landmark,
-        innermost != nullptr ? innermost->attribution.making : kRootPath);
+    timeline_->addLandmark(next_node - 1, landmark, making(task));
   }
 }
 

@@ -30,7 +30,8 @@ void ThreadRecorder::share(Frame& frame) {
             .path = frame.path,
             .making = frame.attribution.making,
             .tally = frame.tally,
-            .is_step = frame.mark == recording::Mark::Step},
+            .is_step = frame.mark == recording::Mark::Step,
+            .is_rerun = frame.attribution.stage == Stage::Rerun},
         frame.covered,
         frame.is_shown ? frame.scope.slot : nullptr,
         followsTasks() ? sharedAround(frame) : nullptr);
@@ -43,14 +44,28 @@ Frame& ThreadRecorder::newGuest(SharedScope::Ptr scope, Frame* below) {
   guest.record = place.record;
   guest.path = place.path;
   guest.attribution.making = place.making;
+  if (place.is_rerun) {
+    guest.attribution = rerunOf(place.making);
+  }
   guest.tally = place.is_step ? place.tally : guest.tally;
   guest.shared = std::move(scope);
   return guest;
 }
 
-// It is on no stack, and lasts as long as the frames inside it.
-Frame* ThreadRecorder::guestOfHandedScope() {
+// A guest that this returns is on no stack, and lasts as long as the frames
+// inside it.
+Frame* ThreadRecorder::topWhileFollowing(Stack<Frame>& stack) {
   SharedScope* scope = SharedScope::nearestOpen(handedScope(), session_->id);
+  // A pool's job may leave a scope open, as FastAPI's dependencies do. The next
+  // job finds it on the thread's stack, and is no part of it.
+  while (stack.key == nullptr && !stack.nodes.empty() &&
+         stack.nodes.back()->is_handed_on &&
+         stack.nodes.back()->shared.get() != scope) {
+    nesting_.remove(stack.nodes.back());
+  }
+  if (!stack.nodes.empty()) {
+    return stack.nodes.back();
+  }
   if (scope == nullptr) {
     return nullptr;
   }
@@ -60,11 +75,21 @@ Frame* ThreadRecorder::guestOfHandedScope() {
   return &guest;
 }
 
+// The path of the autograd nodes that are made now.
+PathId ThreadRecorder::making(Task task) {
+  if (const Frame* innermost = nesting_.top(task.id)) {
+    return innermost->attribution.making;
+  }
+  const auto* scope = SharedScope::nearestOpen(handedScope(), session_->id);
+  return scope != nullptr ? scope->place.making : recording::kRootPath;
+}
+
 // Ends a stretch in which a generator ran.
 void ThreadRecorder::takeOffStack(Frame& frame, uint64_t now_ns) {
   const bool is_guest = frame.role == Role::Guest;
   nesting_.remove(&frame);
-  if (frame.tally != nullptr && (is_guest || frame.is_shown)) {
+  if (frame.tally != nullptr && frame.attribution.stage != Stage::Rerun &&
+      (is_guest || frame.is_shown)) {
     frame.tally->addScope(frame.path, frame.startNs(), now_ns);
     frame.tally->innermost.store(
         frame.parent != nullptr ? frame.parent->path : recording::kRootPath,
@@ -72,6 +97,7 @@ void ThreadRecorder::takeOffStack(Frame& frame, uint64_t now_ns) {
   }
   if (!is_guest) {
     frame.role = Role::Suspended;
+    frame.is_handed_on = false;
     return;
   }
   std::erase(guests_, &frame);
@@ -156,6 +182,7 @@ void ThreadRecorder::apply(
       Frame& frame = *open.front();
       if (frame.shared) {
         frame.shared->detach();
+        frame.is_handed_on = false;
       }
       frame.role == Role::Guest ? takeOffStack(frame, now_ns)
                                 : nesting_.remove(&frame);

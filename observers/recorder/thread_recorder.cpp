@@ -159,6 +159,7 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
     share(frame);
     lock.unlock();
     handOn(frame.shared); // Nothing changes that before the frame has ended.
+    frame.is_handed_on = handedScope() == frame.shared.get();
   }
   return &frame;
 }
@@ -261,7 +262,10 @@ void ThreadRecorder::exit(Frame* frame) {
       timeline_->disownLatest();
     }
     nesting_.remove(frame);
-    if (is_at_home && frame->steers) {
+    // Another context may have taken it off this thread's stack.
+    const bool was_set_aside = frame->is_handed_on && stack == nullptr &&
+        timeline_ && thread_pointer_ == __builtin_thread_pointer();
+    if ((is_at_home && frame->steers) || was_set_aside) {
       follow(task, nesting_.top(task.id), now_ns);
     }
     if (frame->parent != nullptr && frame->covers_parent) {

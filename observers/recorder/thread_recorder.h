@@ -33,8 +33,7 @@ class alignas(64) ThreadRecorder {
   /// The same for a user scope that has no RecordFunction.
   Frame* enter(const Opening& opening, const std::atomic<Session*>& session);
 
-  /// The same for work that has no row and is not in the self time of the scope
-  /// around it. `origin` is for Role::Rerun.
+  /// The same for work that has no row. `origin` is for Role::Rerun.
   Frame*
   enterAside(Role role, uint64_t origin, const std::atomic<Session*>& session);
 
@@ -134,7 +133,8 @@ class alignas(64) ThreadRecorder {
   void markGpuWork(const Frame* innermost);
 
   // thread_guests.cpp: generators and followed tasks.
-  Frame* guestOfHandedScope();
+  Frame* topWhileFollowing(Stack<Frame>& stack);
+  PathId making(Task task);
   Frame& newGuest(SharedScope::Ptr scope, Frame* below);
   void share(Frame& frame);
   static SharedScope::Ptr sharedAround(const Frame& frame);

@@ -13,10 +13,10 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::top(Stack<Frame>& stack) {
   if (stack.has_gap) [[unlikely]] {
     closeGaps(stack);
   }
-  if (!stack.nodes.empty()) {
-    return stack.nodes.back();
+  if (followsTasks()) [[unlikely]] {
+    return topWhileFollowing(stack);
   }
-  return followsTasks() ? guestOfHandedScope() : nullptr;
+  return stack.nodes.empty() ? nullptr : stack.nodes.back();
 }
 
 // It is not shown, and has what it inherits from `below`.
@@ -36,6 +36,7 @@ ThreadRecorder::newFrame(Role role, Frame* below, Task task) {
   frame.is_shown = false;
   frame.covers_parent = true;
   frame.is_in_task = task.id != nullptr;
+  frame.is_handed_on = false;
   frame.steers = true;
   frame.mark = recording::Mark::None;
   frame.path = below != nullptr ? below->path : recording::kRootPath;

@@ -42,10 +42,6 @@ PYBIND11_MODULE(_C, module) {
   module.def("follow_tasks", [](py::handle variable) {
     followTasks(variable.is_none() ? nullptr : variable.ptr());
   });
-  module.def("exchange_handed", [](py::handle value) {
-    return py::reinterpret_steal<py::object>(
-        exchangeHanded(value.ptr()).release());
-  });
   bindObservers(module);
   bindRecorder(module);
   bindPhases(module);

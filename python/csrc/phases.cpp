@@ -1,4 +1,5 @@
 #include "python/csrc/bindings.h"
+#include "python/csrc/hooks.h"
 #include "python/csrc/module_calls.h"
 #include "python/csrc/sampler.h"
 
@@ -32,8 +33,34 @@ py::object rerun(
     py::handle function,
     const py::args& args,
     const py::kwargs& keywords) {
-  const Aside aside(plugin.begin_rerun(origin));
+  const Aside aside(plugin.begin_aside(RecscopeAsideKind::Rerun, origin));
   return call(function, args, keywords);
+}
+
+// Calls `function` under `scope`, a value of the variable that follows tasks.
+py::object callUnder(
+    py::handle scope,
+    py::handle function,
+    const py::args& args,
+    const py::kwargs& keywords) {
+  const Ref before = exchangeHanded(scope.ptr());
+  const auto restore = [](PyObject* value) { exchangeHanded(value); };
+  const std::unique_ptr<PyObject, decltype(restore)> restoring(before.get());
+  const Aside work(
+      scope.is_none() ? nullptr
+                      : plugin.begin_aside(RecscopeAsideKind::HandedWork, 0));
+  return call(function, args, keywords);
+}
+
+Aside asideFor(RecscopePhase phase) {
+  // A compiler runs backward passes too, to trace them.
+  if (phase == RecscopePhase::Backward && !plugin.is_making_graph()) {
+    return Aside(plugin.begin_aside(RecscopeAsideKind::BackwardPass, 0));
+  }
+  return Aside(
+      phase == RecscopePhase::Communication
+          ? plugin.begin_aside(RecscopeAsideKind::Communication, 0)
+          : nullptr);
 }
 
 // A function whose calls are a phase. It adds no frame to a traceback.
@@ -45,12 +72,9 @@ struct InPhase {
       const {
     std::optional<OpenPhase> open(phase);
     const bool counts = open->counts();
-    // A compiler runs backward passes too, to trace them.
-    const bool is_pass =
-        phase == RecscopePhase::Backward && !plugin.is_making_graph();
-    Aside pass(is_pass ? plugin.begin_backward_pass() : nullptr);
+    Aside aside = asideFor(phase);
     py::object result = call(function, args, keywords);
-    pass.reset();
+    aside.reset();
     if (phase == RecscopePhase::OptimizerStep && args.size() > 1) {
       // A method of a gradient scaler, which is given the optimizer.
       plugin.note_optimizer(reinterpret_cast<uintptr_t>(args[1].ptr()));
@@ -81,7 +105,8 @@ void bindPhases(py::module_& module) {
       .value("BACKWARD", RecscopePhase::Backward)
       .value("OPTIMIZER_STEP", RecscopePhase::OptimizerStep)
       .value("CHECKPOINT", RecscopePhase::Checkpoint)
-      .value("COMPILE", RecscopePhase::Compile);
+      .value("COMPILE", RecscopePhase::Compile)
+      .value("COMMUNICATION", RecscopePhase::Communication);
   py::class_<InPhase>(module, "InPhase", py::dynamic_attr())
       .def(py::init<RecscopePhase, py::object>())
       .def("__call__", &InPhase::operator())
@@ -97,6 +122,7 @@ void bindPhases(py::module_& module) {
       });
   module.def("current_origin", plugin.current_origin);
   module.def("rerun", &rerun);
+  module.def("call_under", &callUnder);
   module.def("begin_phase", plugin.begin_phase);
   module.def("end_phase", plugin.end_phase);
   module.def("note_optimizer", plugin.note_optimizer);

@@ -3,6 +3,7 @@
 import functools
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -101,3 +102,28 @@ def test_the_column_shows_only_where_something_was_rerun(tmp_path):
         assert ("rerun" in recscope.load(tmp_path / name).table()) == (name == "saved")
     scopes = json.loads(command("report", tmp_path / "saved", "--json").stdout)["scopes"]
     assert scopes[0]["rerun_ns"] == stats(tmp_path / "saved")["slow"].rerun_ns
+
+
+@pytest.mark.parametrize("kind", ["reentrant", "not reentrant"])
+def test_a_checkpoint_that_is_handed_to_a_pool(kind, tmp_path):
+    x = torch.ones(2, requires_grad=True)
+    with record(tmp_path, follow_tasks=True), ThreadPoolExecutor(1) as pool:
+        with record_function("step"):
+            y = pool.submit(KINDS[kind], x).result()
+        y.sum().backward()
+    assert stats(tmp_path)["step/slow"].rerun_ns >= 50 * MS
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_a_generator_is_rerun_after_its_first_yield_too(is_reentrant, tmp_path):
+    @record_function("stream")
+    def stream(x):
+        yield x.sin()
+        time.sleep(0.05)
+        yield x.cos()
+
+    x = torch.ones(2, requires_grad=True)
+    with record(tmp_path), record_function("step"):
+        checkpoint(lambda x: sum(stream(x)), x, use_reentrant=is_reentrant).sum().backward()
+    row = stats(tmp_path)["step/stream"]
+    assert (row.count, row.rerun_ns >= 50 * MS) == (1, True)

@@ -1,10 +1,12 @@
 """The backward pass of a graph that Inductor compiled goes to the scopes inside the graph."""
 
 import time
+from collections import Counter
 
 import pytest
 import torch
 from torch._dynamo.utils import counters
+from torch._inductor.utils import run_and_get_code
 from torch.utils.checkpoint import checkpoint
 
 from recordings import MS, stats
@@ -120,3 +122,20 @@ def test_a_kernel_that_is_fused_across_scopes_goes_to_their_parent(tmp_path):
     charges(tmp_path, fused)
     charged = [path for path, row in stats(tmp_path).items() if row.backward_ns]
     assert charged == ["call", "call/parent", "(unattributed)"]
+
+
+def test_a_sum_of_gradients_stays_with_the_product_that_it_is_merged_with():
+    def blocks(x, weights):
+        for index, weight in enumerate(weights):
+            with record_function(f"block {index}"):
+                x = x + (x @ weight).relu()
+        return x
+
+    x, *weights = (torch.ones(16, 16, requires_grad=True) for _ in range(4))
+    _, (_, code) = run_and_get_code(lambda: torch.compile(blocks)(x, weights).sum().backward())
+    _, *stretches = code.split("_backward_of.default(")
+    products = Counter()
+    for stretch in stretches:
+        products[stretch.partition(",")[0]] += stretch.count("extern_kernels.")
+    assert "addmm" in code
+    assert list(products.values()) == [2, 2, 2]

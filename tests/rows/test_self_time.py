@@ -85,6 +85,7 @@ from recscope import record_function
 dist.init_process_group("gloo")
 model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Linear(8, 8))
 if sys.argv[1] == "ddp":
+    model.register_buffer("statistics", torch.ones(1))
     model = torch.nn.parallel.DistributedDataParallel(model)
 else:
     mesh = dist.init_device_mesh("cpu", (2,))
@@ -111,5 +112,5 @@ def test_a_wait_for_another_rank_is_in_no_layer(kind, tmp_path):
     layers = [row for row in rows if row["module_class"] in ("Linear", "FSDPLinear")]
     assert [row["count"] for row in layers] == [5, 5]
     assert max(row["total_ns"] + row["backward_ns"] for row in layers) < 500 * MS
-    assert max(row["self_ns"] for row in rows if row["path"] == ["step"]) < 500 * MS
+    assert max(row["self_ns"] for row in rows if row not in waits) < 500 * MS
     assert rows[-1]["path"] == ["(unattributed)"] and rows[-1]["backward_ns"] < 500 * MS

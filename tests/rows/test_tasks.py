@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import functools
 import os
 import threading
 import time
@@ -153,3 +154,36 @@ def test_the_flag_of_run(tmp_path):
     """
     command("run", "-o", tmp_path / "run", "--follow-tasks", "--modules", script(tmp_path, code))
     assert set(counts(tmp_path / "run")) == {"request", "request/ReLU"}
+
+
+@pytest.mark.parametrize("copies_context", [False, True])
+def test_a_scope_that_a_job_leaves_open_is_no_parent_of_the_next_job(copies_context, tmp_path):
+    def dependency():
+        with record_function("dependency"):
+            yield
+
+    def on_the_thread(function, *args):
+        if copies_context:  # As anyio's pool does, which recscope has not patched.
+            call = functools.partial(contextvars.copy_context().run, function, *args)
+            return contextvars.Context().run(pool.submit, call).result()
+        return pool.submit(function, *args).result()
+
+    with record(tmp_path, follow_tasks=True), ThreadPoolExecutor(1) as pool:
+        held = dependency()
+        with record_function("first"):
+            on_the_thread(next, held)
+        with record_function("second"):
+            on_the_thread(pause, "work", 0)
+        on_the_thread(pause, "alone", 0)
+        on_the_thread(next, held, None)
+    assert set(counts(tmp_path)) == {"first", "first/dependency", "second", "second/work", "alone"}
+
+
+def test_a_scope_gets_its_children_back_after_a_call_in_another_context(tmp_path):
+    with record(tmp_path, follow_tasks=True):
+        before = contextvars.copy_context()
+        with record_function("outer"):
+            before.run(pause, "apart", 0)
+            pause("inner", 0)
+        pause("after", 0)
+    assert set(counts(tmp_path)) == {"outer", "apart", "outer/inner", "after"}

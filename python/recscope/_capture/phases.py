@@ -33,6 +33,10 @@ _IN_TORCH = {
         Phase.DATA,
         ["torch.utils.data:DataLoader._get_iterator"],
     ),
+    "DDP's broadcast of buffers as communication": (
+        Phase.COMMUNICATION,
+        ["torch.nn.parallel:DistributedDataParallel._distributed_broadcast_coalesced"],
+    ),
     "steps that a gradient scaler skips": (
         Phase.OPTIMIZER_STEP,
         ["torch.amp:GradScaler._maybe_opt_step"],

@@ -10,19 +10,10 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any
 
-from recscope import _C, _patching, _torch_private
+from recscope import _C, _patching
 
 _handed: contextvars.ContextVar[object] = contextvars.ContextVar("recscope_scope", default=None)
 _is_on = False
-
-
-def _call_under(scope: object, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """The job's own variables stay behind, as they do without recscope."""
-    before = _C.exchange_handed(scope)
-    try:
-        return function(*args, **kwargs)
-    finally:
-        _C.exchange_handed(before)
 
 
 def _submit(
@@ -30,13 +21,13 @@ def _submit(
 ) -> Any:
     # A pool of interpreters would have to pickle the scope.
     if _is_on and type(pool).__module__ != "concurrent.futures.interpreter":
-        function = functools.partial(_call_under, _handed.get(), function)
+        # The job's own variables stay behind, as they do without recscope.
+        function = functools.partial(_C.call_under, _handed.get(), function)
     return original(pool, function, *args, **kwargs)
 
 
 @functools.cache
 def _patch_thread_pools() -> None:
-    _torch_private.never_compile(_call_under)
     target = "concurrent.futures:ThreadPoolExecutor.submit"
     _patching.apply("following thread pools", [_patching.Patch(target, "self, fn, ...", _submit)])
 

@@ -18,6 +18,7 @@ from recscope._compile.inductor import is_cpu_loop, kernels_of
 from recscope._labels.tracing import BACKWARD_OF, BEGIN_SLOT, END_SLOT
 
 _KEY = "recscope_place"
+_IS_SUM = "recscope_is_sum"
 _START = -1
 
 
@@ -48,6 +49,23 @@ def _place_of(node: torch.fx.Node) -> _Place | None:
     return None if place is None else _Place(*place)
 
 
+def _is_sum(node: torch.fx.Node) -> bool:
+    return bool(node.meta.get("custom", {}).get(_IS_SUM))
+
+
+def _is_product(node: torch.fx.Node) -> bool:
+    while getattr(node.target, "is_view", False):
+        node = node.all_input_nodes[0]
+    return node.target is torch.ops.aten.mm.default
+
+
+def _place_of_sum(node: torch.fx.Node) -> _Place:
+    """A sum of gradients has no autograd node. Inductor merges it with its last term that is a
+    product, and the result keeps the sum's notes, so it takes that term's place."""
+    terms = [(_is_product(x), x, place) for x in node.all_input_nodes if (place := _place_of(x))]
+    return max(terms)[2] if terms else _Place()
+
+
 def _note_places(joint: torch.fx.Graph) -> bool:
     """Return whether the graph has labels."""
     nodes = [node for node in joint.nodes if node.op == "call_function"]
@@ -63,12 +81,15 @@ def _note_places(joint: torch.fx.Graph) -> bool:
             places.append(place.after(node))
             numbers.append(node.meta.get("seq_nr", -1))
             continue
-        if _is_backward(node):
+        is_sum = bool(node.meta.get("is_gradient_acc"))
+        if is_sum:
+            place = _place_of_sum(node)
+        elif _is_backward(node):
             if "seq_nr" not in node.meta:
                 continue
             place = places[bisect.bisect_left(numbers, node.meta["seq_nr"])]
         # A pass that replaces a node keeps only a few of its notes, such as this one.
-        node.meta["custom"] = node.meta.get("custom", {}) | {_KEY: tuple(place)}
+        node.meta["custom"] = node.meta.get("custom", {}) | {_KEY: tuple(place), _IS_SUM: is_sum}
     return True
 
 
@@ -92,7 +113,9 @@ def _work_in(kernel: list[Any]) -> Iterator[torch.fx.Node]:
         # The origins of a library call also include what only led up to it.
         call = getattr(part, "fx_node", None)
         for origin in [call] if call is not None and _place_of(call) else part.get_origins():
-            if _place_of(origin) and not getattr(origin.target, "is_view", False):
+            # Layers share their constants.
+            is_work = origin.all_input_nodes and not getattr(origin.target, "is_view", False)
+            if is_work and _place_of(origin):
                 yield origin
 
 
@@ -101,7 +124,7 @@ def _cause_of(kernel: list[Any]) -> tuple[int, bool] | None:
     whether that work is a checkpoint's rerun."""
     work = list(_work_in(kernel))
     # What is computed again, or summed, on the way to a gradient is done for that gradient.
-    gradients = [n for n in work if _is_backward(n) and not n.meta.get("is_gradient_acc")]
+    gradients = [n for n in work if _is_backward(n) and not _is_sum(n)]
     places = [place for node in gradients or work if (place := _place_of(node))]
     if not places:
         return None
