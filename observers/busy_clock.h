@@ -35,7 +35,8 @@ struct BusyClock {
   }
 
   uint64_t read(uint64_t now_ns) const {
-    return before_ns + busySince(0, now_ns);
+    return before_ns + (open != 0 ? std::max(now_ns, since_ns) : until_ns) -
+        since_ns;
   }
 };
 

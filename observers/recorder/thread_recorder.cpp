@@ -181,24 +181,26 @@ Frame* ThreadRecorder::enter(
   return begin(nullptr, opening, session);
 }
 
-// Returns whether to keep it as one of the slowest.
+// Returns whether to keep it as one of the slowest. With `IsPlain`, the frame
+// has no shared part and no idle time.
+template <bool IsPlain>
 C10_ALWAYS_INLINE bool ThreadRecorder::finish(Frame& frame, uint64_t now_ns) {
   const uint64_t wall_ns = now_ns - frame.startNs();
-  SharedScope::Times times{.covered_ns = frame.covered.read(now_ns)};
-  if (frame.shared) [[unlikely]] {
-    times = frame.shared->end(now_ns);
-  }
+  const SharedScope::Times times = !IsPlain && frame.shared
+      ? frame.shared->end(now_ns)
+      : SharedScope::Times{.covered_ns = frame.covered.read(now_ns)};
   if (!frame.is_shown) {
     return false;
   }
   const uint64_t idle_ns =
-      std::min(times.idle_ns + frame.communication_ns, wall_ns);
+      IsPlain ? 0 : std::min(times.idle_ns + frame.communication_ns, wall_ns);
   // A scope inside a node is backward work itself.
   const bool is_backward = frame.attribution.charged != kNotBackward &&
       frame.scope.site->kind != PathKind::Operator;
   const uint64_t self_ns =
       is_backward ? 0 : wall_ns - std::min(times.covered_ns, wall_ns);
-  if (Tally* tally = frame.tally; tally && frame.role != Role::Suspended) {
+  if (Tally* tally = frame.tally;
+      tally && (IsPlain || frame.role != Role::Suspended)) {
     tally->addScope(frame.path, frame.startNs() + idle_ns, now_ns);
     tally->innermost.store(frame.scope.site->parent, std::memory_order_relaxed);
   }
@@ -241,16 +243,18 @@ C10_NOINLINE void ThreadRecorder::prepareToEnd(Frame& frame, uint64_t now_ns) {
   }
 }
 
-void ThreadRecorder::exit(Frame* frame) {
-  const Task task = frame->is_in_task ? currentTask() : Task();
-  std::unique_lock lock(lock_);
+template <bool IsPlain>
+C10_ALWAYS_INLINE void
+ThreadRecorder::end(Frame* frame, Task task, std::unique_lock<SpinLock>& lock) {
   bool is_slow = false;
   SharedScope::Ptr with_guest;
   if (frame->session_number == session_number_) [[likely]] {
     const uint64_t now_ns = clock_.now();
     if (frame->role >= Role::Node || served_pass_ != -1) {
       prepareToEnd(*frame, now_ns);
-      with_guest = frame->role == Role::Suspended ? frame->shared : nullptr;
+      if (!IsPlain && frame->role == Role::Suspended) {
+        with_guest = frame->shared;
+      }
     }
     const Stack<Frame>* stack = frame->stack;
     const bool was_running = stack != nullptr && timeline_;
@@ -263,15 +267,16 @@ void ThreadRecorder::exit(Frame* frame) {
     }
     nesting_.remove(frame);
     // Another context may have taken it off this thread's stack.
-    const bool was_set_aside = frame->is_handed_on && stack == nullptr &&
-        timeline_ && thread_pointer_ == __builtin_thread_pointer();
+    const bool was_set_aside = !IsPlain && frame->is_handed_on &&
+        stack == nullptr && timeline_ &&
+        thread_pointer_ == __builtin_thread_pointer();
     if ((is_at_home && frame->steers) || was_set_aside) {
       follow(task, nesting_.top(task.id), now_ns);
     }
     if (frame->parent != nullptr && frame->covers_parent) {
       frame->parent->uncover(now_ns);
     }
-    is_slow = finish(*frame, now_ns);
+    is_slow = finish<IsPlain>(*frame, now_ns);
   } else if (
       gpu_mark_ != 0 && !timeline_ &&
       thread_pointer_ == __builtin_thread_pointer()) {
@@ -287,6 +292,16 @@ void ThreadRecorder::exit(Frame* frame) {
   if (with_guest) [[unlikely]] {
     lock = {};
     dismissGuestOf(*with_guest);
+  }
+}
+
+void ThreadRecorder::exit(Frame* frame) {
+  const Task task = frame->is_in_task ? currentTask() : Task();
+  std::unique_lock lock(lock_);
+  if (!frame->shared && frame->communication_ns == 0) [[likely]] {
+    end<true>(frame, task, lock);
+  } else {
+    end<false>(frame, task, lock);
   }
 }
 

@@ -108,6 +108,9 @@ class alignas(64) ThreadRecorder {
       const std::atomic<Session*>& session);
   void follow(Task task, const Frame* innermost, uint64_t now_ns);
   void prepareToEnd(Frame& frame, uint64_t now_ns);
+  template <bool IsPlain>
+  void end(Frame* frame, Task task, std::unique_lock<SpinLock>& lock);
+  template <bool IsPlain>
   bool finish(Frame& frame, uint64_t now_ns);
   void keep(recording::Record record, std::unique_lock<SpinLock>& lock);
 

@@ -47,8 +47,14 @@ def _layers_of_kernels(model: torch.nn.Module, step: Step) -> list[Counter[str |
         for kernel in kernels_of(node for node in self.nodes if node.get_device()):
             parts = [part.node for node in kernel for part in node.get_nodes()]
             origins = {o for p in parts if not isinstance(p, is_idle) for o in p.get_origins()}
-            if calls := {p.fx_node for p in parts if isinstance(p, ir.ExternKernel)} & origins:
+            calls = {p.fx_node for p in parts if isinstance(p, ir.ExternKernel)} & origins
+            # A product that Inductor has merged with a sum has no notes, but its transposes do.
+            if any("fwd_nn_module_stack" in call.meta for call in calls):
                 origins = calls
+            elif calls:
+                origins = {
+                    o for o in origins if o.target is torch.ops.aten.permute.default
+                } or calls
             if origins:
                 work = [o for o in origins if "fwd_nn_module_stack" in o.meta]
                 kernels.append(Counter(map(_layer_of, work)) or Counter([None]))
@@ -113,6 +119,7 @@ def rows() -> Iterator[Row]:
     tokens = load_batch()[0]
     short = tokens[:2, :32].contiguous()
     gpt = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").train()
+    gpt.loss_type = "ForCausalLM"  # Or it logs a warning, which breaks the graph.
     cases: list[tuple[str, torch.nn.Module, Step, int]] = [
         ("The demo's model", Transformer(), lambda model: model(tokens).sum(), 201),
         ("distilgpt2", gpt, lambda model: model(short, labels=short, use_cache=False).loss, 31),
