@@ -528,3 +528,8 @@ def test_a_line_with_under_half_of_a_stall_is_not_called_most_of_it():
     work = [Work(Phase.OTHER, ms, frame) for ms, frame in ((800, LOG), (600, SAVE), (600, CACHE))]
     finding = only(find(adding(*work, when=lambda i: i == 70)), "stall", 2000)
     assert "partly at train.py:30" in finding.text
+
+
+def test_operators_that_are_new_to_their_phase_are_a_slowdown_however_small():
+    work_of = adding(Work(Phase.OTHER, 30, LOG, is_native=True), when=lambda i: i >= 100)
+    only(find(work_of), "slowdown", 3000, location="train.py:30", step=100)

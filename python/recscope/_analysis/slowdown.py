@@ -86,7 +86,8 @@ def find(facts: Facts) -> Iterator[Finding]:
     weighted = scaled(profiles[late], steps) + scaled(profiles[early], -steps)
     where = blame(facts, weighted, phases, steps * sum(after[p] - before[p] for p in phases))
     # Operators also feel the machine unevenly, as when a neighbour fills the memory bus.
-    if where.native_share > 0.5 and not where.path and gained < base / 2:
+    is_slight = gained < base / 2 and after[phases[0]] < 3 * before[phases[0]]
+    if where.native_share > 0.5 and not where.path and is_slight:
         return
     if phases[0] is Phase.DATA:
         where = into_workers(facts, where, ns)
