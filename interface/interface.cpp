@@ -187,9 +187,11 @@ uint64_t beginPhase(RecscopePhase phase) {
       {.phase = Optimizer, .is_optimizer_step = true},
       {Checkpoint},
       {Compile},
-      {Communication},
   });
-  return observers::beginPhase(kBeginnings[static_cast<size_t>(phase)]);
+  return observers::beginPhase(
+      phase == RecscopePhase::Communication
+          ? observers::communication()
+          : kBeginnings[static_cast<size_t>(phase)]);
 }
 
 void useDevice(RecscopeText device, bool is_timed) {

@@ -42,9 +42,29 @@ void endPhase(uint64_t token) {
         [&, &optimizer = thread->optimizer](
             Steps& steps, Tally* tally, auto& /*thread*/, Moment now) {
           steps.endPhase(
-              tally, token, now, optimizer.load(std::memory_order_relaxed));
+              tally,
+              token,
+              now,
+              optimizer.load(std::memory_order_relaxed),
+              /*has_thrown=*/std::uncaught_exceptions() != 0);
         });
   }
+}
+
+Beginning communication() {
+  return {
+      .phase = Phase::Communication,
+      .is_in_backward = torch_private::currentBackwardPass() != -1};
+}
+
+void joinGroup(const recording::Group& group) {
+  withSteps(true, [&](Steps& steps, auto&&...) { steps.joinGroup(group); });
+}
+
+void noteLaunch(const recording::Group& group, std::string_view name) {
+  withSteps(true, [&](Steps& steps, Tally*, auto& /*thread*/, Moment now) {
+    steps.noteLaunch(group, name, now.ns);
+  });
 }
 
 void noteOptimizer(uint64_t identity) {

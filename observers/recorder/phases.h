@@ -11,6 +11,13 @@ namespace recscope::observers {
 uint64_t beginPhase(const Beginning& what);
 void endPhase(uint64_t token);
 
+/// The phase Communication, as the calling thread would begin it.
+Beginning communication();
+
+/// See Steps.
+void joinGroup(const recording::Group& group);
+void noteLaunch(const recording::Group& group, std::string_view name);
+
 /// Call it inside an optimizer's step, to tell that one from others.
 void noteOptimizer(uint64_t identity);
 

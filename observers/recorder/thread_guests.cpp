@@ -125,7 +125,8 @@ SharedScope::Ptr ThreadRecorder::suspend(
     scopes.push_back(frame->shared);
   }
   session_->suspended.put(generator.record, std::move(scopes));
-  if (std::exchange(generator.covers_parent, false) && generator.parent) {
+  if (std::exchange(generator.covers_parent, false) &&
+      generator.parent != nullptr) {
     generator.parent->uncover(now_ns);
   }
   for (Frame* frame : std::views::reverse(frames)) {

@@ -1,6 +1,7 @@
 // What a ThreadRecorder does for the scopes that mark a step, a phase or
 // communication.
 
+#include "observers/recorder/phases.h"
 #include "observers/recorder/thread_recorder.h"
 
 namespace recscope::observers {
@@ -73,7 +74,7 @@ void ThreadRecorder::beginMark(
       has_begun = beginPhase({Phase::Optimizer});
       break;
     case Mark::Communication:
-      has_begun = beginPhase({Phase::Communication});
+      has_begun = beginPhase(communication());
       break;
     case Mark::Collective:
       steps.beginCollective(now_ns);

@@ -84,6 +84,20 @@ C10_NOINLINE void ThreadRecorder::closeGaps(Stack<Frame>& stack) {
   }
 }
 
+C10_ALWAYS_INLINE void ThreadRecorder::classifyScope(
+    Frame& frame,
+    const Opening& opening,
+    const Stack<Frame>& stack) {
+  if (!opening.module_class.empty()) {
+    frame.role = Role::Module;
+  } else if (recording::isCommunication(opening.name)) [[unlikely]] {
+    beginCommunication(frame, stack);
+  }
+  if (frame.attribution.stage != Stage::Forward) [[unlikely]] {
+    attributeScopeInBackward(frame, opening.name);
+  }
+}
+
 C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
     const at::RecordFunction* fn,
     const Opening& opening,
@@ -106,14 +120,7 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
   }
   frame.is_shown = is_scope || session_->ops;
   if (is_scope) {
-    if (!opening.module_class.empty()) {
-      frame.role = Role::Module;
-    } else if (recording::isCommunication(name)) [[unlikely]] {
-      beginCommunication(frame, stack);
-    }
-    if (frame.attribution.stage != Stage::Forward) [[unlikely]] {
-      attributeScopeInBackward(frame, name);
-    }
+    classifyScope(frame, opening, stack);
   } else if (const auto node = torch_private::autogradNodeOf(*fn, name)) {
     attributeNode(frame, *node, name);
   } else {

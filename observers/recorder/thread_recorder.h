@@ -99,9 +99,13 @@ class alignas(64) ThreadRecorder {
   void forgetOpenFrames();
   Frame* top(Stack<Frame>& stack);
   Frame& newFrame(Role role, Frame* below, Task task);
-  void push(Frame& frame, Stack<Frame>& stack, uint64_t now_ns);
+  static void push(Frame& frame, Stack<Frame>& stack, uint64_t now_ns);
   void drop(Frame* frame);
   void closeGaps(Stack<Frame>& stack);
+  void classifyScope(
+      Frame& frame,
+      const Opening& opening,
+      const Stack<Frame>& stack);
   Frame* begin(
       const at::RecordFunction* fn,
       const Opening& opening,

@@ -14,7 +14,7 @@
 namespace recscope::observers {
 namespace {
 
-constexpr size_t kMaxEvents = 4096;
+constexpr size_t kMaxEvents = 16384;
 
 // Each side raises its own counter before it reads the other's.
 std::atomic<int> captures{0};
@@ -92,12 +92,14 @@ auto DeviceClock::ifSafe(Touch touch) -> decltype(touch()) {
   return {};
 }
 
-DeviceEvent DeviceClock::record() {
+DeviceEvent DeviceClock::record(bool keeps_stream) {
   return ifSafe([&]() -> DeviceEvent {
     const c10::Device device = device_.value_or(c10::kCPU);
     // Its device has an index, even if the job gave none.
-    const c10::Stream stream =
-        c10::impl::VirtualGuardImpl(device.type()).getStream(device);
+    const c10::Stream stream = keeps_stream && stream_
+        ? *stream_
+        : c10::impl::VirtualGuardImpl(device.type()).getStream(device);
+    stream_ = stream;
     c10::Event* taken = pool_.take(stream.device());
     if (taken == nullptr) {
       return nullptr;

@@ -39,8 +39,9 @@ class DeviceClock {
     return device_.has_value() && !has_failed_;
   }
 
-  /// Records an event on this thread's stream. Null if it cannot.
-  DeviceEvent record();
+  /// Records an event on this thread's stream, or with `keeps_stream` on that
+  /// of the event before. Null if it cannot.
+  DeviceEvent record(bool keeps_stream = false);
 
   /// Nothing until the device has reached the last mark, or if the events
   /// cannot be read now.
@@ -53,6 +54,7 @@ class DeviceClock {
   auto ifSafe(Touch touch) -> decltype(touch());
 
   std::optional<c10::Device> device_;
+  std::optional<c10::Stream> stream_;
   bool has_failed_ = false;
   Pool& pool_;
 };

@@ -8,7 +8,7 @@ namespace {
 
 constexpr size_t kMaxOpenPhases = 16;
 // Beyond these a step has no device phases, as with a long evaluation.
-constexpr size_t kMaxStretchesWithEvents = 512;
+constexpr size_t kMaxStretchesWithEvents = 2048;
 
 } // namespace
 
@@ -23,7 +23,8 @@ void PhaseLog::restart(const Moment& now, DeviceClock* device) {
   start_event_ = device != nullptr ? device->record() : nullptr;
 }
 
-void PhaseLog::finishStretch(const Moment& now, bool has_event) {
+// `edge` is the phase that begins or ends now.
+void PhaseLog::finishStretch(const Moment& now, const Beginning& edge) {
   Stretch& stretch = stretches_.back();
   // Each thread has a clock of its own, which may be a little behind.
   const uint64_t ns = std::max(now.ns, since_.ns);
@@ -35,10 +36,14 @@ void PhaseLog::finishStretch(const Moment& now, bool has_event) {
   stretch.collective_ns = stretch.phase == Phase::Other
       ? std::min(collective_ns - since_.collective_ns, stretch.ns)
       : 0;
-  stretch.wants_event = has_event;
-  if (has_event && device_ != nullptr && device_->isOn() &&
+  waited_ns_ += stretch.phase == Phase::Communication ? stretch.ns
+                                                      : stretch.collective_ns;
+  stretch.wants_event = edge.has_device_event;
+  if (edge.has_device_event && device_ != nullptr && device_->isOn() &&
       stretches_.size() <= kMaxStretchesWithEvents) {
-    stretch.event = device_->record();
+    // A collective may be launched on a stream that the job does not wait for.
+    stretch.event = device_->record(
+        /*keeps_stream=*/edge.phase == Phase::Communication);
   }
   since_ = {
       ns, now.next_node ? now.next_node : since_.next_node, collective_ns};
@@ -51,7 +56,7 @@ void PhaseLog::beginStretch() {
 }
 
 void PhaseLog::cut(const Moment& now) {
-  finishStretch(now, /*has_event=*/true);
+  finishStretch(now, {Phase::Other});
   beginStretch();
   progress_ns_ = now.ns;
   batch_ = {.first = current()};
@@ -169,7 +174,7 @@ bool PhaseLog::begin(
   if (!mayBegin(what.phase)) {
     return false;
   }
-  finishStretch(now, what.has_device_event);
+  finishStretch(now, what);
   if (what.phase == Phase::Data) {
     beforeData(has_trained);
   } else if (what.phase == Phase::Forward) {
@@ -183,15 +188,20 @@ bool PhaseLog::begin(
   return true;
 }
 
-bool PhaseLog::end(uint64_t token, const Moment& now, uint64_t waited_ns) {
+bool PhaseLog::end(uint64_t token, const Moment& now, const Tail& tail) {
   const auto found = std::ranges::find(open_, token, &Open::token);
   if (found == open_.end()) {
     return false;
   }
   const Beginning what = found->what;
-  finishStretch(now, what.has_device_event);
-  if (what.phase == Phase::Backward) {
-    stretches_.back().collective_ns = std::min(waited_ns, stretches_.back().ns);
+  finishStretch(now, what);
+  if (Stretch& last = stretches_.back(); what.phase == Phase::Backward) {
+    last.collective_ns = std::min(tail.waited_ns, last.ns);
+    waited_ns_ += last.collective_ns;
+    if (tail.follows_launch && last.event && stretches_.size() > 1 &&
+        (&last - 1)->phase == Phase::Communication) {
+      last.phase = Phase::Communication;
+    }
   }
   open_.erase(found);
   beginStretch();

@@ -32,6 +32,7 @@ struct Beginning {
   CallKind call = CallKind::Training; // For the phase Forward.
   bool is_optimizer_step = false;
   bool has_device_event = true; // Without, the next stretch gets its time.
+  bool is_in_backward = false; // The thread is running an autograd node.
 };
 
 /// Not thread-safe.
@@ -55,9 +56,21 @@ class PhaseLog {
       const Moment& now,
       bool has_trained);
 
-  /// The last `waited_ns` of a backward pass were communication. Returns
-  /// whether this ends the outermost step of an optimizer.
-  bool end(uint64_t token, const Moment& now, uint64_t waited_ns = 0);
+  /// How much of the end of a backward pass was communication.
+  struct Tail {
+    uint64_t waited_ns; // On the host.
+    /// No node has run since a collective was launched. What a device does from
+    /// then on is to wait for that.
+    bool follows_launch;
+  };
+
+  /// Returns whether this ends the outermost step of an optimizer.
+  bool end(uint64_t token, const Moment& now, const Tail& tail = {});
+
+  /// All the communication in the finished stretches of the log's whole life.
+  uint64_t waitedNs() const {
+    return waited_ns_;
+  }
 
   /// Ends the current stretch and batch, as a step ends.
   void cut(const Moment& now);
@@ -114,7 +127,7 @@ class PhaseLog {
   };
 
   bool mayBegin(Phase phase) const;
-  void finishStretch(const Moment& now, bool has_event);
+  void finishStretch(const Moment& now, const Beginning& edge);
   void beginStretch();
   std::span<Stretch> between(StretchId first, StretchId end);
   void renameEvaluation(StretchId first);
@@ -127,6 +140,7 @@ class PhaseLog {
   StretchId first_ = 0;
   Moment since_;
   uint64_t progress_ns_ = 0;
+  uint64_t waited_ns_ = 0;
   Batch batch_;
   std::optional<StretchId> last_backward_;
   bool was_labelling_ = false; // Of the batch before that backward pass.

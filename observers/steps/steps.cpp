@@ -14,7 +14,8 @@ Steps::Steps(recording::Writer& writer, const Thread& thread, uint64_t now_ns)
     : writer_(writer),
       has_step_scope_(writer.stepName().has_value()),
       stepping_tid_(has_step_scope_ ? 0 : thread.tid),
-      history_(writer.store()) {
+      history_(writer.store()),
+      launches_(writer.store()) {
   main_.thread = thread;
   main_.restart({.ns = now_ns}, &device_, writer_.paths());
   if (!has_step_scope_) {
@@ -154,7 +155,11 @@ uint64_t Steps::beginPhase(
   const std::scoped_lock lock(lock_);
   const Phase phase = what.phase;
   now.collective_ns = collectives_.read(now.ns);
-  if (!has_step_scope_) {
+  Tally* in_backward = in_backward_.load(std::memory_order_relaxed);
+  if (phase == Phase::Communication && what.is_in_backward &&
+      in_backward != nullptr) {
+    tally = in_backward; // A device's nodes run on a thread of autograd's own.
+  } else if (!has_step_scope_) {
     if (thread.tid != main_.thread.tid) {
       if (!adopts(phase, now.ns)) {
         return 0;
@@ -177,6 +182,8 @@ uint64_t Steps::beginPhase(
   if (phase == Phase::Backward) {
     has_trained_ = true;
     in_backward_.store(tally, std::memory_order_release);
+  } else if (phase == Phase::Communication) {
+    showCommunication(/*has_begun=*/true, now.ns);
   }
   tally->trim();
   return last_token_;
@@ -192,17 +199,44 @@ void Steps::endPhase(
     Tally* tally,
     uint64_t token,
     Moment now,
-    uint64_t optimizer) {
+    uint64_t optimizer,
+    bool has_thrown) {
   const std::scoped_lock lock(lock_);
   tally = has_step_scope_ ? tally : &main_;
+  tally =
+      tally != nullptr ? tally : in_backward_.load(std::memory_order_relaxed);
   if (tally == nullptr) {
     return;
   }
   now.collective_ns = collectives_.read(now.ns);
   const uint64_t waited_ns = collectives_.busySince(
       last_node_ns_.load(std::memory_order_relaxed), now.ns);
-  if (tally->log.end(token, now, waited_ns) && !has_step_scope_ &&
-      !is_by_hand_) {
+  // DDP launches its last reduction from the last node, or the one before it.
+  const PhaseLog::Tail tail{
+      .waited_ns = waited_ns,
+      .follows_launch =
+          nodes_since_launch_.load(std::memory_order_relaxed) <= 2};
+  const bool was_communicating = tally->log.isOpen(Phase::Communication);
+  const bool was_in_backward = tally->log.isOpen(Phase::Backward);
+  const uint64_t waited_before_ns = main_.log.waitedNs();
+  const bool ends_step = tally->log.end(token, now, tail);
+  if (was_communicating && !tally->log.isOpen(Phase::Communication)) {
+    showCommunication(/*has_begun=*/false, now.ns);
+  }
+  // DDP's wait is a part of the backward pass.
+  const bool was_reducing =
+      was_in_backward && waited_ns != 0 && !tally->log.isOpen(Phase::Backward);
+  if (has_thrown && (was_communicating || was_reducing)) {
+    const uint64_t since_ns = was_communicating
+        ? communicating_.since_ns
+        : last_node_ns_.load(std::memory_order_relaxed);
+    has_failed_ = true;
+    launches_.showStretch(since_ns, now.ns, has_failed_);
+  }
+  if (main_.log.waitedNs() != waited_before_ns) {
+    launches_.endWait(now.ns, main_.log.waitedNs());
+  }
+  if (ends_step && !has_step_scope_ && !is_by_hand_) {
     last_step_ns_ = now.ns;
     rounds_.add(main_.take(now, writer_.paths()), optimizer, committer());
   }
@@ -241,14 +275,43 @@ void Steps::endCollection(const Thread& thread, Moment now) {
   }
 }
 
+void Steps::showCommunication(bool has_begun, uint64_t now_ns) {
+  has_begun ? communicating_.begin(now_ns) : communicating_.end(now_ns);
+  if (has_failed_) { // The collectives that were queued behind it fail in turn.
+    return;
+  }
+  launches_.showStretch(
+      communicating_.since_ns,
+      communicating_.open != 0 ? 0 : communicating_.until_ns);
+}
+
+void Steps::joinGroup(const recording::Group& group) {
+  const std::scoped_lock lock(lock_);
+  launches_.join(group);
+}
+
+void Steps::noteLaunch(
+    const recording::Group& group,
+    std::string_view name,
+    uint64_t now_ns) {
+  const std::scoped_lock lock(lock_);
+  nodes_since_launch_.store(0, std::memory_order_relaxed);
+  if (std::exchange(has_failed_, false)) {
+    launches_.showStretch(now_ns, communicating_.open != 0 ? 0 : now_ns);
+  }
+  launches_.launch(group, name, now_ns, main_.log.waitedNs());
+}
+
 void Steps::beginCollective(uint64_t now_ns) {
   const std::scoped_lock lock(lock_);
   collectives_.begin(now_ns);
+  showCommunication(/*has_begun=*/true, now_ns);
 }
 
 void Steps::endCollective(uint64_t now_ns) {
   const std::scoped_lock lock(lock_);
   collectives_.end(now_ns);
+  showCommunication(/*has_begun=*/false, now_ns);
 }
 
 void Steps::useDevice(c10::Device device, bool is_timed) {

@@ -5,6 +5,7 @@
 #include "observers/busy_clock.h"
 #include "observers/spin_lock.h"
 #include "observers/steps/rounds.h"
+#include "recording/write/collectives.h"
 #include "recording/write/writer.h"
 
 namespace recscope::observers {
@@ -57,6 +58,10 @@ class Steps {
   /// An autograd node has ended, on any thread.
   void noteNodeEnd(uint64_t now_ns) {
     last_node_ns_.store(now_ns, std::memory_order_relaxed);
+    // Threads of several devices may lose a count, which does no harm.
+    nodes_since_launch_.store(
+        nodes_since_launch_.load(std::memory_order_relaxed) + 1,
+        std::memory_order_relaxed);
   }
 
   /// For how long collectives have run since then. DDP waits for its last
@@ -76,13 +81,26 @@ class Steps {
       const Beginning& what,
       Moment now);
   /// `optimizer` identifies the one whose step this ends, if it does.
-  void endPhase(Tally* tally, uint64_t token, Moment now, uint64_t optimizer);
+  void endPhase(
+      Tally* tally,
+      uint64_t token,
+      Moment now,
+      uint64_t optimizer,
+      bool has_thrown = false);
 
   /// A collection stops all Python threads, so it is a phase of every open
   /// step.
   void beginCollection(const Thread& thread, bool is_full, Moment now);
   void endCollection(const Thread& thread, Moment now);
 
+  void joinGroup(const recording::Group& group);
+  /// As CollectiveWriter::launch.
+  void noteLaunch(
+      const recording::Group& group,
+      std::string_view name,
+      uint64_t now_ns);
+
+  /// For a collective that runs on a thread of its own.
   void beginCollective(uint64_t now_ns);
   void endCollective(uint64_t now_ns);
 
@@ -114,6 +132,7 @@ class Steps {
   static constexpr size_t kMaxAwaited = 32;
 
   bool adopts(Phase phase, uint64_t now_ns) const;
+  void showCommunication(bool has_begun, uint64_t now_ns);
   void commit(Piece piece);
   void writeAwaited(size_t most_left);
   void write(Piece piece);
@@ -127,9 +146,11 @@ class Steps {
   std::atomic<uint32_t> stepping_tid_{0}; // 0 where a scope is the step.
   std::atomic<Tally*> in_backward_{nullptr};
   std::atomic<uint64_t> last_node_ns_{0};
+  std::atomic<uint64_t> nodes_since_launch_{0};
 
   SpinLock lock_; // Guards the rest.
   recording::HistoryWriter history_;
+  recording::CollectiveWriter launches_;
   DeviceClock device_;
   // Where a scope is the step, this only takes the samples outside any.
   Tally main_;
@@ -141,10 +162,12 @@ class Steps {
   bool has_begun_ = false; // The first step has, which leaves out the set-up.
   bool has_trained_ = false;
   bool is_by_hand_ = false;
+  bool has_failed_ = false; // A wait has, and nothing was launched since.
   uint64_t last_step_ns_ = 0;
   uint64_t last_token_ = 0;
   uint64_t collection_token_ = 0;
   BusyClock collectives_;
+  BusyClock communicating_; // Those, and the phase Communication.
   BusyClock collections_;
   BusyClock step_scopes_;
   uint64_t counted_busy_ns_ = 0;

@@ -1,5 +1,6 @@
 #include "python/csrc/module_calls.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <unordered_map>
@@ -131,6 +132,29 @@ PyObject* callInScope(const Entry& entry, PyObject* args, PyObject* keywords) {
   return callAsUsual(entry.module, args, keywords);
 }
 
+// The modules inside the latest wrappers that were trained, such as DDP's. A
+// job often evaluates those directly. They are only ever compared.
+std::array<const PyObject*, 8> wrapped{};
+
+void noteWrapped(PyObject* wrapper) {
+  for (size_t depth = 0; wrapper != nullptr && depth < 3; ++depth) {
+    const Ref state(PyObject_GenericGetDict(wrapper, nullptr));
+    PyErr_Clear();
+    PyObject* children =
+        state ? PyDict_GetItemString(state.get(), "_modules") : nullptr;
+    wrapper = nullptr;
+    for (const char* name : {"module", "_orig_mod"}) {
+      if (children != nullptr && wrapper == nullptr && PyDict_Check(children)) {
+        wrapper = PyDict_GetItemString(children, name);
+      }
+    }
+    if (wrapper != nullptr) {
+      std::shift_right(wrapped.begin(), wrapped.end(), 1);
+      wrapped[0] = wrapper;
+    }
+  }
+}
+
 RecscopePhase phaseOfCall(Entry& entry) {
   const Ref training(PyObject_GetAttr(entry.module, names.training));
   PyErr_Clear(); // A frozen TorchScript module has no mode.
@@ -139,11 +163,14 @@ RecscopePhase phaseOfCall(Entry& entry) {
     return RecscopePhase::InferenceCall;
   }
   if (is_training) {
-    entry.was_trained = true;
+    if (!std::exchange(entry.was_trained, true)) {
+      noteWrapped(entry.module);
+    }
     return RecscopePhase::TrainingCall;
   }
-  return entry.was_trained ? RecscopePhase::EvaluationCall
-                           : RecscopePhase::InferenceCall;
+  return entry.was_trained || std::ranges::count(wrapped, entry.module) != 0
+      ? RecscopePhase::EvaluationCall
+      : RecscopePhase::InferenceCall;
 }
 
 bool isOutermostCall() {

@@ -110,16 +110,13 @@ void bindPhases(py::module_& module) {
   py::class_<InPhase>(module, "InPhase", py::dynamic_attr())
       .def(py::init<RecscopePhase, py::object>())
       .def("__call__", &InPhase::operator())
-      .def(
-          "__get__",
-          [](const py::object& self, py::handle owner, const py::args&) {
-            return owner.is_none() ? self
-                                   : py::reinterpret_steal<py::object>(
-                                         PyMethod_New(self.ptr(), owner.ptr()));
-          })
       .def("__reduce__", [](py::handle self) -> py::object {
         return self.attr("__qualname__");
       });
+  module.def("as_method", [](py::handle callable) {
+    return py::reinterpret_steal<py::object>(
+        PyInstanceMethod_New(callable.ptr()));
+  });
   module.def("current_origin", plugin.current_origin);
   module.def("rerun", &rerun);
   module.def("call_under", &callUnder);

@@ -5,7 +5,9 @@
 
 #include <pybind11/functional.h>
 
+#include "python/reader/ranks.h"
 #include "python/reader/steps.h"
+#include "recording/analysis/paces.h"
 #include "recording/analysis/straggler.h"
 #include "recording/export/chrome_trace.h"
 #include "recording/format/histogram.h"
@@ -84,11 +86,13 @@ class Reader {
       py::function on_problem,
       std::optional<int32_t> rank,
       std::optional<int64_t> since_ns,
-      std::function<void(size_t, size_t)> on_progress)
+      std::function<void(size_t, size_t)> on_progress,
+      std::optional<uint32_t> attempt)
       : run_([&] {
           const Run::Options options{
               .rank = rank,
               .since_unix_ns = since_ns.value_or(INT64_MIN),
+              .attempt = attempt,
               .on_progress = std::move(on_progress)};
           const WithoutGil released;
           return Run(path, options);
@@ -190,6 +194,23 @@ class Reader {
         process.steps(on_problem_), process.nodes, process.identity().epoch_ns};
   }
 
+  StepFacts stacks(size_t index) const {
+    const Process& process = run_.processes().at(index);
+    return {process.fetch(&recording::readStacks, on_problem_), process.nodes};
+  }
+
+  py::tuple waiting(size_t index) const {
+    return describeWaiting(run_.processes().at(index));
+  }
+
+  py::list scopes(size_t index, size_t limit) const {
+    return describeScopes(run_.processes().at(index), limit);
+  }
+
+  recording::Paces paces() const {
+    return {run_, on_problem_};
+  }
+
   py::tuple pulse(size_t index) const {
     const Contents& contents = run_.processes().at(index).contents;
     const recording::Pulse& pulse = contents.pulse;
@@ -256,6 +277,7 @@ PYBIND11_MODULE(_reader, module) {
   py::register_local_exception_translator(&translate);
   module.def("columns", &columns);
   bindSteps(module);
+  bindRanks(module);
   py::class_<Reader>(module, "Reader")
       .def(
           py::init<
@@ -263,12 +285,14 @@ PYBIND11_MODULE(_reader, module) {
               py::function,
               std::optional<int32_t>,
               std::optional<int64_t>,
-              std::function<void(size_t, size_t)>>(),
+              std::function<void(size_t, size_t)>,
+              std::optional<uint32_t>>(),
           "path"_a,
           "on_problem"_a,
           "rank"_a = py::none(),
           "since_ns"_a = py::none(),
-          "on_progress"_a = py::none())
+          "on_progress"_a = py::none(),
+          "attempt"_a = py::none())
       .def("nodes", &Reader::nodes)
       .def("stats", &Reader::stats)
       .def("histograms", &Reader::histograms)
@@ -280,6 +304,13 @@ PYBIND11_MODULE(_reader, module) {
       .def("events", &Reader::events, "process"_a, "between"_a = py::none())
       .def("kept_events", &Reader::keptEvents)
       .def("steps", &Reader::steps)
+      .def("stacks", &Reader::stacks)
+      .def("waiting", &Reader::waiting)
+      .def("scopes", &Reader::scopes)
+      .def("paces", &Reader::paces, py::keep_alive<0, 1>())
+      .def(
+          "other_attempts",
+          [](const Reader& self) { return self.run().otherAttempts(); })
       .def("pulse", &Reader::pulse)
       .def("straggler", &Reader::straggler)
       .def(

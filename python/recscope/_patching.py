@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from recscope import _C
 from recscope._torch_private import never_compile
 from recscope._warning import warn
 
@@ -54,7 +55,9 @@ def _prepare(patch: Patch) -> Iterator[tuple[object, str, object]]:
     original = getattr(owner, name)
     _check_parameters(patch, original)
     if patch.wrap is not None:
-        yield owner, name, functools.update_wrapper(patch.wrap(original), original)
+        wrapper = functools.update_wrapper(patch.wrap(original), original)
+        # Dynamo knows this kind of method, and would call any other without its `self`.
+        yield owner, name, _C.as_method(wrapper) if isinstance(owner, type) else wrapper
     extension = patch.extension
     if extension is not None:
         function = pkgutil.resolve_name(extension) if isinstance(extension, str) else extension

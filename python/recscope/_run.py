@@ -146,13 +146,14 @@ def _warn_the_caller(problem: str) -> None:
     warnings.warn(f"recscope: {problem}", stacklevel=3)
 
 
-def load(directory: StrPath) -> Run:
+def load(directory: StrPath, *, attempt: int | None = None) -> Run:
     """Read a recording, be it live, finished or left by a crash.
 
+    Of a job that was restarted it reads the last attempt, or `attempt`, which counts from 0.
     It warns of each file that it cannot read, and of a directory that mixes separate runs.
     It raises OSError if there is no such directory, and ValueError if nothing in it can be read.
     """
-    reader = Reader(os.fsencode(Path(directory).expanduser()), _warn_the_caller)
+    reader = Reader(os.fsencode(Path(directory).expanduser()), _warn_the_caller, attempt=attempt)
     for problem in reader.problems():
         _warn_the_caller(problem)
     return Run(reader, os.fsdecode(directory))

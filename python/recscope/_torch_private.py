@@ -187,3 +187,8 @@ def settle_effect_tokens(program: torch.export.ExportedProgram) -> None:
         program.graph_module.recompile()
     else:
         signature.output_specs[0].arg.name = results[0].name
+
+
+def process_groups() -> dict[Any, str]:
+    """Return the name of each group that this process is a member of."""
+    return dict(torch.distributed.distributed_c10d._world.pg_names)

@@ -36,15 +36,20 @@ struct Rank {
   // Without the longest of each kind, which is apt to be the wait at start-up.
   double steady_ns = 0;
   double labelled_ns = 0;
+  double wall_ns = 0;
+  bool sends_messages = false;
   // Forward time of node n at 2n, and backward at 2n + 1. No child's is in it.
   std::map<uint32_t, double> own_ns;
 
   void add(const Process& process) {
     const auto& paths = process.contents.paths;
+    wall_ns += static_cast<double>(
+        process.contents.last_ns - process.contents.first_ns);
     for (size_t i = 1; i < paths.size(); ++i) {
       const Totals& totals = paths[i].totals;
       const auto total_ns = static_cast<double>(totals.total_ns);
       if (isCollective(paths[i])) {
+        sends_messages |= isMessage(paths[i].name);
         collectives += totals.count;
         collective_ns += total_ns;
         steady_ns += total_ns - static_cast<double>(totals.max_ns);
@@ -111,7 +116,7 @@ std::optional<Straggler> judgeBy(
       waited_ns <= kMinShareOfScopes * last.labelled_ns) {
     return std::nullopt;
   }
-  Straggler straggler{.rank = last.number, .waited_ns = toNs(waited_ns)};
+  Straggler straggler{.rank = last.number};
   // The loss that best matches the wait, within a factor of four. A far larger
   // one, such as a save at the end, kept nobody waiting.
   double least_mismatch = std::log(kMaxMismatch);
@@ -133,6 +138,10 @@ std::optional<Straggler> judgeBy(
       straggler.lost_ns = toNs(lost_ns);
     }
   }
+  // Collectives that are open at once each hold the same wait.
+  const uint64_t most_ns =
+      straggler.node != 0 ? straggler.lost_ns : toNs(last.wall_ns);
+  straggler.waited_ns = std::min(toNs(waited_ns), most_ns);
   return straggler;
 }
 
@@ -148,7 +157,8 @@ std::map<int32_t, uint64_t> collectiveTimes(const Run& run) {
 
 std::optional<Straggler> findStraggler(const Run& run) {
   std::vector<Rank> ranks = ranksOf(run);
-  if (ranks.size() < 2) {
+  // The stages of a pipeline wait for different things.
+  if (ranks.size() < 2 || std::ranges::any_of(ranks, &Rank::sends_messages)) {
     return std::nullopt;
   }
   // A rank whose file was copied early has waited less for that reason alone.

@@ -1,6 +1,6 @@
-// Which rank the others wait for. All leave a collective together, so the one
-// that arrives last spends the least time in it. That needs no common clock,
-// and the statistics have it for the whole run.
+// Which rank the others wait for, in a recording that does not have their waits
+// round by round, as paces.h needs. All leave a collective together, so the one
+// that arrives last spends the least time in it.
 #pragma once
 
 #include "recording/read/run.h"

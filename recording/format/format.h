@@ -76,6 +76,7 @@ enum class Loss : uint8_t {
   StepsDropped,
   SamplesCut,
   DeviceTimesMissing,
+  CollectivesDropped,
 };
 
 constexpr auto kLossNames = std::to_array<std::string_view>({
@@ -99,6 +100,7 @@ constexpr auto kLossNames = std::to_array<std::string_view>({
     "steps dropped",
     "stack samples cut",
     "steps without device time",
+    "collectives past the group limit",
 });
 
 /// What a process does in its job.
@@ -129,6 +131,7 @@ enum class SectionKind : uint64_t {
   Steps,
   History,
   Samples,
+  Collectives,
   Unknown, // This one and all that follow belong to later releases.
 };
 

@@ -1,6 +1,7 @@
 // Where this release puts each section. Readers go by a file's own table.
 #pragma once
 
+#include "recording/format/collectives.h"
 #include "recording/format/steps.h"
 
 namespace recscope::recording {
@@ -20,6 +21,7 @@ struct File {
   alignas(64) std::array<StepRecord, kMaxRecentSteps> steps;
   History history;
   Samples samples;
+  Collectives collectives;
 };
 
 constexpr size_t fileBytes(uint32_t num_kept) {
@@ -47,6 +49,7 @@ constexpr std::array<Section, kMaxSections> sectionsOfFile(uint32_t num_kept) {
       {Steps, offsetof(File, steps), sizeof(File::steps)},
       {History, offsetof(File, history), sizeof(File::history)},
       {Samples, offsetof(File, samples), sizeof(File::samples)},
+      {Collectives, offsetof(File, collectives), sizeof(File::collectives)},
       {Kept, sizeof(File), fileBytes(num_kept) - sizeof(File)},
   }};
 }

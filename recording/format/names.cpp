@@ -75,6 +75,12 @@ bool isCounted(std::string_view name) {
       name[last] == '#';
 }
 
+bool isMessage(std::string_view name) {
+  name.remove_prefix(name.rfind(':') + 1);
+  return name.starts_with("send") || name.starts_with("recv") ||
+      name.find("_SendRecv") != std::string_view::npos;
+}
+
 bool isCollectiveKernel(std::string_view name) {
   return name.starts_with("nccl") &&
       name.substr(0, name.find('_')).ends_with("Kernel");

@@ -23,4 +23,7 @@ bool isCounted(std::string_view name);
 /// symmetric memory ncclSymDevKernel_ and ncclSymkDevKernel_.
 bool isCollectiveKernel(std::string_view name);
 
+/// Whether the label, operator or kernel of a process group sends or receives.
+bool isMessage(std::string_view name);
+
 } // namespace recscope::recording

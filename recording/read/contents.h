@@ -57,6 +57,8 @@ struct Contents {
   EventIndex index;
   Pulse pulse{};
   bool has_steps = false;
+  Waiting waiting{};
+  std::vector<GroupRecord> groups;
   /// No time in the file is outside these.
   uint64_t first_ns = 0;
   uint64_t last_ns = 0;

@@ -153,6 +153,13 @@ FileCopy::FileCopy(
     has_steps =
         sections.peek<StepRecord>(SectionKind::Steps, 1)[0].start_ns != 0;
   }
+  if (constexpr auto kKind = SectionKind::Collectives;
+      findSection(header, kKind) != nullptr) {
+    waiting = sections.read<Waiting>(kKind, 1)[0];
+    requireIntact(waiting.num_groups <= kMaxGroups, "collectives");
+    groups = sections.read<GroupRecord>(
+        kKind, waiting.num_groups, offsetof(Collectives, groups));
+  }
   open = readOpen(sections, header.num_open_slots);
   // Counts before buckets, so that the buckets of a live file are not short.
   cells = sections.read<Cell>(SectionKind::Cells, header.num_cells);

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "recording/format/checksum.h"
+#include "recording/format/collectives.h"
 #include "recording/format/steps.h"
 #include "recording/read/header.h"
 
@@ -113,6 +114,8 @@ struct FileCopy {
 
   Pulse pulse{};
   bool has_steps = false;
+  Waiting waiting{};
+  std::vector<GroupRecord> groups;
   std::vector<OpenSlot> open;
   std::vector<Cell> cells;
   std::vector<Octave> octaves;

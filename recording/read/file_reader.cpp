@@ -254,6 +254,8 @@ Contents readContents(const Source& source) {
   }
   contents.pulse = copy.pulse;
   contents.has_steps = copy.has_steps;
+  contents.waiting = copy.waiting;
+  contents.groups = std::move(copy.groups);
   contents.last_ns = std::max(contents.last_ns, copy.pulse.heartbeat_ns);
   contents.index = std::move(copy.index);
   return contents;

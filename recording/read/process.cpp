@@ -85,15 +85,6 @@ Events Process::events(const OnProblem& on_problem, Period period) const {
   return events;
 }
 
-StepContents Process::steps(const OnProblem& on_problem) const {
-  try {
-    return readSteps(Source(held_));
-  } catch (const FormatError& error) {
-    on_problem(file.string() + " " + error.what());
-    return {};
-  }
-}
-
 std::optional<Event> Process::latest(const OnProblem& on_problem) const {
   try {
     return readLatest(Source(held_), contents);

@@ -32,7 +32,21 @@ class Process {
   std::optional<Event> latest(const OnProblem& on_problem) const;
 
   /// Fetches its steps, history and stack samples, as they are now.
-  StepContents steps(const OnProblem& on_problem) const;
+  StepContents steps(const OnProblem& on_problem) const {
+    return fetch<StepContents>(&readSteps, on_problem);
+  }
+
+  /// Calls a function of step_reader.h. The result is empty if that fails.
+  template <typename Result>
+  Result fetch(Result (*read)(const Source&), const OnProblem& on_problem)
+      const {
+    try {
+      return read(Source(held_));
+    } catch (const FormatError& error) {
+      on_problem(file.string() + " " + error.what());
+      return {};
+    }
+  }
 
   const Identity& identity() const {
     return contents.header.identity;

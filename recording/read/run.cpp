@@ -10,34 +10,21 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kLaterLosses = "losses that a later recscope names";
 
-std::vector<fs::path> filesOf(const fs::path& path) {
-  if (fs::is_regular_file(path)) {
-    return {path};
-  }
-  std::vector<fs::path> files;
-  std::error_code error;
-  for (const auto& entry : fs::directory_iterator(path, error)) {
-    // Copying from macOS leaves a hidden "._" twin beside each file.
-    if (entry.path().extension() == kSuffix && entry.is_regular_file() &&
-        !entry.path().filename().native().starts_with('.')) {
-      files.push_back(entry.path());
-    }
-  }
-  if (error) {
-    throwFileError("cannot read a recording", path, error.value());
-  }
-  std::ranges::sort(files);
-  return files;
-}
-
 } // namespace
 
 Run::Run(const fs::path& path, const Options& options) {
-  const auto files = choose(filesOf(path), options);
+  auto [files, other_attempts, problems] = chooseFiles(path, options);
+  other_attempts_ = std::move(other_attempts);
+  problems_ = std::move(problems);
   size_t done = 0;
-  for (const fs::path& file : files) {
+  for (const auto& [file, is_launcher] : files) {
     try {
-      add(Process(file));
+      Process process(file);
+      if (Identity& identity = process.contents.header.identity; is_launcher) {
+        identity.rank = -1;
+        identity.world_size = 0;
+      }
+      add(std::move(process));
     } catch (const FormatError& error) {
       problems_.push_back(file.string() + " " + error.what());
     }
@@ -51,7 +38,9 @@ Run::Run(const fs::path& path, const Options& options) {
       message += (message.empty() ? "" : "; ") + problem;
     }
     const std::string of_rank =
-        options.rank ? " of rank " + std::to_string(*options.rank) : "";
+        (options.rank ? " of rank " + std::to_string(*options.rank) : "") +
+        (options.attempt ? " of attempt " + std::to_string(*options.attempt)
+                         : "");
     throw FormatError(
         message.empty() ? path.string() + " holds no recording" + of_rank
                         : message);
@@ -65,38 +54,6 @@ Run::Run(const fs::path& path, const Options& options) {
   checkForMixedRuns(path);
 }
 
-// By rank and attempt, with workers last, in the order in which they began.
-std::vector<fs::path> Run::choose(
-    const std::vector<fs::path>& files,
-    const Options& options) {
-  using Key = std::tuple<int32_t, uint32_t, bool, uint64_t, uint64_t>;
-  std::map<Key, fs::path> chosen;
-  for (const fs::path& file : files) {
-    try {
-      const Header header = readHeader(Source(openToRead(file)));
-      const Identity& identity = header.identity;
-      if (options.rank.value_or(identity.rank) != identity.rank ||
-          std::cmp_less(
-              identity.start_ns + identity.epoch_ns, options.since_unix_ns)) {
-        continue;
-      }
-      const Key key(
-          identity.rank,
-          header.attempt,
-          identity.is_child != 0 && header.role != Role::Rank,
-          identity.start_ns,
-          header.identity_checksum);
-      if (!chosen.emplace(key, file).second) {
-        throw FormatError("is a copy of another file, and was left out");
-      }
-    } catch (const FormatError& error) {
-      problems_.push_back(file.string() + " " + error.what());
-    }
-  }
-  const auto in_order = chosen | std::views::values;
-  return {in_order.begin(), in_order.end()};
-}
-
 Role Run::roleOf(const Header& header) const {
   const int32_t rank = header.identity.rank;
   if (header.role == Role::Main && rank >= 0) {
@@ -105,9 +62,8 @@ Role Run::roleOf(const Header& header) const {
   // A launcher's child is a rank even if it never joins a process group.
   const Header* before =
       processes_.empty() ? nullptr : &processes_.back().contents.header;
-  const bool is_first_of_rank = rank >= 0 &&
-      (before == nullptr || before->identity.rank != rank ||
-       before->attempt != header.attempt);
+  const bool is_first_of_rank =
+      rank >= 0 && (before == nullptr || before->identity.rank != rank);
   if (header.role == Role::Child && is_first_of_rank) {
     return Role::Rank;
   }
@@ -118,19 +74,20 @@ void Run::add(Process process) {
   process.role = roleOf(process.contents.header);
   process.nodes = tree_.add(process.contents.paths);
   for (Path& path : process.contents.paths) {
-    path.totals.buckets.clear(); // They are most of a process's size.
+    path.totals.buckets = {}; // They are most of a process's size.
   }
   processes_.push_back(std::move(process));
 }
 
 void Run::checkForMixedRuns(const fs::path& directory) {
-  // Each rank of a job begins a recording of its own, and no rank does so
-  // twice.
+  // Each rank of a job, or each host's launcher, begins a recording of its own.
+  // No rank is in two of them.
   std::map<uint64_t, const Identity*> first_of_run;
   for (const Process& process : processes_) {
     const Identity& identity = process.identity();
     const Identity*& first = first_of_run[identity.run];
-    if (first == nullptr || identity.is_child < first->is_child) {
+    if (first == nullptr || (first->rank < 0 && identity.rank >= 0) ||
+        (identity.is_child < first->is_child && identity.rank >= first->rank)) {
       first = &identity;
     }
   }

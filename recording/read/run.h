@@ -1,16 +1,10 @@
 #pragma once
 
+#include "recording/read/choice.h"
 #include "recording/read/process.h"
 #include "recording/read/tree.h"
 
 namespace recscope::recording {
-
-struct RunOptions {
-  /// Leave out other ranks, and files that were begun earlier.
-  std::optional<int32_t> rank;
-  int64_t since_unix_ns = std::numeric_limits<int64_t>::min();
-  std::function<void(size_t done, size_t files)> on_progress;
-};
 
 /// A directory of recording files, merged. It holds no finished events.
 class Run {
@@ -35,13 +29,15 @@ class Run {
     return problems_;
   }
 
+  /// Those whose files were left out.
+  const std::set<uint32_t>& otherAttempts() const {
+    return other_attempts_;
+  }
+
   /// Those above zero.
   std::map<std::string_view, uint64_t> losses() const;
 
  private:
-  std::vector<std::filesystem::path> choose(
-      const std::vector<std::filesystem::path>& files,
-      const Options& options);
   Role roleOf(const Header& header) const;
   void add(Process process);
   void checkForMixedRuns(const std::filesystem::path& directory);
@@ -49,6 +45,7 @@ class Run {
   Tree tree_;
   std::vector<Process> processes_;
   std::vector<std::string> problems_;
+  std::set<uint32_t> other_attempts_;
 };
 
 } // namespace recscope::recording

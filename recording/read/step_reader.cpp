@@ -3,11 +3,12 @@
 namespace recscope::recording {
 namespace {
 
-std::vector<StepRecord> readRecent(SectionReader& sections) {
+std::vector<StepRecord> readRecent(
+    SectionReader& sections,
+    size_t count = kMaxRecentSteps) {
   // A record is whole if the copy after it agrees.
-  auto records = sections.read<StepRecord>(SectionKind::Steps, kMaxRecentSteps);
-  const auto after =
-      sections.peek<StepRecord>(SectionKind::Steps, kMaxRecentSteps);
+  auto records = sections.read<StepRecord>(SectionKind::Steps, count);
+  const auto after = sections.peek<StepRecord>(SectionKind::Steps, count);
   for (size_t i = 0; i < records.size(); ++i) {
     records[i].number =
         records[i].number == after[i].number ? after[i].number : 0;
@@ -130,6 +131,59 @@ StepContents readSteps(const Source& source) {
   StepContents contents = readSteps(sections, header);
   if (is_stopped) {
     sections.verify(header);
+  }
+  return contents;
+}
+
+StepContents readStepTimes(const Source& source) {
+  const Header header = readHeader(source);
+  SectionReader sections(source, header);
+  StepContents contents;
+  if (findSection(header, SectionKind::Steps) == nullptr) {
+    return contents;
+  }
+  // Each step writes the open window once.
+  const size_t count =
+      sections.peek<History::State>(SectionKind::History, 1)[0].writes;
+  contents.recent =
+      readRecent(sections, std::min<size_t>(count, kMaxRecentSteps));
+  if (!contents.recent.empty() && contents.recent[0].number != 1) {
+    contents.windows = readWindows(sections);
+  }
+  return contents;
+}
+
+std::vector<Launch> readLaunches(const Source& source) {
+  constexpr auto kKind = SectionKind::Collectives;
+  const Header header = readHeader(source);
+  const SectionReader sections(source, header);
+  if (findSection(header, kKind) == nullptr) {
+    return {};
+  }
+  const uint64_t count = std::min<uint64_t>(
+      sections.peek<Waiting>(kKind, 1)[0].num_launches, kMaxLaunches);
+  const auto peek = [&] {
+    return sections.peek<Launch>(kKind, count, offsetof(Collectives, launches));
+  };
+  auto launches = peek();
+  const auto after = peek();
+  for (size_t i = 0; i < count; ++i) {
+    const bool is_whole =
+        launches[i].number == after[i].number && launches[i].ns == after[i].ns;
+    launches[i].number = is_whole ? launches[i].number : 0;
+  }
+  std::erase_if(launches, [](const Launch& each) { return each.number == 0; });
+  std::ranges::stable_sort(launches, {}, &Launch::ns);
+  return launches;
+}
+
+StepContents readStacks(const Source& source) {
+  const Header header = readHeader(source);
+  SectionReader sections(source, header);
+  StepContents contents;
+  if (findSection(header, SectionKind::Samples) != nullptr) {
+    readSamples(sections, contents);
+    check(contents);
   }
   return contents;
 }

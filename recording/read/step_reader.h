@@ -30,4 +30,15 @@ StepContents readSteps(SectionReader& sections, const Header& header);
 /// The same for a file that may be live or stopped.
 StepContents readSteps(const Source& source);
 
+// These read little, since they are for every rank of a job. They check no sum.
+
+/// The recent steps, and the windows if those do not reach back to the first.
+StepContents readStepTimes(const Source& source);
+
+/// Oldest first.
+std::vector<Launch> readLaunches(const Source& source);
+
+/// Only the frames and the samples.
+StepContents readStacks(const Source& source);
+
 } // namespace recscope::recording

@@ -278,7 +278,7 @@ std::pair<Record, std::string> encode(const Event& event) {
       .task = event.task,
       .path = event.path,
       .name_bytes = static_cast<uint16_t>(event.name.size()),
-      .has_idle_time = event.idle_ns != 0,
+      .has_idle_time = static_cast<uint16_t>(event.idle_ns != 0 ? 1 : 0),
       .args_bytes =
           args ? static_cast<uint16_t>(args->size()) : Record::kNoArgs,
       .type = event.type};

@@ -38,7 +38,8 @@ inline Mark markOf(
   }
   for (const auto& [prefix, mark] : kPrefixes) {
     if (name.starts_with(prefix)) {
-      return mark;
+      // A send stays open while its rank goes on with its work.
+      return mark == Mark::Collective && isMessage(name) ? Mark::None : mark;
     }
   }
   return Mark::None;

@@ -164,8 +164,10 @@ std::optional<PathId> PathTable::findScope(
   for (size_t next = 0; next < holders.size(); ++next) {
     const PathId holder = holders[next];
     auto found = find(holder, name, PathKind::Scope);
-    if (found ||
-        (family && (found = find(holder, *family, PathKind::Family)))) {
+    if (!found && family) {
+      found = find(holder, *family, PathKind::Family);
+    }
+    if (found) {
       return found;
     }
     const auto end = ids_.lower_bound({holder, PathKind::Family, ""});

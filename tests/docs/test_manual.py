@@ -43,7 +43,7 @@ MAY_EXIT_WITH_1 = r"--fail-above|migrate --check"
 OUTPUT = {
     GUIDE: [
         r"The slowest step took",
-        r"Rank 1 is the straggler",
+        r"Rank 1 has been late",
         r"(?m)^decode +1 ",
     ],
     "docs/migration.md": [r"2 found, 2 convertible", r"2 converted, 0 left"] * HAS_TORCHSCRIPT,
@@ -212,6 +212,7 @@ def test_the_readme_lists_the_pages():
         "gpu",
         "guide",
         "migration",
+        "ranks",
         "reference",
     ]
     assert PAGES[1:] == [f"docs/{name}.md" for name in names]

@@ -4,6 +4,7 @@ A busy machine makes anything take longer, so times are only held to the least t
 """
 
 import asyncio
+import collections
 import gc
 import inspect
 import io
@@ -324,6 +325,19 @@ def test_a_slow_sampler_is_not_a_lack_of_workers(tmp_path, job, workers):
     finding = finding_of(tmp_path, "input_bound")
     assert finding.location == f"{__file__}:{batches.__code__.co_firstlineno + 2}"
     assert "num_workers" not in finding.advice
+
+
+def test_the_model_inside_a_wrapper_is_evaluated(tmp_path, job):
+    inner = job.model
+    job.model = torch.nn.Sequential(collections.OrderedDict(module=inner))
+    with recscope.record(tmp_path):
+        for i in range(5):
+            if i == 3:
+                with torch.no_grad():
+                    inner.eval()(job.batch)
+                inner.train()
+            job.step()
+    assert having(steps_of(tmp_path, 5), "evaluation") == [3]
 
 
 def test_closing_the_file_is_a_part_of_saving(tmp_path, job):

@@ -8,11 +8,13 @@
 
 #include <fcntl.h>
 
+#include "recording/analysis/paces.h"
 #include "recording/analysis/samples.h"
 #include "recording/analysis/straggler.h"
 #include "recording/export/chrome_trace.h"
 #include "recording/format/checksum.h"
 #include "recording/read/file_reader.h"
+#include "recording/write/collectives.h"
 #include "recording/write/history.h"
 #include "recording/write/lane_inline.h"
 #include "recording/write/writer.h"
@@ -99,6 +101,11 @@ fs::path writeRank(const fs::path& directory, int32_t rank) {
   }
   const PathId path = open(kRootPath, "open").record.path;
   writeSteps(writer, path, now);
+  CollectiveWriter collectives(writer.store());
+  for (uint64_t i = 0; i < 10; ++i) {
+    collectives.launch({.id = 1, .size = 2}, "allreduce_", now += 10, i * rank);
+  }
+  collectives.endWait(now, 10);
   return plan.mainFile();
 }
 
@@ -207,7 +214,13 @@ Outcome readEdited(std::span<const uint8_t> edits) {
         [&](std::string_view piece) { outcome.bytes += piece.size(); },
         ignore);
   }
+  const Paces paces(run, ignore);
+  if (paces.ranks.size() == 2) {
+    outcome.results += paces.saving({0}).size() +
+        paces.excessByPhase(0, 1).size() + paces.heat(1).size();
+  }
   for (const Process& process : run.processes()) {
+    outcome.results += process.fetch(&readStacks, ignore).frames.size();
     outcome.bytes += process.latest(ignore).has_value() ? 1 : 0;
     const StepContents steps = process.steps(ignore);
     outcome.steps += steps.recent.size();

@@ -637,6 +637,47 @@ TEST_F(DeviceJob, TheSlowPhaseIsBlamedThoughTheHostWaitsElsewhere) {
   EXPECT_EQ(lost(Loss::DeviceTimesMissing), 0);
 }
 
+// As under NCCL, whose collectives the host only launches.
+TEST_F(DeviceJob, AWaitForOtherRanksIsCommunicationOnTheDevice) {
+  use();
+  const recording::Group group{.id = 1, .size = 2};
+  for (int i = 0; i < 4; ++i) {
+    uint64_t token = begin({Forward});
+    device.launch(10 * kMs);
+    run({Communication}, 0, 7); // One that is not asynchronous.
+    end(token);
+
+    token = begin({Backward});
+    for (int bucket = 0; bucket < 2; ++bucket) {
+      device.launch(10 * kMs);
+      const uint64_t launch = steps.beginPhase(
+          nullptr,
+          threadNumbered(2),
+          {.phase = Communication, .is_in_backward = true},
+          now());
+      steps.noteLaunch(group, "allreduce_", device.host_ns);
+      steps.endPhase(nullptr, launch, now(), 0);
+      steps.noteNodeEnd(device.host_ns);
+    }
+    // The last step's pass goes on after its launches, and waits for nothing.
+    for (int node = 0; node < (i == 3 ? 5 : 0); ++node) {
+      steps.noteNodeEnd(device.host_ns);
+    }
+    device.launch(80 * kMs);
+    end(token);
+    optimize(0);
+    synchronize();
+  }
+  const auto recent = finish().recent;
+  EXPECT_EQ(
+      inMs(recent.at(2).device_phases),
+      (Times{{"forward", 10}, {"backward", 20}, {"communication", 87}}));
+  EXPECT_EQ(
+      inMs(recent.at(3).device_phases),
+      (Times{{"forward", 10}, {"backward", 100}, {"communication", 7}}));
+  EXPECT_EQ(writer.store().file().collectives.groups[0].collectives, 8);
+}
+
 TEST_F(DeviceJob, ALoaderCostsOnlyTheTimeForWhichTheDeviceIsIdle) {
   use();
   for (const uint64_t ms : {30, 30, 30, 100}) {

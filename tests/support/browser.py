@@ -25,6 +25,7 @@ _BARE_REPORT = {
     "findings": [],
     "verdict": None,
     "history": None,
+    "ranks": None,
     "samples": [],
     "whole_ns": {"total_ns": 0, "gpu_ns": 0},
     "slowest": None,

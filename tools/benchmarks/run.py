@@ -11,7 +11,8 @@ from harness import HEADER
 
 # The soak is first, since memory that other suites have freed would hide a leak.
 SUITES = ["soak", "labels", "modules", "bystanders", "compiled", "recorder", "steps", "reading"]
-ON_REQUEST = ["compiled_backward", "gpu"]  # One downloads a model, and the other needs a GPU.
+# These download a model, need a GPU, and take 20 GB of disk.
+ON_REQUEST = ["compiled_backward", "gpu", "ranks"]
 
 
 def main() -> None:
@@ -25,7 +26,7 @@ def main() -> None:
     parser.add_argument(
         "suites",
         nargs="*",
-        help=f"any of {', '.join(SUITES)} (the default), {' and '.join(ON_REQUEST)}; "
+        help=f"any of {', '.join(SUITES)} (the default), {', '.join(ON_REQUEST)}; "
         "or diagnosis alone, which has its own --help",
     )
     parser.add_argument("--strict", action="store_true", help="fail if a target is missed")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from recscope._analysis.facts import Facts, steps_in
 from recscope._reading.snapshot import ROOT
-from recscope._reading.steps import Breakdown, Frame, Phase, Profile
+from recscope._reading.steps import Frame, Phase, Profile
 from recscope._reading.words import escape, format_path
 
 _MOST = 0.6
@@ -72,11 +72,17 @@ def busiest(stacks: Iterable[tuple[Sequence[Frame], float]]) -> Blame:
     return Blame(max(enough)[1] if enough else None)
 
 
-def _path(facts: Facts, parts: Breakdown, is_backward: bool, ns: float) -> tuple[str, ...] | None:
+def deepest_path(
+    facts: Facts, scopes: Iterable[tuple[int, bool, float]], is_backward: bool, ns: float
+) -> tuple[str, ...] | None:
+    """Return the deepest scope that has most of `ns`. `scopes` may have a node several times."""
+    sums: dict[int, float] = defaultdict(float)
+    for node, in_backward, part_ns in scopes:
+        sums[node] += part_ns * (in_backward == is_backward)
     enough = [
         (len(path := facts.path_of(node)), part_ns, path)
-        for node, in_backward, part_ns in parts.scopes
-        if in_backward == is_backward and part_ns >= _MOST * ns and node != ROOT
+        for node, part_ns in sums.items()
+        if part_ns and part_ns >= _MOST * ns and node != ROOT
     ]
     return max(enough)[2] if enough else None
 
@@ -91,7 +97,7 @@ def blame(
     sampled_ns = sum(line.ns for line in lines)
     # The host's lines say nothing of time that passed on a device.
     is_seen = sampled_ns >= ns / 3 and sampled_ns > 0
-    path = _path(facts, parts, next(iter(phases)) == Phase.BACKWARD, ns)
+    path = deepest_path(facts, parts.scopes, next(iter(phases)) == Phase.BACKWARD, ns)
     if not is_seen:
         return Blame(None, path, native_share=1)
     where = busiest((facts.steps.stack(line.frame), line.ns) for line in largest)

@@ -1,7 +1,6 @@
 """Applies every rule to the processes of a run, and keeps one finding for each cause."""
 
-import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from recscope._analysis import (
@@ -15,16 +14,17 @@ from recscope._analysis import (
     saving,
     slowdown,
     stall,
+    standstill,
+    straggler,
 )
-from recscope._analysis.blame import own_frame
-from recscope._analysis.facts import Facts, Workers
+from recscope._analysis.facts import Facts
+from recscope._analysis.processes import facts_of, spread
 from recscope._reading.rows import Finding
-from recscope._reading.snapshot import Snapshot, State
+from recscope._reading.snapshot import Snapshot
 
 _LEAST_WINDOWS = 5
 # Ranks mostly do the same, and reading the history of thousands would take seconds.
 _MOST_PROCESSES = 8
-_MOST_WORKERS = 16
 
 _NO_STEPS = (
     "Cannot tell what is slow, because no step was seen. Name the scope that is one with --step, "
@@ -81,39 +81,6 @@ def findings_of(facts: Facts) -> list[Finding]:
     return found + causes
 
 
-def _spread(items: Sequence[int], most: int) -> list[int]:
-    count = min(len(items), most)
-    return [items[i * len(items) // count] for i in range(count)]
-
-
-def _workers_of(snapshot: Snapshot, index: int) -> Workers:
-    parent = snapshot.processes[index]
-    indices = [
-        i
-        for i, process in enumerate(snapshot.processes)
-        if process.role == "loader worker"
-        and (process.host, process.rank, process.attempt)
-        == (parent.host, parent.rank, parent.attempt)
-    ]
-    chosen, fetching = _spread(indices, _MOST_WORKERS), None
-    for i in chosen:
-        stack = snapshot.steps_of(i).stack(snapshot.pulse_of(i).latest_frame)
-        is_live = snapshot.processes[i].last_ns > parent.last_ns - hang.LEAST_NS
-        if is_live and any(frame.file.endswith("/_utils/fetch.py") for frame in stack):
-            fetching = own_frame(stack)
-    return Workers([snapshot.steps_of(i) for i in chosen], len(indices), fetching)
-
-
-def facts_of(snapshot: Snapshot, index: int) -> Facts:
-    return Facts(
-        snapshot.steps_of(index),
-        snapshot.path,
-        snapshot.pulse_of(index),
-        snapshot.processes[index].state == State.STOPPED,
-        functools.partial(_workers_of, snapshot, index),
-    )
-
-
 def _may_step(snapshot: Snapshot) -> list[int]:
     """Return the processes that have begun a step, or else all but the loaders' workers."""
     indices = [i for i, each in enumerate(snapshot.processes) if each.role != "loader worker"]
@@ -140,12 +107,39 @@ class Diagnosis(NamedTuple):
         return next((facts for _, facts in self.processes if facts.steps.windows), None)
 
 
+def _with_ranks(snapshot: Snapshot, findings: list[Finding]) -> list[Finding]:
+    """Add what only the ranks together show, in place of what each shows of the same."""
+    stuck = standstill.of(snapshot) if len(snapshot.rank_processes) else None
+    if stuck and standstill.is_hang(snapshot, stuck):
+        findings = [each for each in findings if each.kind != "hang"]
+        findings.append(standstill.describe(snapshot, stuck))
+    elif stuck and stuck.absent:  # They wait for a rank that has its reasons.
+        findings = [f for f in findings if (f.kind, f.phase) != ("hang", "communication")]
+    judgement = straggler.judgement_of(snapshot)
+    if (late := judgement.finding) is None:
+        return findings
+    same = [
+        each
+        for each in findings
+        if each.rank in judgement.late
+        and each.kind != "hang"
+        and (each.phase == late.phase or each.kind == "cpu_contention")
+        and (None in (each.location, late.location) or each.location == late.location)
+        and 0 < (each.cost_ns or 0) <= 1.5 * (late.cost_ns or 0)
+    ]
+    # These know more of the cause.
+    for each in same:
+        if each.kind in ("cpu_contention", "input_bound") and late.rank is not None:
+            late = late._replace(advice=each.advice)
+    return [late, *(each for each in findings if each not in same)]
+
+
 def diagnose(snapshot: Snapshot) -> Diagnosis:
     stepping = _may_step(snapshot)
-    chosen = _spread(stepping, _MOST_PROCESSES)
+    chosen = spread(stepping, _MOST_PROCESSES)
+    judgement = straggler.judgement_of(snapshot)
     if len(chosen) < len(stepping):
-        odd = snapshot.straggler and snapshot.straggler.rank
-        chosen += [i for i in stepping if odd and snapshot.processes[i].rank == odd]
+        chosen += [i for i in stepping if snapshot.processes[i].rank in judgement.late[:1]]
         chosen += [max(stepping, key=lambda i: snapshot.pulse_of(i).idle_ns)]
     processes = [(i, facts_of(snapshot, i)) for i in dict.fromkeys(chosen)]
     has_ranks = len({snapshot.processes[i].rank for i in stepping}) > 1
@@ -154,11 +148,10 @@ def diagnose(snapshot: Snapshot) -> Diagnosis:
         rank = snapshot.processes[index].rank
         prefix = f"Rank {rank}: " if has_ranks and rank is not None else ""
         findings += [f._replace(rank=rank, text=prefix + f.text) for f in findings_of(facts)]
-    findings = _merged(findings)
+    findings = _merged(_with_ranks(snapshot, findings))
 
-    def order(entry: tuple[int, Facts]) -> tuple[bool, int]:
-        process = snapshot.processes[entry[0]]
-        return bool(findings) and process.rank != findings[0].rank, -process.attempt
+    def is_not_first(entry: tuple[int, Facts]) -> bool:
+        return bool(findings) and snapshot.processes[entry[0]].rank != findings[0].rank
 
     verdict = None
     if not any(facts.steps.windows for _, facts in processes):
@@ -172,4 +165,4 @@ def diagnose(snapshot: Snapshot) -> Diagnosis:
         )
     elif not findings:
         verdict = "Nothing stands out."
-    return Diagnosis(findings, verdict, sorted(processes, key=order))
+    return Diagnosis(findings, verdict, sorted(processes, key=is_not_first))

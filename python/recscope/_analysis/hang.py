@@ -26,17 +26,26 @@ def _has_left_the_loop(facts: Facts, stack: Sequence[Frame]) -> bool:
     return [{frame.location} for frame in stack[: len(callers)]] != callers
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    pulse, windows = facts.pulse, facts.steps.windows
-    phase = Phase(pulse.phase)
+def least_idle_ns(facts: Facts) -> float:
+    """Return for how long its present phase may last before that is a hang."""
+    phase, windows = Phase(facts.pulse.phase), facts.steps.windows
     has_peer = bool(windows) and phase is not Phase.COMPILE
     if phase is Phase.CHECKPOINT:
         has_peer = any(window.phases[phase] for window in windows)
     longest_ns = max((window.max_step_ns for window in facts.windows), default=0)
     least_ns = LEAST_NS if has_peer else _LEAST_WITHOUT_A_PEER_NS
-    if facts.has_stopped or pulse.idle_ns < max(least_ns, 10 * facts.typical_ns, 2 * longest_ns):
+    return max(least_ns, 10 * facts.typical_ns, 2 * longest_ns)
+
+
+def open_step(facts: Facts) -> int:
+    windows = facts.steps.windows
+    return windows[-1].first_step + windows[-1].steps if windows else 0
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    pulse, phase, step = facts.pulse, Phase(facts.pulse.phase), open_step(facts)
+    if facts.has_stopped or pulse.idle_ns < least_idle_ns(facts):
         return
-    step = windows[-1].first_step + windows[-1].steps if windows else 0
     stack = facts.steps.stack(pulse.stuck_frame or pulse.latest_frame)
     if phase is Phase.OTHER and _has_left_the_loop(facts, stack):
         return

@@ -1,10 +1,10 @@
 """Which ranks a run has, lacks and waits in."""
 
-from recscope._reading.snapshot import COLLECTIVES, Snapshot, State
+from recscope._reading.snapshot import Snapshot, State, is_collective
 
 
 def ranks_of(snapshot: Snapshot) -> list[int]:
-    return sorted({process.rank for process in snapshot.processes if process.rank is not None})
+    return list(snapshot.rank_processes)
 
 
 def missing_ranks(snapshot: Snapshot) -> set[int]:
@@ -21,7 +21,7 @@ def stuck_ranks(snapshot: Snapshot) -> list[int]:
         for process, events in zip(snapshot.processes, snapshot.open_events, strict=True)
         for event in events
         if process.rank is not None
-        and event.name.startswith(COLLECTIVES)
+        and is_collective(event.name)
         and (
             process.state == State.GONE
             or process.last_ns - event.start_ns > max(snapshot.scopes[event.node].max_ns or 0, 1e9)

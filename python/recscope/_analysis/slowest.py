@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from recscope._analysis import straggler
 from recscope._reading.columns import Scope
 from recscope._reading.snapshot import COLLECTIVES, Event, Snapshot
 
@@ -35,14 +36,14 @@ def kept_steps(snapshot: Snapshot, limit: int = _MAX_STEPS) -> list[Step]:
     """Return those that `keep_slowest` kept, slowest first."""
     kept = [(event, i) for i, events in enumerate(snapshot.kept_events) for event in events]
     kept.sort(key=lambda pair: -pair[0].duration_ns)
-    straggler = snapshot.straggler and snapshot.straggler.rank
+    late = straggler.rank_of(snapshot)
     steps: list[Step] = []
     while kept and len(steps) < limit:
         # A step that is slow on one rank is slow on all. The others only show the wait for it.
         slowest = kept[0][0]
         same = [pair for pair in kept if pair[0] is slowest or _is_same_step(pair[0], slowest)]
         kept = list(itertools.filterfalse(set(same).__contains__, kept))
-        same.sort(key=lambda pair: pair[0].rank != straggler)
+        same.sort(key=lambda pair: pair[0].rank != late)
         compared = (_take_apart_kept(snapshot, *pair) for pair in same[:_MAX_RANKS_COMPARED])
         steps.append(min(compared, key=lambda step: (step.collective_ns, -step.event.duration_ns)))
     return sorted(steps, key=lambda step: -step.event.duration_ns)
@@ -63,7 +64,7 @@ def recent_steps(snapshot: Snapshot) -> list[Step]:
         return []
     node = max(repeated, key=lambda scope: scope.total_ns).node
     # The straggler's steps show the cause of a delay, and the others' only the wait.
-    rank = snapshot.straggler and snapshot.straggler.rank
+    rank = straggler.rank_of(snapshot)
     processes = snapshot.processes
     for process in sorted(range(len(processes)), key=lambda i: processes[i].rank != rank):
         events = snapshot.finished_events(process)

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from recscope._reading.snapshot import COLLECTIVES, Event, Process, Snapshot, State
+from recscope._analysis.blame import own_frame
+from recscope._reading.snapshot import Event, Process, Snapshot, State, is_collective
 
 
 class Place(NamedTuple):
@@ -48,7 +49,8 @@ def _stacks_of(snapshot: Snapshot, index: int) -> list[tuple[Place, Stack]]:
     return stacks
 
 
-def groups_of(snapshot: Snapshot) -> list[Group]:
+def groups_of(snapshot: Snapshot, by_line: bool) -> list[Group]:
+    """With `by_line`, ranks must also be on the same line, as those of a job that hangs stay."""
     groups: dict[object, Group] = {}
     for index, process in enumerate(snapshot.processes):
         open_events = snapshot.open_events[index]
@@ -56,8 +58,11 @@ def groups_of(snapshot: Snapshot) -> list[Group]:
             continue
         stacks = _stacks_of(snapshot, index)
         places = frozenset(place for place, _ in stacks)
+        has_line = by_line and not process.is_worker and process.state != State.STOPPED
+        frame = own_frame(snapshot.latest_stack(index)) if has_line else None
+        line = frame and frame.location
         group = groups.setdefault(
-            (process.is_worker, process.rank is None, process.state, places),
+            (process.is_worker, process.rank is None, process.state, places, line),
             Group([], defaultdict(list)),
         )
         group.processes.append(process)
@@ -77,7 +82,7 @@ def groups_of(snapshot: Snapshot) -> list[Group]:
 
 def collective_of(snapshot: Snapshot, group: Group) -> str | None:
     names = (snapshot.names[node] for place in group.stacks for node in place.nodes)
-    return next((name for name in names if name.startswith(COLLECTIVES)), None)
+    return next((name for name in names if is_collective(name)), None)
 
 
 class Outliers(NamedTuple):

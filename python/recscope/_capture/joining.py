@@ -12,7 +12,7 @@ from recscope._names import printable
 load_plugin()
 
 from recscope import _C  # noqa: E402
-from recscope._capture import gpu, phases, record, roles, tasks  # noqa: E402
+from recscope._capture import collectives, gpu, phases, record, roles, tasks  # noqa: E402
 from recscope._labels import automatic  # noqa: E402
 
 _HOSTED = "RECSCOPE_RUN_HOSTED"
@@ -23,6 +23,7 @@ def join(invitation: Invitation, is_host: bool = False) -> None:
     phases.watch()
     (_C.host_recording if is_host else _C.join_recording)(invitation)
     tasks.follow(invitation.follow_tasks)
+    collectives.watch()
     if invitation.gpu:
         gpu.attach_when_cuda_starts(invitation.run)
 

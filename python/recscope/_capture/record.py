@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from recscope import _C
+from recscope._capture import collectives, phases, roles, tasks
 from recscope._capture import gpu as _gpu
-from recscope._capture import phases, roles, tasks
 from recscope._capture.invitation import Invitation, invite_children, withdraw
 from recscope._names import printable
 from recscope._warning import warn
@@ -43,6 +43,7 @@ class Recording:
         phases.watch()
         run, epoch_ns = _C.start_recording(asked)
         tasks.follow(asked.follow_tasks)
+        collectives.watch()
         _note_end_of_run()
         if gpu:
             _gpu.hand_back_in_time(run)

@@ -36,6 +36,12 @@ def rank(text: str) -> int:
     return int(text)
 
 
+def attempt(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 2**31:
+        raise argparse.ArgumentTypeError(f"{text!r} is not the number of an attempt")
+    return int(text)
+
+
 def amount(text: str) -> float:
     """A number of percent or seconds."""
     number = float(text.removesuffix("%"))
@@ -73,6 +79,12 @@ def add_recording(parser: argparse.ArgumentParser) -> None:
         help=f"the recording; default: the latest run in {RUNS}",
     )
     parser.add_argument("--rank", metavar="N", type=rank, help="read only this rank")
+    parser.add_argument(
+        "--attempt",
+        metavar="N",
+        type=attempt,
+        help="of a job that was restarted, counted from 0; default: the last",
+    )
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:

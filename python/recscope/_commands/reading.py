@@ -14,15 +14,25 @@ def _tell(problem: str) -> None:
     warn(f"warning: {escape(problem)}")
 
 
-def read(directory: Path, rank: int | None = None, since_ns: int | None = None) -> Snapshot:
+def read(
+    directory: Path,
+    rank: int | None = None,
+    attempt: int | None = None,
+    since_ns: int | None = None,
+) -> Snapshot:
     """Read it with a progress bar, and warn of the files that were left out."""
     with Progress() as progress:
-        reader = Reader(os.fsencode(directory), _tell, rank, since_ns, progress)
+        reader = Reader(os.fsencode(directory), _tell, rank, since_ns, progress, attempt)
     for problem in reader.problems():
         _tell(problem)
     return Snapshot(reader)
 
 
-def read_quietly(directory: Path, rank: int | None = None, since_ns: int | None = None) -> Snapshot:
+def read_quietly(
+    directory: Path,
+    rank: int | None = None,
+    attempt: int | None = None,
+    since_ns: int | None = None,
+) -> Snapshot:
     """Read it once more, and print nothing."""
-    return Snapshot(Reader(os.fsencode(directory), lambda _: None, rank, since_ns))
+    return Snapshot(Reader(os.fsencode(directory), lambda _: None, rank, since_ns, attempt=attempt))

@@ -52,7 +52,9 @@ def _run(options: argparse.Namespace) -> int:
         raise ValueError("the page draws a tree, and classes form none: try --group layer")
     selection = Selection(options.depth, options.sort, options.filter, options.group)
     is_flat = options.flat and options.html is None
-    snapshot, nodes = selection.apply(read(options.directory, options.rank), is_flat=is_flat)
+    snapshot, nodes = selection.apply(
+        read(options.directory, options.rank, options.attempt), is_flat=is_flat
+    )
     notes = [] if options.rank is not None else ranks.note_missing(snapshot)
     if options.json:
         report.print_json(snapshot, nodes)

@@ -14,6 +14,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from recscope import _launchers
 from recscope._commands import arguments
 from recscope._reading.latest import RUNS
 from recscope._reading.words import escape
@@ -105,6 +106,8 @@ def _python_options() -> list[str]:
 def _new_directory(name: str) -> Path:
     if "TORCHELASTIC_RUN_ID" in os.environ:  # The ranks that one agent starts must agree.
         return Path(RUNS, f"{name}-{time.strftime('%Y%m%d')}-{os.getppid()}")
+    if (task := _launchers.task()) and task.launch:
+        return Path(RUNS, f"{name}-{task.launch.replace('/', '-')}")
     return Path(RUNS, f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
 
 
@@ -123,7 +126,8 @@ def _run(options: argparse.Namespace) -> int:
     directory = options.output or _new_directory(name)
     _prepare(directory)
     summary = [str(directory.absolute()), str(time.time_ns())]
-    is_speaker = not options.quiet and os.environ.get("RANK", "0") == "0"
+    task = _launchers.task()
+    is_speaker = not options.quiet and os.environ.get("RANK", str(task.rank if task else 0)) == "0"
     plan = {
         "directory": str(directory.absolute()),
         "modules": options.modules,

@@ -19,5 +19,7 @@ def add_to(commands: arguments.Commands) -> None:
 
 
 def _run(options: argparse.Namespace) -> int:
-    print_stacks(read(options.directory, options.rank), has_every_rank=options.rank is None)
+    print_stacks(
+        read(options.directory, options.rank, options.attempt), has_every_rank=options.rank is None
+    )
     return 0

@@ -31,11 +31,11 @@ def add_to(commands: arguments.Commands) -> None:
 
 def _run(given: argparse.Namespace) -> int:
     def sample() -> Sample:
-        return Sample(read_quietly(given.directory, given.rank))
+        return Sample(read_quietly(given.directory, given.rank, given.attempt))
 
     interval = min(max(given.interval, _MIN_INTERVAL_S), 3600)
     options = Options(str(given.directory), given.depth, given.filter, interval)
-    before, now = None, Sample(read(given.directory, given.rank))
+    before, now = None, Sample(read(given.directory, given.rank, given.attempt))
     is_interactive = sys.stdout.isatty() and sys.stdin.isatty()
     if now.snapshot.is_running and is_interactive and os.environ.get("TERM", "dumb") != "dumb":
         import curses

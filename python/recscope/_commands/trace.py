@@ -38,7 +38,7 @@ def add_to(commands: arguments.Commands) -> None:
 
 
 def _run(options: argparse.Namespace) -> int:
-    snapshot = read(options.directory, options.rank)
+    snapshot = read(options.directory, options.rank, options.attempt)
     if options.slowest and not any(snapshot.kept_events):
         raise ValueError(
             f"{options.directory} holds no kept steps: record with --keep-slowest NAME, "

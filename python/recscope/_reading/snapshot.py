@@ -8,12 +8,18 @@ from typing import Any, NamedTuple
 
 from recscope._reader import Reader
 from recscope._reading.columns import COLUMNS, Column, Scope
-from recscope._reading.steps import Pulse, Steps
+from recscope._reading.ranks import Membership, OwnScope, Paces, Waiting
+from recscope._reading.steps import Frame, Pulse, Steps
 
 ROOT = 0
 UNATTRIBUTED = "(unattributed)"
 # How the names of process groups' own labels begin.
 COLLECTIVES = ("gloo:", "mpi:", "nccl:")
+
+
+def is_collective(name: str) -> bool:
+    """A send or a receive is none: its label is open from when it is posted, as its rank works."""
+    return name.startswith(COLLECTIVES) and not name.partition(":")[2].startswith(("send", "recv"))
 
 
 class Kernel(NamedTuple):
@@ -67,14 +73,6 @@ class Event(NamedTuple):
     @property
     def total_ns(self) -> int:
         return self.duration_ns - self.idle_ns
-
-
-class Straggler(NamedTuple):
-    rank: int
-    waited_ns: int
-    node: int
-    is_backward: bool
-    lost_ns: int
 
 
 class Snapshot:
@@ -154,9 +152,14 @@ class Snapshot:
         ]
 
     @cached_property
-    def straggler(self) -> Straggler | None:
-        found = self.reader.straggler()
-        return None if found is None else Straggler._make(found)
+    def paces(self) -> Paces:
+        return Paces(self.reader.paces())
+
+    @cached_property
+    def rank_processes(self) -> dict[int, int]:
+        """By rank, the index of its own process."""
+        pairs = reversed(list(enumerate(self.processes)))
+        return dict(sorted({p.rank: i for i, p in pairs if p.rank is not None}.items()))
 
     @cached_property
     def kept_events(self) -> list[list[Event]]:
@@ -171,6 +174,19 @@ class Snapshot:
 
     def pulse_of(self, process: int) -> Pulse:
         return Pulse._make(self.reader.pulse(process))
+
+    def waiting_of(self, process: int) -> Waiting:
+        since_ns, until_ns, has_failed, groups = self.reader.waiting(process)
+        return Waiting(since_ns, until_ns, has_failed, list(map(Membership._make, groups)))
+
+    def scopes_of(self, process: int, limit: int) -> list[OwnScope]:
+        """Return those with the most time of their own."""
+        return list(map(OwnScope._make, self.reader.scopes(process, limit)))
+
+    def latest_stack(self, process: int) -> list[Frame]:
+        """Fetch where its samples have been since its last progress, or else its latest one."""
+        pulse = self.pulse_of(process)
+        return Steps(self.reader.stacks(process)).stack(pulse.stuck_frame or pulse.latest_frame)
 
     def finished_events(self, process: int, between: tuple[int, int] | None = None) -> list[Event]:
         """Fetch them from the file, but for those that were not open `between` two times."""

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 _UNITS = [(3600 * 10**9, "h"), (10**9, "s"), (10**6, "ms"), (10**3, "us")]
 
+_MOST_SPANS = 8
+
 
 def format_duration(ns: float | None) -> str:
     if ns is None:
@@ -46,3 +48,19 @@ def format_bytes(size: float) -> str:
         if size >= 1 << shift:
             return f"{size / (1 << shift):.1f} {unit}"
     return f"{size:.0f} B"
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    """Return "rank 3", or "ranks 0-2, 4"."""
+    numbers = sorted(set(ranks))
+    spans = []
+    for _, group in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+        first, *rest = (number for _, number in group)
+        spans.append(f"{first}-{rest[-1]}" if rest else str(first))
+    if len(spans) > _MOST_SPANS:
+        return f"{len(numbers):,} ranks ({', '.join(spans[:_MOST_SPANS])}, ...)"
+    return f"rank{'s' * (len(numbers) > 1)} {', '.join(spans)}"
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from recscope._analysis import slowest
+from recscope._analysis import slowest, straggler
 from recscope._analysis.findings import Diagnosis, diagnose
-from recscope._reading.snapshot import ROOT, Event, Snapshot, State
-from recscope._views import ranks, samples
+from recscope._reading.snapshot import Event, Snapshot, State
+from recscope._views import heat, ranks, samples
 
 _TOP_KERNELS = 10
 
@@ -28,7 +28,7 @@ def _findings(diagnosis: Diagnosis) -> dict[str, Any]:
 
 
 def for_programs(snapshot: Snapshot, nodes: Sequence[int]) -> dict[str, Any]:
-    straggler = snapshot.straggler
+    late = straggler.judgement_of(snapshot).straggler
     return {
         **_findings(diagnose(snapshot)),
         "scopes": [{"path": snapshot.path(node), **_figures(snapshot, node)} for node in nodes],
@@ -50,14 +50,8 @@ def for_programs(snapshot: Snapshot, nodes: Sequence[int]) -> dict[str, Any]:
             {"rank": rank, "total_ns": ns}
             for rank, ns in snapshot.reader.collective_times().items()
         ],
-        "straggler": straggler
-        and {
-            "rank": straggler.rank,
-            "waited_ns": straggler.waited_ns,
-            "path": None if straggler.node == ROOT else snapshot.path(straggler.node),
-            "is_backward": straggler.is_backward,
-            "lost_ns": None if straggler.node == ROOT else straggler.lost_ns,
-        },
+        "straggler": late and late._asdict(),
+        "other_attempts": sorted(snapshot.reader.other_attempts()),
     }
 
 
@@ -93,6 +87,7 @@ def for_page(
     return {
         **_findings(diagnosis),
         "history": samples.history_of(snapshot, diagnosis),
+        "ranks": heat.of(snapshot),
         "samples": samples.samples_of(snapshot, diagnosis),
         "whole_ns": snapshot.whole_ns,
         "title": title,

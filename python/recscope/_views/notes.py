@@ -15,7 +15,7 @@ NO_SCOPES = "No scope was recorded. Add labels, or give `recscope run` --modules
 
 
 def of(snapshot: Snapshot, kept: list[slowest.Step]) -> list[str]:
-    sentences = ranks.note_straggler(snapshot)
+    sentences = [*ranks.note_attempts(snapshot), *ranks.note_waits(snapshot)]
     for step in kept[:1]:
         culprit = step.culprit
         sentences.append(

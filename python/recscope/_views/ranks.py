@@ -1,21 +1,9 @@
 """Sentences about a run's processes and ranks."""
 
-import itertools
-from collections.abc import Iterable
-
+from recscope._analysis import standstill, straggler
 from recscope._analysis.ranks import missing_ranks, ranks_of, stuck_ranks
-from recscope._reading.snapshot import ROOT, Snapshot, State
-from recscope._reading.words import count_of, format_duration, format_path
-
-
-def name_ranks(ranks: Iterable[int]) -> str:
-    """Return "rank 3", or "ranks 0-2, 4"."""
-    numbers = sorted(set(ranks))
-    spans = []
-    for _, group in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
-        first, *rest = (number for _, number in group)
-        spans.append(f"{first}-{rest[-1]}" if rest else str(first))
-    return f"rank{'s' * (len(numbers) > 1)} {', '.join(spans)}"
+from recscope._reading.snapshot import Snapshot, State
+from recscope._reading.words import capital, count_of, format_duration, name_ranks
 
 
 def facts(snapshot: Snapshot) -> list[str]:
@@ -39,29 +27,27 @@ def note_missing(snapshot: Snapshot) -> list[str]:
     return [f"There is no file from {name_ranks(missing)}."] if missing else []
 
 
-def note_straggler(snapshot: Snapshot) -> list[str]:
+def note_attempts(snapshot: Snapshot) -> list[str]:
+    if not (others := sorted(snapshot.reader.other_attempts())):
+        return []
+    attempt = max(process.attempt for process in snapshot.processes)
+    listed = f"attempt{'s' * (len(others) > 1)} {', '.join(map(str, others))}"
+    return [f"The job was restarted, and this is attempt {attempt}. For {listed}, give --attempt."]
+
+
+def note_waits(snapshot: Snapshot) -> list[str]:
+    """Return what there is to say of ranks that wait for each other, where no finding says it."""
     if len(ranks_of(snapshot)) < 2:
         return []
-    if stuck := stuck_ranks(snapshot):
-        absent = set(ranks_of(snapshot)) - set(stuck)
+    stuck = standstill.of(snapshot)
+    if stuck and standstill.is_hang(snapshot, stuck):
+        return []
+    sentence = straggler.judgement_of(snapshot).sentence
+    if stuck and stuck.ended:
+        left = name_ranks(rank for ranks in stuck.waiting.values() for rank in ranks)
+        sentence = f"{capital(name_ranks(stuck.ended))} ended first, and left {left} waiting."
+    elif inside := stuck_ranks(snapshot):
+        absent = set(ranks_of(snapshot)) - set(inside)
         others = f" Not there: {name_ranks(absent)}." if absent else ""
-        return [f"Still in a collective: {name_ranks(stuck)}.{others} See recscope stacks."]
-    if len(snapshot.reader.collective_times()) < 2:
-        if any(name.startswith("nccl:") for name in snapshot.names):
-            return ["NCCL waits on the GPU. Record with --gpu to learn which rank it waits for."]
-        return ["No collective was recorded, so there is no telling which rank is a straggler."]
-    straggler = snapshot.straggler
-    if straggler is None:
-        return ["No straggler: the ranks wait for each other about equally."]
-    if straggler.node == ROOT:
-        where = "No one scope accounts for that, so the time may pass outside any."
-    else:
-        where = (
-            f"It loses {format_duration(straggler.lost_ns)} in "
-            f"{'the backward pass of ' * straggler.is_backward}"
-            f"{format_path(snapshot.path(straggler.node))}."
-        )
-    return [
-        f"Rank {straggler.rank} is the straggler: the typical other rank waits "
-        f"{format_duration(straggler.waited_ns)} longer in collectives. {where}"
-    ]
+        sentence = f"Still in a collective: {name_ranks(inside)}.{others} See recscope stacks."
+    return [sentence] if sentence else []

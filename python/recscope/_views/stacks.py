@@ -3,10 +3,11 @@
 import time
 from collections.abc import Sequence
 
+from recscope._analysis import standstill
 from recscope._analysis.blame import name_line, own_frame
 from recscope._analysis.stacks import Group, Outliers, Place, Stack, groups_of, outliers_of
 from recscope._reading.snapshot import Snapshot, State
-from recscope._reading.words import count_of, escape, format_duration, format_path
+from recscope._reading.words import count_of, escape, format_duration, format_path, name_ranks
 from recscope._views import ranks, terminal
 from recscope._views.table import format_losses
 from recscope._views.text import indent, shorten
@@ -20,10 +21,10 @@ _STATES = {
 
 
 def _verdict(outliers: Outliers) -> str:
-    absent = ranks.name_ranks(outliers.absent)
+    absent = name_ranks(outliers.absent)
     if outliers.collective is None:
         return f"Not where the others are: {absent}."
-    waiting = ranks.name_ranks(outliers.waiting)
+    waiting = name_ranks(outliers.waiting)
     return f"Waiting in {escape(outliers.collective)}: {waiting}. Not there: {absent}."
 
 
@@ -37,9 +38,9 @@ def _title(group: Group) -> str:
     numbers = [process.rank for process in processes if process.rank is not None]
     if first.is_worker:
         who = count_of(len(processes), "worker")
-        who += f" of {ranks.name_ranks(numbers)}" if numbers else ""
+        who += f" of {name_ranks(numbers)}" if numbers else ""
     else:
-        who = ranks.name_ranks(numbers) if numbers else "main process"
+        who = name_ranks(numbers) if numbers else "main process"
     hosts = {process.host for process in processes}
     where = escape(first.host) if len(hosts) == 1 else count_of(len(hosts), "host")
     pids = f"pid{'s' * (len(processes) > 1)} {_some([process.pid for process in processes])}"
@@ -90,16 +91,21 @@ def _format_lines(snapshot: Snapshot, group: Group) -> list[str]:
     if group.processes[0].state == State.STOPPED:
         return []
     index = snapshot.processes.index(group.processes[0])
-    frame = own_frame(snapshot.steps_of(index).stack(snapshot.pulse_of(index).latest_frame))
+    frame = own_frame(snapshot.latest_stack(index))
     whose = f" of pid {group.processes[0].pid}" * (len(group.processes) > 1)
     return [f"  latest sample{whose}: {name_line(frame)}"] if frame else []
 
 
 def print_stacks(snapshot: Snapshot, has_every_rank: bool) -> None:
-    groups = groups_of(snapshot)
+    stuck = standstill.of(snapshot) if has_every_rank else None
+    if stuck and not (stuck.ended or standstill.is_hang(snapshot, stuck)):
+        stuck = None
+    groups = groups_of(snapshot, by_line=stuck is not None)
     outliers = outliers_of(snapshot, groups)
     notes = [_verdict(outliers)] if outliers else []
-    if has_every_rank:
+    if stuck:
+        notes = [standstill.describe(snapshot, stuck).text]
+    elif has_every_rank:
         notes += ranks.note_missing(snapshot)
     notes += [loss for loss in format_losses(snapshot) if loss.startswith("open scopes")]
     terminal.print_sentences([*notes, ""] if notes else [])

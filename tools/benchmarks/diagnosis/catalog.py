@@ -6,6 +6,11 @@ A job is a file in jobs/ with one of these comments. It runs as `python FILE`.
     # expect: KIND           It has one fault, which should give a finding of this kind.
     # expect: KIND, blind    The same, and it was written without sight of the rules.
 
+A job of several ranks runs under torchrun, and has a second comment.
+
+    # ranks: N               It has so many. Any fault is not one rank's.
+    # ranks: N, late R       The finding must name rank R.
+
 Two more comments go at the end of a line of code.
 
     # planted                The finding may give any line of this statement as its location.
@@ -18,7 +23,7 @@ import ast
 import io
 import re
 import tokenize
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 JOBS = Path(__file__).resolve().parent / "jobs"
@@ -31,6 +36,7 @@ KINDS = {
     "recompiles",
     "slowdown",
     "stall",
+    "straggler",
 }
 # A collection has a line only if the job asks for it.
 _MAY_LACK_A_LINE = {"cpu_contention", "gc", "memory_growth"}
@@ -42,6 +48,8 @@ class Job:
     kind: str | None  # A healthy job has none.
     is_blind: bool
     lines: frozenset[int]
+    ranks: int = 1
+    late_rank: int | None = None
 
     @property
     def name(self) -> str:
@@ -86,7 +94,10 @@ def _read(file: Path) -> Job | None:
     lines = _planted_lines(source)
     if not lines and kind not in {*_MAY_LACK_A_LINE, "nothing"}:
         raise SystemExit(f"{file} expects {kind} but has no line marked `# planted`")
-    return Job(file.resolve(), None if kind == "nothing" else kind, bool(flags), lines)
+    job = Job(file.resolve(), None if kind == "nothing" else kind, bool(flags), lines)
+    if ranks := re.search(r"^# ranks: (\d+)(?:, late (\d+))?$", source, re.MULTILINE):
+        return replace(job, ranks=int(ranks[1]), late_rank=int(ranks[2]) if ranks[2] else None)
+    return job
 
 
 def find_jobs() -> list[Job]:

@@ -14,12 +14,13 @@ _TIMEOUT_SECONDS = 300
 def launch(arguments: list[str], directory: Path) -> None:
     """Run Python with `arguments`. Everything is written to `directory`, which is emptied first.
 
-    The directory gets output.txt, the job's truth.json and, unless the run succeeds, failure.txt.
+    The directory gets output.txt, each rank's truth-N.json and, if the run fails, failure.txt.
     """
     shutil.rmtree(directory, ignore_errors=True)
     directory.mkdir(parents=True)
     environment = os.environ | {
-        "DIAGNOSIS_TRUTH": str(directory / "truth.json"),
+        "DIAGNOSIS_TRUTH": str(directory),
+        "GLOO_SOCKET_IFNAME": "lo",
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "HF_HUB_OFFLINE": "1",
         "MKL_NUM_THREADS": "1",

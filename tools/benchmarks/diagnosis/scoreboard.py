@@ -21,6 +21,7 @@ from launch import check, launch
 
 NAMED_PERCENT = 90
 COST_TOLERANCE = 0.15
+_TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
 
 
 @dataclass
@@ -34,7 +35,8 @@ class Result:
 
     @property
     def names_kind(self) -> bool:
-        return bool(self.findings) and self.findings[0].kind == self.job.kind
+        first = self.findings[0] if self.findings else None
+        return first is not None and (first.kind, first.rank) == (self.job.kind, self.job.late_rank)
 
     @property
     def names_cause(self) -> bool:
@@ -72,8 +74,10 @@ class Result:
 
 def _measure(job: Job, directory: Path, *, with_peer: bool, rescore: bool) -> Result:
     ours, theirs = directory / "recscope", directory / "traceml"
+    with_peer = with_peer and job.ranks == 1
     if not rescore:
-        launch(["-m", "recscope", "run", "-q", "-o", str(ours / "recording"), str(job.file)], ours)
+        program = [*_TORCHRUN, f"--nproc-per-node={job.ranks}"] * (job.ranks > 1) + [str(job.file)]
+        launch(["-m", "recscope", "run", "-q", "-o", str(ours / "recording"), *program], ours)
         if with_peer:
             traceml_peer.run(job, theirs)
 
@@ -81,8 +85,9 @@ def _measure(job: Job, directory: Path, *, with_peer: bool, rescore: bool) -> Re
     result = Result(job)
     try:
         check(ours)
-        truth = json.loads((ours / "truth.json").read_text())
-        result.planted_ns, result.training_ns = truth["cost_ns"], truth["training_ns"]
+        truths = [json.loads(file.read_text()) for file in ours.glob("truth-*.json")]
+        result.planted_ns = sum(truth["cost_ns"] or 0 for truth in truths) or None
+        result.training_ns = max(truth["training_ns"] for truth in truths)
         recscope = importlib.import_module("recscope")
         result.findings = list(recscope.load(ours / "recording").findings())
     except Exception as error:
@@ -175,7 +180,8 @@ def _print_totals(results: Sequence[Result], with_peer: bool) -> int:
         show("  Runs that failed", ["", "", str(failed)], "none", False)
 
     if with_peer:
-        print("TraceML")
+        print("TraceML, on the jobs of one process")
+        healthy, faults = ([r for r in each if r.job.ranks == 1] for each in (healthy, faults))
         if faults:
             show("  The verdict names the cause", shares(faults, lambda r: r.peer_names_kind))
             show(

@@ -21,6 +21,7 @@ _SCRIPTS = (
     "findings.js",
     "axes.js",
     "history.js",
+    "ranks.js",
     "stacks.js",
     "samples.js",
     "main.js",

@@ -6,6 +6,7 @@
  * @property {(index: number) => ?(() => void)} [toMark] By the index of the finding.
  * @property {(path: string[]) => ?(() => void)} [toScope]
  * @property {(location: string) => ?(() => void)} [toLine]
+ * @property {(rank: number) => ?(() => void)} [toRank]
  */
 
 /** @param {Finding[]} findings @param {?string} verdict @param {Links} links */
@@ -17,7 +18,7 @@ function showFindings(findings, verdict, links) {
 }
 
 /** @param {Finding} finding @param {number} index @param {Links} links @returns {HTMLElement} */
-function findingItem(finding, index, { toMark, toScope, toLine }) {
+function findingItem(finding, index, { toMark, toScope, toLine, toRank }) {
   const { kind, phase, path, location, rank, step } = finding;
   const tags = element("p", "tags hint", element("b", "", visible(kind).replaceAll("_", " ")));
   const tag = (lead, text, action) => {
@@ -26,7 +27,7 @@ function findingItem(finding, index, { toMark, toScope, toLine }) {
     tags.append(element("span", "", lead, " ", value));
   };
   if (phase !== null) tag(swatch(phase), visible(phase));
-  if (rank !== null) tag("rank", `${rank}`);
+  if (rank !== null) tag("rank", `${rank}`, toRank?.(rank));
   if (step !== null) tag("from", `step ${formatCount(step)}`, toMark?.(index));
   if (path?.length) tag("in", path.map(labelOf).join(" \u203a "), toScope?.(path));
   if (location !== null) tag("at", visible(location), toLine?.(location));

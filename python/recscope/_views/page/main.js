@@ -15,6 +15,10 @@ function showReport(report) {
     const chart = new StepChart(history, findings);
     links.toMark = (index) => () => chart.goToMark(index);
   }
+  if (report.ranks) {
+    const map = new RankMap(report.ranks);
+    links.toRank = (rank) => map.linkTo(rank);
+  }
   if (samples.length) {
     const graph = new SampleGraph(samples, history?.phases ?? []);
     links.toLine = (location) => graph.linkTo(location);

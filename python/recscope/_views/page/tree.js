@@ -9,6 +9,7 @@
  * @property {Finding[]} findings Costliest first.
  * @property {?string} verdict What to say when there are no findings.
  * @property {?StepHistory} history
+ * @property {?Ranks} ranks
  * @property {Samples[]} samples
  * @property {Column[]} columns Those that apply to this run.
  * @property {Object<string, number>} whole_ns What figures are shares of, by a column's `whole`.

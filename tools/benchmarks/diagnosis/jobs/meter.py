@@ -1,4 +1,4 @@
-"""A job's own measurements, which are written to the file named by $DIAGNOSIS_TRUTH at exit.
+"""A job's own measurements, which are written to the directory named by $DIAGNOSIS_TRUTH at exit.
 
 A stopwatch is used in a `with` statement, or by start() and stop(). Either way it has returned
 before the planted line runs, so it is never on that line's stack.
@@ -59,4 +59,4 @@ def _write() -> None:
     # A spawned worker imports this module too, but it has not trained.
     if training.laps and (path := os.environ.get("DIAGNOSIS_TRUTH")):
         measured = {"cost_ns": _planted_ns(), "training_ns": sum(training.laps)}
-        Path(path).write_text(json.dumps(measured))
+        Path(path, f"truth-{os.environ.get('RANK', '0')}.json").write_text(json.dumps(measured))

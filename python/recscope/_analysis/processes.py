@@ -1,0 +1,44 @@
+"""Gathers the facts of one process, with those of its loaders' workers."""
+
+import functools
+from collections.abc import Sequence
+
+from recscope._analysis import hang
+from recscope._analysis.blame import own_frame
+from recscope._analysis.facts import Facts, Workers
+from recscope._reading.snapshot import Snapshot, State
+
+_MOST_WORKERS = 16
+
+
+def spread(items: Sequence[int], most: int) -> list[int]:
+    count = min(len(items), most)
+    return [items[i * len(items) // count] for i in range(count)]
+
+
+def _workers_of(snapshot: Snapshot, index: int) -> Workers:
+    parent = snapshot.processes[index]
+    indices = [
+        i
+        for i, process in enumerate(snapshot.processes)
+        if process.role == "loader worker"
+        and (process.host, process.rank, process.attempt)
+        == (parent.host, parent.rank, parent.attempt)
+    ]
+    chosen, fetching = spread(indices, _MOST_WORKERS), None
+    for i in chosen:
+        stack = snapshot.steps_of(i).stack(snapshot.pulse_of(i).latest_frame)
+        is_live = snapshot.processes[i].last_ns > parent.last_ns - hang.LEAST_NS
+        if is_live and any(frame.file.endswith("/_utils/fetch.py") for frame in stack):
+            fetching = own_frame(stack)
+    return Workers([snapshot.steps_of(i) for i in chosen], len(indices), fetching)
+
+
+def facts_of(snapshot: Snapshot, index: int) -> Facts:
+    return Facts(
+        snapshot.steps_of(index),
+        snapshot.path,
+        snapshot.pulse_of(index),
+        snapshot.processes[index].state == State.STOPPED,
+        functools.partial(_workers_of, snapshot, index),
+    )

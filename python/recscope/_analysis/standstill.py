@@ -1,0 +1,190 @@
+"""Ranks wait in a collective at which others have not arrived, or did until they were killed.
+
+The members of a group launch the same collectives in the same order, so one that has launched fewer
+than another has not arrived.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from recscope._analysis import hang
+from recscope._analysis.blame import Blame, own_frame
+from recscope._analysis.facts import SECOND
+from recscope._analysis.processes import facts_of
+from recscope._analysis.ranks import missing_ranks
+from recscope._reading.ranks import Membership, Waiting
+from recscope._reading.rows import Finding
+from recscope._reading.snapshot import Snapshot, State
+from recscope._reading.steps import Frame, Phase
+from recscope._reading.words import capital, count_of, escape, format_duration, name_ranks
+
+_MESSAGE = "a send or a receive"
+# A wait that ended in an error cannot have been a step that was only slow.
+_LEAST_FAILED_NS = 2 * SECOND
+_MOST_NAMED = 3
+
+_NAMES = {
+    "allgather": "all_gather",
+    "allreduce": "all_reduce",
+    "alltoall": "all_to_all",
+    "reduce_scatter": "reduce_scatter",
+}
+
+
+class Standstill(NamedTuple):
+    waiting: dict[str, list[int]]  # The ranks, by what they wait in.
+    absent: list[int]  # Those that have not arrived, and wait for nobody.
+    ended: list[int]  # Those that had ended by then.
+    missing: list[int]  # Those that have no file.
+    ns: int
+    has_failed: bool  # The longest wait has ended without its collective.
+
+
+def _name(group: Membership, ranks: int) -> str:
+    """Name a collective as torch.distributed does."""
+    name = group.latest_collective.strip("_")
+    name = next((shown for start, shown in _NAMES.items() if name.startswith(start)), name)
+    return escape(name) + f" of a group of {group.size:,}" * (group.size < ranks)
+
+
+def _waited_ns(snapshot: Snapshot, index: int, waiting: Waiting, is_ahead: bool) -> int | None:
+    process = snapshot.processes[index]
+    if waiting.since_ns and not waiting.until_ns:
+        return process.last_ns - waiting.since_ns
+    if waiting.has_failed:
+        return waiting.until_ns - waiting.since_ns
+    if not is_ahead:
+        return None
+    if snapshot.pulse_of(index).uses_device and process.state != State.STOPPED:
+        # The host has gone on, as far as the next line that needs a result.
+        return process.last_ns - max(group.latest_ns for group in waiting.groups)
+    return None
+
+
+def of(snapshot: Snapshot) -> Standstill | None:
+    indices = snapshot.rank_processes
+    waitings = {rank: snapshot.waiting_of(index) for rank, index in indices.items()}
+    counts: dict[int, dict[int, int]] = defaultdict(dict)
+    for rank, waiting in waitings.items():
+        for group in waiting.groups:
+            counts[group.group][rank] = group.collectives
+    least = {group: min(members.values()) for group, members in counts.items()}
+
+    by_name, waited, awaited = defaultdict(list), {}, set()
+    missing = sorted(missing_ranks(snapshot))
+    for rank, waiting in waitings.items():
+        ahead = [group for group in waiting.groups if group.collectives > least[group.group]]
+        latest = max(ahead or waiting.groups, key=lambda each: each.latest_ns, default=None)
+        ns = _waited_ns(snapshot, indices[rank], waiting, bool(ahead))
+        if latest is not None and latest.latest_ns and ns is not None:
+            is_message = not ahead and latest.is_latest_a_message
+            by_name[_MESSAGE if is_message else _name(latest, len(indices) + len(missing))].append(
+                rank
+            )
+            waited[rank] = ns
+            awaited.add((latest.group, None if is_message else latest.collectives))
+    if not waited:
+        return None
+    behind = {
+        rank
+        for group, count in awaited
+        for rank, launched in counts[group].items()
+        if rank not in waited and (count is None or launched < count)
+    }
+    longest = max(waited, key=waited.__getitem__)
+    wait, processes = waitings[longest], snapshot.processes
+    middle_ns = (wait.until_ns or processes[indices[longest]].last_ns) - waited[longest] // 2
+    # Hosts' clocks differ a little, and a rank that dies has its last heartbeat before that.
+    ended = {
+        rank
+        for rank in behind
+        if processes[indices[rank]].state != State.RUNNING
+        and processes[indices[rank]].last_ns < middle_ns + SECOND // 2
+    }
+    return Standstill(
+        dict(by_name),
+        sorted(behind - ended),
+        sorted(ended),
+        missing,
+        waited[longest],
+        wait.has_failed,
+    )
+
+
+def is_hang(snapshot: Snapshot, standstill: Standstill) -> bool:
+    if standstill.has_failed or standstill.ended:
+        return standstill.ns >= _LEAST_FAILED_NS
+    if standstill.ns < hang.LEAST_NS:
+        return False
+    for rank in standstill.absent[:_MOST_NAMED]:
+        # The others may wait for one rank to evaluate, save or compile.
+        facts = facts_of(snapshot, snapshot.rank_processes[rank])
+        if facts.pulse.has_steps and facts.pulse.idle_ns < hang.least_idle_ns(facts):
+            return False
+    return True
+
+
+def lines_of(snapshot: Snapshot, ranks: list[int]) -> dict[Frame | None, list[int]]:
+    """Group ranks by the line that they are on, or were last seen on."""
+    by_line = defaultdict(list)
+    for rank in ranks:
+        index = snapshot.rank_processes[rank]
+        has_stopped = snapshot.processes[index].state == State.STOPPED
+        frame = None if has_stopped else own_frame(snapshot.latest_stack(index))
+        by_line[frame and frame._replace(parent=0)].append(rank)
+    return by_line
+
+
+def _blame(snapshot: Snapshot, frame: Frame | None, rank: int) -> Blame:
+    index = snapshot.rank_processes[rank]
+    if (pulse := snapshot.pulse_of(index)).has_steps and pulse.phase == Phase.DATA:
+        frame = facts_of(snapshot, index).workers.fetching or frame
+    pid = snapshot.processes[index].pid
+    events = [event for event in snapshot.open_events[index] if event.tid == pid]
+    return Blame(frame, snapshot.path(events[-1].node) if events else None)
+
+
+def _absences(snapshot: Snapshot, standstill: Standstill) -> Iterator[tuple[str, Blame]]:
+    for ranks, verb in ((standstill.ended, "ended first"), (standstill.absent, "never arrived")):
+        groups = sorted(lines_of(snapshot, ranks).items(), key=lambda pair: len(pair[1]))
+        for frame, same in groups[:_MOST_NAMED]:
+            where = _blame(snapshot, frame, same[0])
+            seen = f", last seen {where.words}" if where.words else ""
+            yield f"{capital(name_ranks(same))} {verb}{seen}.", where
+        if rest := sum(len(same) for _, same in groups[_MOST_NAMED:]):
+            yield f"So did {count_of(rest, 'more rank')}, on other lines.", Blame()
+    if standstill.missing:
+        yield f"There is no file from {name_ranks(standstill.missing)}.", Blame()
+
+
+def describe(snapshot: Snapshot, standstill: Standstill) -> Finding:
+    waits = [f"{name_ranks(ranks)} in {name}" for name, ranks in standstill.waiting.items()]
+    listed = "; ".join(waits[:_MOST_NAMED]) + "; and others" * (len(waits) > _MOST_NAMED)
+    absences = list(_absences(snapshot, standstill))
+    where = absences[0][1] if absences else Blame()
+    rank = next(iter(standstill.ended + standstill.absent + standstill.missing), None)
+    phase = step = None
+    if rank in snapshot.rank_processes:
+        facts = facts_of(snapshot, snapshot.rank_processes[rank])
+        if facts.pulse.has_steps:
+            phase, step = Phase(facts.pulse.phase).shown, hang.open_step(facts)
+    if not absences:
+        advice = "Check that every rank calls the same collectives in one order, and the network."
+    elif standstill.absent and not standstill.ended:
+        advice = "Look at what that line waits for. `recscope stacks` shows where every process is."
+    else:
+        advice = "Look in that rank's output, and in its host's log, for why it is gone."
+    return Finding(
+        "hang",
+        f"The job {'has stood' if snapshot.is_running else 'stood'} still for "
+        f"{format_duration(standstill.ns)}{'' if step is None else f' at step {step:,}'}, with "
+        f"{listed}. " + (" ".join(text for text, _ in absences) or "No rank was absent."),
+        advice,
+        standstill.ns,
+        phase,
+        where.path,
+        where.location,
+        rank,
+        step,
+    )

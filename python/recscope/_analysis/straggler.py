@@ -1,0 +1,200 @@
+"""Some ranks keep the others waiting."""
+
+import itertools
+import weakref
+from typing import NamedTuple
+
+from recscope._analysis.blame import Blame
+from recscope._analysis.late_cause import Cause, causes_of, is_for_lack_of_a_cpu
+from recscope._analysis.lateness import Calm, Lateness, judge, least_wait_share
+from recscope._reading.ranks import Basis
+from recscope._reading.rows import Finding
+from recscope._reading.snapshot import COLLECTIVES, ROOT, Snapshot, is_collective
+from recscope._reading.steps import Phase
+from recscope._reading.words import capital, escape, format_duration, name_ranks
+
+_MOST_CAUSES = 3
+_ADVICE = "Look at what differs there: the data, code that other ranks skip, or the hardware."
+_IN_TURNS: dict[Phase | None, str] = {
+    Phase.GC: "Collect on every rank at the same step: gc.disable(), and gc.collect() in the loop.",
+    Phase.DATA: "Look for slow samples, and let the DataLoader fetch further ahead.",
+    Phase.FORWARD: "Give the ranks batches of equal size, as by sorting or packing the samples.",
+}
+_IN_TURNS[Phase.BACKWARD] = _IN_TURNS[Phase.FORWARD]
+
+_UNDECIDED = "Cannot tell whether a rank is a straggler, because "
+_CALM = {
+    Calm.EVEN: "No straggler: the ranks work for about equally long.",
+    Calm.OUT_OF_STEP: _UNDECIDED + "the ranks do not step at one pace.",
+    Calm.UNCOUPLED: _UNDECIDED + "no rank is seen to wait for those that work longer.",
+}
+
+
+class Straggler(NamedTuple):
+    """The one rank that the others wait for most."""
+
+    rank: int
+    waited_ns: int
+    path: tuple[str, ...] | None
+    is_backward: bool
+    lost_ns: int | None
+
+
+class Judgement(NamedTuple):
+    """There is a finding, or else a sentence that says why not."""
+
+    finding: Finding | None = None
+    straggler: Straggler | None = None
+    late: tuple[int, ...] = ()
+    sentence: str | None = None
+
+
+def _is_pipeline(snapshot: Snapshot) -> bool:
+    """The ranks of a ring send too, but all equally often, and they also reduce together."""
+    paces = snapshot.paces
+    ranks = [snapshot.waiting_of(pace.process).groups for pace in paces.ranks]
+    messages = [sum(each.messages for each in groups) for groups in ranks]
+    of_all = sum(each.collectives for each in ranks[0] if each.size >= len(ranks))
+    reduces_each_round = 2 * of_all >= max(len(paces.rounds), messages[0] / 50)
+    is_ring = reduces_each_round and max(messages) <= 1.25 * min(messages)
+    return min(messages) >= max(len(paces.rounds), 2) and not is_ring
+
+
+def _name(snapshot: Snapshot, late: list[int]) -> tuple[str, str]:
+    """Return who is late, with the verb, and what to try."""
+    processes = [snapshot.processes[snapshot.rank_processes[rank]] for rank in late]
+    host, verb = processes[0].host, "have" if len(late) > 1 else "has"
+    of_host = {r for r, i in snapshot.rank_processes.items() if snapshot.processes[i].host == host}
+    if len(late) > 1 and of_host == set(late):
+        return (
+            f"All ranks of {escape(host)} ({name_ranks(late)}) have",
+            "Look at that host: its load, its storage and its devices' clocks. Or leave it out.",
+        )
+    if _is_pipeline(snapshot):
+        return (
+            f"The pipeline stage on {name_ranks(late)} has",
+            "Move some of that stage's work to the others.",
+        )
+    return (
+        f"{capital(name_ranks(late))} {verb}",
+        _ADVICE,
+    )
+
+
+def _ranks(snapshot: Snapshot, indices: list[int]) -> list[int]:
+    return [snapshot.processes[snapshot.paces.ranks[i].process].rank or 0 for i in indices]
+
+
+def _place(cause: Cause) -> str:
+    phase = "" if cause.phase is None else f"in {cause.phase.shown}"
+    return ", ".join(filter(None, [phase, cause.where.words]))
+
+
+def _describe(
+    snapshot: Snapshot, lateness: Lateness, causes: list[tuple[Cause, list[int]]]
+) -> Judgement:
+    paces, ns, cause = snapshot.paces, lateness.cost_ns, causes[0][0]
+    late = _ranks(snapshot, lateness.late)
+    rounds, savings = paces.rounds[lateness.onset :], lateness.savings[lateness.onset :]
+    step = rounds[0].first * bool(lateness.onset) if paces.basis is Basis.STEPS else None
+    unit = {Basis.STEPS: "step", Basis.COLLECTIVES: "collective"}.get(paces.basis)
+    when = f" since {unit} {rounds[0].first:,}" if lateness.onset else ""
+    amount = f"{format_duration(ns / sum(each.count for each in rounds))} a {unit}" if unit else ""
+    if lateness.is_in_turns:
+        who, verb = "The ranks have", "taken turns at being late"
+        advice = _IN_TURNS.get(cause.phase, "Have all ranks do that at the same step.")
+    else:
+        (who, advice), verb = _name(snapshot, late), "been late"
+        largest = itertools.accumulate(sorted(savings, reverse=True))
+        most_ns = 0.8 * sum(savings)
+        times = 1 + sum(so_far < most_ns for so_far in largest)
+        if unit and rounds[0].count == 1 and (times == 1 or 4 * times <= len(rounds)):
+            first = f"{unit} {rounds[0].first:,}"
+            when = f" once, at {first}" if times == 1 else f" now and then since {first}"
+            amount = ""
+    details = (", " if cause.phase is None else " ").join(filter(None, [amount, _place(cause)]))
+    if len(causes) > 1:
+        parts = (f"{name_ranks(_ranks(snapshot, same))} {_place(c)}".strip() for c, same in causes)
+        details = "; ".join(filter(None, [amount, *itertools.islice(parts, _MOST_CAUSES)]))
+    finding = Finding(
+        "straggler",
+        f"{who} {verb}{when}{': ' * bool(details)}{details}. That cost {format_duration(ns)} "
+        f"({ns / paces.wall_ns:.0%}).",
+        advice,
+        round(ns),
+        None if cause.phase is None else cause.phase.shown,
+        cause.where.path,
+        cause.where.location,
+        None if lateness.is_in_turns else late[0],
+        step,
+    )
+    if lateness.is_in_turns:
+        return Judgement(finding, late=tuple(late))
+    path = cause.where.path
+    lost_ns = round(cause.ns) if path else None
+    straggler = Straggler(late[0], round(ns), path, bool(path) and cause.is_backward, lost_ns)
+    return Judgement(finding, straggler, tuple(late))
+
+
+def _from_totals(snapshot: Snapshot) -> Judgement:
+    """For a recording that has each rank's time in collectives, but not when it passed."""
+    if len(snapshot.reader.collective_times()) < 2:
+        if any(name.startswith("nccl:") for name in snapshot.names):
+            why = "NCCL waits on the GPU, and no step was timed there. Try --gpu."
+            return Judgement(sentence=_UNDECIDED + why)
+        return Judgement(sentence=_UNDECIDED + "no collective was recorded.")
+    if (found := snapshot.reader.straggler()) is None:
+        if any(name.startswith(COLLECTIVES) and not is_collective(name) for name in snapshot.names):
+            return Judgement(sentence=_UNDECIDED + "this recording lacks a pipeline's waits.")
+        return Judgement(sentence="No straggler: the ranks wait for each other about equally.")
+    rank, ns, node, is_backward, lost_ns = found
+    path = None if node == ROOT else snapshot.path(node)
+    where = f": {'in backward, ' * is_backward}{Blame(path=path).words}" if path else ""
+    finding = Finding(
+        "straggler",
+        f"Rank {rank} has been late{where}. That cost {format_duration(ns)}.",
+        _ADVICE,
+        ns,
+        path=path,
+        rank=rank,
+    )
+    straggler = Straggler(rank, ns, path, is_backward, lost_ns if path else None)
+    return Judgement(finding, straggler, (rank,))
+
+
+def _judge(snapshot: Snapshot) -> Judgement:
+    if len(snapshot.rank_processes) < 2:
+        return Judgement()
+    if len(snapshot.paces.ranks) < 2 or not snapshot.paces.wall_ns:
+        return _from_totals(snapshot)
+    verdict = judge(snapshot.paces)
+    if isinstance(verdict, Lateness):
+        if verdict.is_in_turns and is_for_lack_of_a_cpu(snapshot, verdict):
+            return Judgement(sentence="No straggler: the ranks take turns at waiting for a CPU.")
+        return _describe(snapshot, verdict, causes_of(snapshot, verdict))
+    if verdict is not Calm.SLOW_COMMUNICATION:
+        return Judgement(sentence=_CALM[verdict])
+    share = f"{least_wait_share(snapshot.paces):.0%}"
+    if _is_pipeline(snapshot):
+        return Judgement(
+            sentence=f"No straggler: the stages are about equal, and each waits for {share} of "
+            "the time or more. More micro-batches would fill the pipeline."
+        )
+    return Judgement(
+        sentence=f"No straggler: even the last rank to arrive spends {share} of the time in "
+        "communication. Look at the network, and at how much is sent."
+    )
+
+
+_judgements: weakref.WeakKeyDictionary[Snapshot, Judgement] = weakref.WeakKeyDictionary()
+
+
+def judgement_of(snapshot: Snapshot) -> Judgement:
+    if snapshot not in _judgements:
+        _judgements[snapshot] = _judge(snapshot)
+    return _judgements[snapshot]
+
+
+def rank_of(snapshot: Snapshot) -> int | None:
+    straggler = judgement_of(snapshot).straggler
+    return None if straggler is None else straggler.rank

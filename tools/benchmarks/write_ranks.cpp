@@ -1,0 +1,189 @@
+// Writes made-up ranks with the real writer, into sparse files:
+// write_ranks DIRECTORY < SCRIPT. Times are in milliseconds.
+//
+//   rank RANK RANKS HOST ATTEMPT   Begins a file. The rest add to it.
+//   device                         Its steps are timed on a device.
+//   noise SHARE                    Each phase varies by this much at most.
+//   starved MS                     In each step, it has no CPU for so long.
+//   steps COUNT WALL DATA FORWARD BACKWARD OPTIMIZER GC EVALUATION
+//                                  The rest of WALL is communication.
+//   group ID SIZE COLLECTIVES MESSAGES
+//   stuck MS IS_WAITING LINE       It stays on a line of train.py.
+//   stop                           Without it, the rank was killed.
+
+#include <fcntl.h>
+
+#include <iostream>
+#include <random>
+
+#include "recording/format/checksum.h"
+#include "recording/write/collectives.h"
+#include "recording/write/history.h"
+#include "recording/write/writer.h"
+
+namespace recscope::recording {
+namespace {
+
+template <typename T = uint64_t>
+T next() {
+  T value{};
+  if (!(std::cin >> value)) {
+    throw std::runtime_error("the script has a wrong number");
+  }
+  return value;
+}
+
+uint64_t nextNs() {
+  return static_cast<uint64_t>(next<double>() * 1e6);
+}
+
+class Rank {
+ public:
+  Rank(const std::filesystem::path& directory, Membership membership)
+      : plan_(Plan::create(directory, std::nullopt)),
+        writer_(plan_, {.role = Role::Rank, .membership = membership}),
+        random_(membership.rank) {
+    Header& header = file().header;
+    header.identity.host = {};
+    next<std::string>().copy(
+        header.identity.host.data(), header.identity.host.size() - 1);
+    // Every rank begins at one moment, however long the writing takes.
+    static const uint64_t start_ns = header.identity.start_ns;
+    now_ns_ = header.first_ns = header.identity.start_ns = start_ns;
+    header.identity_checksum = checksumOf(header.identity);
+    header.attempt = next<uint32_t>();
+  }
+
+  Rank(const Rank&) = delete;
+  Rank& operator=(const Rank&) = delete;
+
+  // It has no scopes, and those take nearly all of a file.
+  ~Rank() {
+    constexpr size_t kFirst = offsetof(File, text);
+    fallocate(
+        openFile(plan_.mainFile(), O_RDWR).get(),
+        FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+        kFirst,
+        offsetof(File, pulse) - kFirst);
+  }
+
+  void obey(const std::string& command) {
+    if (command == "device") {
+      file().pulse.uses_device = 1;
+    } else if (command == "noise") {
+      noise_ = next<double>();
+    } else if (command == "starved") {
+      starved_ns_ = nextNs();
+    } else if (command == "steps") {
+      addSteps();
+    } else if (command == "group") {
+      addGroup();
+    } else if (command == "stuck") {
+      beStuck();
+    } else if (command == "stop") {
+      writer_.store().finish(now_ns_);
+    } else {
+      throw std::runtime_error("there is no command " + command);
+    }
+  }
+
+ private:
+  File& file() {
+    return writer_.store().file();
+  }
+
+  void addSteps() {
+    using enum Phase;
+    const uint64_t count = next();
+    const uint64_t wall_ns = nextNs();
+    PhaseTimes planned{};
+    for (const Phase phase :
+         {Data, Forward, Backward, Optimizer, Gc, Evaluation}) {
+      planned[phase] = nextNs();
+    }
+    std::uniform_real_distribution factor(1 - noise_, 1 + noise_);
+    for (uint64_t i = 0; i < count; ++i) {
+      Step step{
+          .start_ns = now_ns_,
+          .busy_ns = wall_ns,
+          .phases = planned,
+          .usage = {.queued_ns = starved_ns_}};
+      for (uint64_t& ns : step.phases.ns) {
+        ns = static_cast<uint64_t>(static_cast<double>(ns) * factor(random_));
+      }
+      step.phases[Communication] =
+          wall_ns - std::min(step.phases.sum(), wall_ns);
+      now_ns_ += step.phases.sum();
+      if (file().pulse.uses_device != 0) {
+        // The host only launches, and then waits for a result.
+        step.device_phases = std::exchange(step.phases, {});
+        step.phases[Other] = step.device_phases->sum();
+      }
+      history_.addRecent(step);
+      history_.addToWindows(step);
+    }
+    file().pulse.heartbeat_ns = file().pulse.progress_ns = now_ns_;
+    file().pulse.phase = static_cast<uint64_t>(Other);
+  }
+
+  void addGroup() {
+    const Group group{next(), next()};
+    collectives_.join(group);
+    for (const char* name : {"allreduce_", ""}) {
+      for (uint64_t count = next(); count != 0; --count) {
+        collectives_.launch(group, name, now_ns_, 0);
+      }
+    }
+  }
+
+  void beStuck() {
+    const uint64_t ns = nextNs();
+    if (next<bool>()) {
+      collectives_.showStretch(now_ns_, 0);
+    }
+    const std::array stack = {
+        SampledFrame{"train.py", "main", next<uint32_t>()}};
+    Pulse& pulse = file().pulse;
+    pulse.stuck_frame = pulse.latest_frame =
+        writer_.samples().intern(stack, false);
+    pulse.heartbeat_ns = now_ns_ += ns;
+  }
+
+  Plan plan_;
+  Writer writer_;
+  HistoryWriter history_{writer_.store()};
+  CollectiveWriter collectives_{writer_.store()};
+  std::mt19937 random_;
+  double noise_ = 0;
+  uint64_t starved_ns_ = 0;
+  uint64_t now_ns_ = 0;
+};
+
+void run(const std::filesystem::path& directory) {
+  std::optional<Rank> rank;
+  for (std::string command; std::cin >> command;) {
+    if (command == "rank") {
+      rank.emplace(directory, Membership{next<int32_t>(), next<uint32_t>()});
+    } else if (rank) {
+      rank->obey(command);
+    } else {
+      throw std::runtime_error("the script must begin with a rank");
+    }
+  }
+}
+
+} // namespace
+} // namespace recscope::recording
+
+int main(int count, char** arguments) {
+  try {
+    if (count != 2) {
+      throw std::runtime_error("give one directory");
+    }
+    recscope::recording::run(arguments[1]);
+  } catch (const std::exception& error) {
+    std::cerr << "write_ranks: " << error.what() << '\n';
+    return 2;
+  }
+  return 0;
+}
