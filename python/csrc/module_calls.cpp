@@ -149,6 +149,7 @@ void noteWrapped(PyObject* wrapper) {
       }
     }
     if (wrapper != nullptr) {
+      // NOLINTNEXTLINE(modernize-use-ranges): that form is C++23
       std::shift_right(wrapped.begin(), wrapped.end(), 1);
       wrapped[0] = wrapper;
     }
