@@ -10,6 +10,7 @@
 #include <kineto/libkineto.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
 #include <torch/csrc/inductor/aoti_torch/c/shim.h>
 #include <torch/csrc/jit/runtime/operator.h>
 #include <torch/csrc/profiler/orchestration/observer.h>
@@ -263,6 +264,27 @@ int currentBackwardPass() {
 
 void whenBackwardPassEnds(void (*action)()) {
   torch::autograd::Engine::get_default_engine().queue_callback(action);
+}
+
+at::Tensor gradientStoredBy(const at::RecordFunction& node) {
+  if (std::string_view(node.name()) != "torch::autograd::AccumulateGrad") {
+    return {};
+  }
+  const auto current = torch::autograd::get_current_node();
+  const auto* storing =
+      dynamic_cast<const torch::autograd::AccumulateGrad*>(current.get());
+  return storing != nullptr && storing->variable.defined()
+      ? gradientOf(*storing->variable.unsafeGetTensorImpl())
+      : at::Tensor();
+}
+
+at::Tensor gradientOf(const c10::TensorImpl& tensor) {
+  const c10::AutogradMetaInterface* autograd = tensor.autograd_meta();
+  return autograd != nullptr ? autograd->grad() : at::Tensor();
+}
+
+c10::DataPtr& dataOf(c10::StorageImpl& storage) {
+  return storage._mutable_data_ptr_no_checks();
 }
 
 at::RecordFunction* stockRecordOf(const at::Tensor& tensor) {

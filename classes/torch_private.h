@@ -66,6 +66,16 @@ int currentBackwardPass();
 /// Has the thread that finishes that pass call `action`.
 void whenBackwardPassEnds(void (*action)());
 
+/// The gradient that `node` has stored in a leaf, if it is such a node and this
+/// thread is running it. Otherwise it is undefined.
+at::Tensor gradientStoredBy(const at::RecordFunction& node);
+
+/// Undefined if it has none. It runs no override of a subclass's.
+at::Tensor gradientOf(const c10::TensorImpl& tensor);
+
+/// Without a copy on write, or the complaints of a fake tensor.
+c10::DataPtr& dataOf(c10::StorageImpl& storage);
+
 /// What torch.classes.profiler._RecordFunction holds.
 using StockHandle = torch::autograd::profiler::PythonRecordFunction;
 

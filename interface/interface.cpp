@@ -10,6 +10,9 @@
 #include "observers/callbacks/kinds.h"
 #include "observers/callbacks/operators.h"
 #include "observers/gpu/gpu_unavailable.h"
+#include "observers/memory/cuda_allocator.h"
+#include "observers/memory/uses.h"
+#include "observers/recorder/memory.h"
 #include "observers/recorder/phases.h"
 #include "observers/recorder/recorder.h"
 #include "observers/recorder/tasks.h"
@@ -132,7 +135,7 @@ void offerInputs(const RecscopeEvent* event) {
 observers::Invitation invitationOf(const RecscopeInvitation& given) {
   observers::Invitation invitation{
       .directory = std::string(viewOf(given.directory)),
-      .options = {.ops = given.ops, .gpu = given.gpu},
+      .options = {.ops = given.ops, .gpu = given.gpu, .memory = given.memory},
       .run = given.run,
       .epoch_ns = given.epoch_ns,
       .is_restored = given.is_restored};
@@ -196,6 +199,26 @@ uint64_t beginPhase(RecscopePhase phase) {
 
 void useDevice(RecscopeText device, bool is_timed) {
   observers::useDevice(c10::Device(std::string(viewOf(device))), is_timed);
+}
+
+void noteUse(
+    void* const* tensors,
+    size_t count,
+    RecscopeUse use,
+    bool are_earlier) {
+  observers::memory::noteUse(
+      {reinterpret_cast<c10::TensorImpl* const*>(tensors), count},
+      static_cast<recording::Use>(use),
+      are_earlier);
+}
+
+void followCuda(const uint64_t* capacities, size_t count) {
+  observers::openFile();
+  observers::memory::followCuda();
+  for (size_t i = 0; i < count; ++i) {
+    observers::memory::setCudaCapacity(
+        static_cast<c10::DeviceIndex>(i), capacities[i]);
+  }
 }
 
 observers::SharedScope* sharedOf(RecscopeSharedScope* scope) {
@@ -289,6 +312,12 @@ constexpr RecscopeInterface kInterface = {
     .set_sampler = &observers::Watch::setSampler,
     .pause_threads = &observers::pauseThreads,
     .resume_threads = &observers::resumeThreads,
+
+    .is_library =
+        [](RecscopeText file) { return recording::isLibrary(viewOf(file)); },
+    .set_locator = &observers::setLocator,
+    .note_use = &guarded<&noteUse>,
+    .follow_cuda = &guarded<&followCuda>,
 };
 
 } // namespace

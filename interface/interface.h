@@ -10,7 +10,7 @@
 extern "C" {
 
 /// Raise it with every change to this file.
-constexpr uint32_t kRecscopeInterfaceVersion = 2;
+constexpr uint32_t kRecscopeInterfaceVersion = 3;
 
 /// UTF-8, or a path's bytes. It is absent if `data` is null.
 struct RecscopeText {
@@ -97,6 +97,7 @@ struct RecscopeInvitation {
   RecscopeText step;
   bool ops;
   bool gpu;
+  bool memory;
   bool is_restored;
   uint64_t run;
   int64_t epoch_ns;
@@ -147,6 +148,25 @@ struct RecscopeSampling {
 /// Has the stack of each thread that runs Python reported, and then returns. It
 /// is called on a thread of the plugin's.
 using RecscopeSampler = void (*)(const RecscopeSampling* request);
+
+/// Says for which line and task of Python the calling thread works. None of
+/// these may take the GIL or any lock.
+struct RecscopeLocator {
+  /// The same number each time for one place in the code, or 0 for none.
+  uint64_t (*identify_line)();
+  void (*describe_line)(void (*report)(void*, const RecscopeFrame*), void*);
+  /// The id of a task. It is sure only if a scope has begun or ended since the
+  /// last switch of tasks. Otherwise it may be null, or one that has ended.
+  const void* (*guess_task)(bool* is_sure);
+};
+
+/// As recscope::recording::Use in recording/format/memory.h.
+enum class RecscopeUse : uint8_t {
+  Other,
+  Parameters,
+  Gradients,
+  OptimizerState,
+};
 
 /// A function that can fail returns an error or null. None of them throws.
 struct RecscopeInterface {
@@ -213,6 +233,16 @@ struct RecscopeInterface {
   void (*set_sampler)(RecscopeSampler sampler);
   void (*pause_threads)();
   void (*resume_threads)();
+
+  // Memory. See observers/memory/. Each of `tensors` is a c10::TensorImpl.
+  bool (*is_library)(RecscopeText file);
+  void (*set_locator)(const RecscopeLocator* locator);
+  const RecscopeError* (*note_use)(
+      void* const* tensors,
+      size_t count,
+      RecscopeUse use,
+      bool are_earlier);
+  const RecscopeError* (*follow_cuda)(const uint64_t* capacities, size_t count);
 };
 
 /// The one symbol that the extension looks up.

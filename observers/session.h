@@ -1,5 +1,7 @@
 #pragma once
 
+#include <recscope/recscope.h>
+
 #include "observers/shared_scope.h"
 #include "observers/steps/steps.h"
 #include "observers/timeline.h"
@@ -10,10 +12,14 @@ namespace recscope::observers {
 
 /// One process's part in one recording.
 struct Session {
-  Session(const recording::Plan& plan, const recording::Place& place, bool ops)
+  Session(
+      const recording::Plan& plan,
+      const recording::Place& place,
+      const RecordingOptions& options)
       : writer(plan, place),
         steps(writer, Thread::current(), recording::monotonicNs()),
-        ops(ops) {}
+        ops(options.ops),
+        tracks_memory(options.memory) {}
 
   /// In a child: whether the process that began the recording has stopped it.
   bool isStoppedByMain() const {
@@ -28,6 +34,7 @@ struct Session {
   recording::Writer writer;
   Steps steps;
   const bool ops;
+  const bool tracks_memory;
   const bool uses_counter = recording::isCounterTrustworthy();
   /// The number that threads put in a GpuMark, or 0 if no one collects them.
   std::atomic<uint8_t> gpu_collection{0};

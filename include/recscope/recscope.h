@@ -166,6 +166,8 @@ struct RecordingOptions {
   bool gpu = false;
   /// Each scope of this name is a step of the job.
   std::optional<std::string> step;
+  /// Charge each tensor to the scope that made it. Start CUDA first, if at all.
+  bool memory = false;
 };
 
 /// Records every thread and every forked child into a directory, until stop()
@@ -200,6 +202,7 @@ struct PathStats {
   std::optional<uint64_t> min_ns, max_ns, p50_ns, p90_ns, p99_ns, backward_ns;
   std::optional<uint64_t> gpu_ns, gpu_backward_ns;
   std::optional<uint64_t> rerun_ns; // A part of `backward_ns`.
+  std::optional<uint64_t> allocated_bytes, live_bytes, peak_bytes;
 };
 
 /// Reads a recording, be it live, finished or left by a crash. Warns of each

@@ -7,6 +7,7 @@
 #include <torch/library.h>
 
 #include "classes/fork.h"
+#include "classes/registration.h"
 #include "observers/recorder/phases.h"
 #include "recording/format/checksum.h"
 #include "recording/format/names.h"
@@ -129,13 +130,12 @@ void noteGroup(const c10::OperatorHandle& /*op*/, c10::Stack* stack) {
   joinGroup(group);
 }
 
-} // namespace
-
-// NOLINTNEXTLINE: the macro's own code
-TORCH_LIBRARY_FRAGMENT(recscope, library) {
-  library.def(
+const AtLoad registration([] {
+  define(
       "_note_group(Any group, str name, int size) -> ()",
       torch::CppFunction::makeFromBoxedFunction<&noteGroup>());
-}
+});
+
+} // namespace
 
 } // namespace recscope::observers

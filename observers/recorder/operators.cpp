@@ -25,10 +25,15 @@ void record(
     bool ops,
     const std::optional<std::string>& keep_slowest,
     bool gpu,
-    const std::optional<std::string>& step) {
+    const std::optional<std::string>& step,
+    bool memory) {
   startRecorder(
       expandHome(directory),
-      {.ops = ops, .keep_slowest = keep_slowest, .gpu = gpu, .step = step});
+      {.ops = ops,
+       .keep_slowest = keep_slowest,
+       .gpu = gpu,
+       .step = step,
+       .memory = memory});
 }
 
 void stopRecording() {
@@ -60,7 +65,7 @@ void load(torch::jit::Stack& stack) {
 const AtLoad registration([] {
   define(
       "record(str directory, bool ops=False, str? keep_slowest=None, bool "
-      "gpu=False, str? step=None) -> ()",
+      "gpu=False, str? step=None, bool memory=False) -> ()",
       torch::CppFunction(TORCH_FN(record)));
   define("stop_recording() -> ()", torch::CppFunction(TORCH_FN(stopRecording)));
   torch_private::defineJitOperator(

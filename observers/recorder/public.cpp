@@ -45,7 +45,10 @@ std::vector<PathStats> loadStats(const std::filesystem::path& directory) {
          .backward_ns = row.number("backward_ns"),
          .gpu_ns = row.number("gpu_ns"),
          .gpu_backward_ns = row.number("gpu_backward_ns"),
-         .rerun_ns = row.number("rerun_ns")});
+         .rerun_ns = row.number("rerun_ns"),
+         .allocated_bytes = row.number("allocated_bytes"),
+         .live_bytes = row.number("live_bytes"),
+         .peak_bytes = row.number("peak_bytes")});
   }
   return stats;
 }

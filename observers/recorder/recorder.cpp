@@ -5,6 +5,9 @@
 #include "classes/fork.h"
 #include "classes/warning.h"
 #include "observers/gpu/gpu_collector.h"
+#include "observers/memory/cuda_allocator.h"
+#include "observers/memory/uses.h"
+#include "observers/recorder/memory.h"
 #include "observers/recorder/phases.h"
 #include "observers/recorder/thread_recorder.h"
 #include "observers/steps/watch.h"
@@ -75,18 +78,21 @@ recording::Plan planOf(const Invitation& invitation) {
 // For a recording that this process begins.
 std::unique_ptr<Session> makeMainSession(
     const recording::Plan& plan,
-    bool ops) {
+    const RecordingOptions& options) {
   recording::Place place = recorder->place;
   place.is_child = false;
-  return std::make_unique<Session>(plan, place, ops);
+  return std::make_unique<Session>(plan, place, options);
 }
 
 void publish(std::unique_ptr<Session> session) {
   recorder->owned_session = std::move(session);
   recorder->session.store(
       recorder->owned_session.get(), std::memory_order_release);
-  if (recorder->owned_session) {
-    recorder->watch.attach(recorder->owned_session->steps);
+  if (const auto& published = recorder->owned_session) {
+    recorder->watch.attach(published->steps);
+    if (published->tracks_memory) {
+      startTrackingMemory(*published);
+    }
   }
 }
 
@@ -106,8 +112,8 @@ void openLateSession(const Invitation& invitation) {
     if (invitation.is_restored) {
       std::filesystem::create_directories(plan.directory);
     }
-    auto session = std::make_unique<Session>(
-        plan, recorder->place, invitation.options.ops);
+    auto session =
+        std::make_unique<Session>(plan, recorder->place, invitation.options);
     session->main_header = std::move(header);
     publish(std::move(session));
   } catch (const std::exception& error) {
@@ -157,7 +163,10 @@ std::unique_ptr<at::ObserverContext> onStart(const at::RecordFunction& fn) {
       thisThread().enter(fn, recorder->session));
 }
 
-void onEnd(const at::RecordFunction& /*fn*/, at::ObserverContext* context) {
+void onEnd(const at::RecordFunction& fn, at::ObserverContext* context) {
+  if (fn.scope() == at::RecordScope::BACKWARD_FUNCTION && memory::isOn()) {
+    memory::noteGradientOf(fn);
+  }
   endFrame(static_cast<Frame*>(context));
 }
 
@@ -213,6 +222,7 @@ void stopWithLock() {
     at::removeCallback(callback);
   }
   const auto invitation = std::exchange(recorder->invitation, std::nullopt);
+  stopTrackingMemory();
   recorder->watch.detach();
   recorder->must_open = false;
   recorder->session.store(nullptr, std::memory_order_release);
@@ -287,7 +297,7 @@ Invitation startRecorder(
   }
   const auto plan =
       recording::Plan::create(directory, options.keep_slowest, options.step);
-  auto session = makeMainSession(plan, options.ops);
+  auto session = makeMainSession(plan, options);
   // A recording that gives way lasts until nothing can refuse this one.
   std::shared_ptr<GpuCollector> gpu;
   try {
@@ -312,12 +322,15 @@ Invitation startRecorder(
   publish(std::move(session));
   recorder->gives_way = false;
   addCallbacks(options.ops);
-  return recorder->invitation.emplace(
-      Invitation{
-          .directory = plan.directory,
-          .options = options,
-          .run = plan.run,
-          .epoch_ns = plan.epoch_ns});
+  Invitation invitation{
+      .directory = plan.directory,
+      .options = options,
+      .run = plan.run,
+      .epoch_ns = plan.epoch_ns};
+  recorder->invitation = invitation;
+  lock.unlock();
+  memory::followCuda(); // Its allocator calls us under a lock of its own.
+  return invitation;
 }
 
 void joinRecording(const Invitation& invitation) {
@@ -335,7 +348,7 @@ void hostRecording(const Invitation& invitation) {
   prepareThread(/*may_open=*/false); // So that the session learns of its exit.
   const std::scoped_lock lock(recorder->mutex);
   auto session = std::filesystem::exists(invitation.directory)
-      ? makeMainSession(planOf(invitation), invitation.options.ops)
+      ? makeMainSession(planOf(invitation), invitation.options)
       : nullptr;
   stopWithLock();
   recorder->place.is_child = false;

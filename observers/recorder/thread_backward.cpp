@@ -247,28 +247,37 @@ void ThreadRecorder::goBackToLandmark(int64_t landmark, bool is_rerun) {
   follow(task, frame, clock_.now());
 }
 
+ThreadRecorder::Cause ThreadRecorder::causeOfWork(
+    const Frame* innermost) const {
+  const bool is_engine = served_pass_ != -1;
+  if (innermost == nullptr && !is_engine) {
+    return {kRootPath, false};
+  }
+  if (innermost == nullptr || innermost->role == Role::BackwardPass) {
+    // The engine sums a node's gradients once the node has ended.
+    return {ended_node_path_, true};
+  }
+  const Attribution& attribution = innermost->attribution;
+  if (attribution.charged != kNotBackward) {
+    return {static_cast<PathId>(attribution.charged), true};
+  }
+  return {innermost->path, is_engine || attribution.stage != Stage::Forward};
+}
+
 // Outside any scope there is no mark, so that none is left behind for
 // torch.profiler to stumble on.
 void ThreadRecorder::markGpuWork(const Frame* innermost) {
-  const bool is_engine = served_pass_ != -1;
-  const uint8_t collection = innermost != nullptr || is_engine
+  const uint8_t collection = innermost != nullptr || served_pass_ != -1
       ? session_->gpu_collection.load(std::memory_order_acquire)
       : 0;
   GpuMark mark;
   if (collection != 0) {
-    mark = {.tid = thread_.tid, .is_backward = 1, .collection = collection};
-    if (innermost == nullptr || innermost->role == Role::BackwardPass) {
-      // The engine sums a node's gradients once the node has ended.
-      mark.path = ended_node_path_;
-    } else if (
-        const Attribution& attribution = innermost->attribution;
-        attribution.charged != kNotBackward) {
-      mark.path = static_cast<PathId>(attribution.charged);
-    } else {
-      mark.path = innermost->path;
-      mark.is_backward = static_cast<uint8_t>(
-          is_engine || attribution.stage != Stage::Forward);
-    }
+    const Cause cause = causeOfWork(innermost);
+    mark = {
+        .tid = thread_.tid,
+        .path = cause.path,
+        .is_backward = static_cast<uint8_t>(cause.is_backward),
+        .collection = collection};
   }
   if (const auto id = std::bit_cast<uint64_t>(mark);
       std::exchange(gpu_mark_, id) != id) {

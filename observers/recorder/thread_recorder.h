@@ -7,6 +7,7 @@
 
 #include "classes/opening.h"
 #include "classes/torch_private.h"
+#include "observers/memory/tracker.h"
 #include "observers/recorder/frame.h"
 #include "observers/spin_lock.h"
 #include "recording/format/clock.h"
@@ -65,6 +66,11 @@ class alignas(64) ThreadRecorder {
     }
   }
 
+  /// On its own thread, as that allocates a tensor. `locator` may be null.
+  memory::Whereabouts locate(
+      const std::atomic<Session*>& session,
+      const RecscopeLocator* locator);
+
   /// Identifies the optimizer that has just stepped on this thread, or is 0.
   std::atomic<uint64_t> optimizer{0};
 
@@ -79,6 +85,12 @@ class alignas(64) ThreadRecorder {
   bool is_abandoned = false;
 
  private:
+  // What the kernels and the tensors of this moment are charged to.
+  struct Cause {
+    PathId path;
+    bool is_backward;
+  };
+
   bool isRecording(const std::atomic<Session*>& session) {
     if (!timeline_) [[unlikely]] {
       Session* current = session.load(std::memory_order_acquire);
@@ -137,6 +149,7 @@ class alignas(64) ThreadRecorder {
   void charge(Account account, Tally* tally, uint64_t now_ns);
   void endNode(const Frame& frame, uint64_t now_ns);
   void endBackwardPass(uint64_t now_ns);
+  Cause causeOfWork(const Frame* innermost) const;
   void markGpuWork(const Frame* innermost);
 
   // thread_guests.cpp: generators and followed tasks.

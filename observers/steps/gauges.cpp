@@ -3,42 +3,17 @@
 #include <ctime>
 #include <fstream>
 
+#include "observers/steps/cgroup.h"
+
 namespace recscope::observers {
-namespace {
 
-namespace fs = std::filesystem;
-
-// Each line of /proc/self/cgroup is "ID:CONTROLLERS:PATH". A container may have
-// its own cgroup mounted as the root.
-fs::path findCpuStat(const fs::path& root) {
-  fs::path found;
-  std::ifstream lines(root / "proc/self/cgroup");
-  for (std::string line; std::getline(lines, line);) {
-    const size_t first = line.find(':') + 1;
-    const size_t second = line.find(':', first);
-    const std::string controllers = line.substr(first, second - first);
-    const bool is_version_1 =
-        ("," + controllers + ",").find(",cpu,") != std::string::npos;
-    if (second == std::string::npos ||
-        (!is_version_1 && (!controllers.empty() || !found.empty()))) {
-      continue;
-    }
-    const fs::path mount = root / "sys/fs/cgroup" / (is_version_1 ? "cpu" : "");
-    const fs::path own = fs::path(line.substr(second + 1)).relative_path();
-    std::error_code ignored;
-    found =
-        (fs::exists(mount / own / "cpu.stat", ignored) ? mount / own : mount) /
-        "cpu.stat";
+GaugeReader::GaugeReader(std::filesystem::path root)
+    : root_(std::move(root)), limits_(root_) {
+  if (const auto cgroup = Cgroup::find(root_, "cpu")) {
+    cpu_stat_ = cgroup->directory / "cpu.stat";
   }
-  return found;
+  throttled_ns_ = throttledNs();
 }
-
-} // namespace
-
-GaugeReader::GaugeReader(fs::path root)
-    : root_(std::move(root)),
-      cpu_stat_(findCpuStat(root_)),
-      throttled_ns_(throttledNs()) {}
 
 uint64_t GaugeReader::queuedNs(uint32_t tid) const {
   uint64_t running_ns = 0;
@@ -70,8 +45,9 @@ void GaugeReader::read(uint32_t tid, Gauges& gauges) {
   uint64_t of_files = 0;
   if (std::ifstream(root_ / "proc/self/statm") >> size >> resident >>
       of_files) {
-    gauges.rss_bytes = (resident - of_files) * getpagesize();
+    gauges.pressure.rss_bytes = (resident - of_files) * getpagesize();
   }
+  limits_.read(size * getpagesize(), gauges.pressure);
   timespec cpu{};
   clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu);
   gauges.usage.cpu_ns = (cpu.tv_sec * 1'000'000'000) + cpu.tv_nsec;

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "observers/steps/limits.h"
 #include "observers/steps/steps.h"
 
 namespace recscope::observers {
@@ -21,6 +22,7 @@ class GaugeReader {
   uint64_t throttledNs() const;
 
   std::filesystem::path root_;
+  LimitReader limits_;
   std::filesystem::path cpu_stat_; // Of the cgroup, if it has one.
   uint32_t tid_ = 0;
   uint64_t queued_ns_ = 0; // Of that thread.

@@ -74,6 +74,24 @@ Phase PhaseLog::phaseOf(StretchId id) const {
       .phase;
 }
 
+Phase PhaseLog::likelyPhase(const Moment& now) const {
+  const Phase phase = stretches_.back().phase;
+  if (phase == Phase::Forward && !open_.empty() &&
+      open_.back().what.call == CallKind::Evaluation) {
+    return Phase::Evaluation;
+  }
+  const bool is_computing_loss =
+      (phase == Phase::Other || phase == Phase::Optimizer) &&
+      since_.next_node && now.next_node != since_.next_node;
+  if (is_computing_loss) {
+    return Phase::Forward;
+  }
+  const bool is_in_closure = phase == Phase::Optimizer && has_closure_ &&
+      !open_.empty() && open_.back().what.is_optimizer_step &&
+      last_backward_ < open_.back().first;
+  return is_in_closure ? Phase::Other : phase;
+}
+
 bool PhaseLog::isOpen(Phase phase) const {
   return std::ranges::any_of(
       open_, [&](const Open& open) { return open.what.phase == phase; });
@@ -146,7 +164,8 @@ void PhaseLog::beforeBackward() {
       batch_.has_evaluation_call && !is_habit) {
     renameEvaluation(first_call);
   }
-  if (!open_.empty() && open_.back().what.phase == Phase::Optimizer) {
+  has_closure_ = !open_.empty() && open_.back().what.phase == Phase::Optimizer;
+  if (has_closure_) {
     // This is a closure, whose code is not the optimizer's. What lies between
     // two of its calls is.
     const StretchId step = open_.back().first;

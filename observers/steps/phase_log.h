@@ -90,6 +90,10 @@ class PhaseLog {
   /// That of the current stretch, if `id` is no longer in the log.
   Phase phaseOf(StretchId id) const;
 
+  /// What the current stretch is likely to turn out as. `now` is a moment of
+  /// the thread whose log this is.
+  Phase likelyPhase(const Moment& now) const;
+
   bool isOpen(Phase phase) const;
 
   /// When a phase last began or ended, other than a garbage collection.
@@ -143,6 +147,7 @@ class PhaseLog {
   uint64_t waited_ns_ = 0;
   Batch batch_;
   std::optional<StretchId> last_backward_;
+  bool has_closure_ = false; // It ran inside an optimizer's step.
   bool was_labelling_ = false; // Of the batch before that backward pass.
   DeviceClock* device_ = nullptr;
   DeviceEvent start_event_; // Of the oldest stretch.

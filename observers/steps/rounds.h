@@ -29,6 +29,12 @@ class Rounds {
     }
   }
 
+  /// Whether an optimizer has stepped, and it cannot yet be known that this has
+  /// ended the first step. With one optimizer it has.
+  bool isFirstPending() const {
+    return round_ && !closer_;
+  }
+
   void extend(Piece piece) {
     if (round_) {
       round_->append(std::move(piece));

@@ -76,7 +76,7 @@ void Steps::commit(Piece piece) {
       ? std::max(step_scopes_.read(end_ns), counted_busy_ns_)
       : counted_busy_ns_ + step.phases.sum();
   step.busy_ns = busy_ns - std::exchange(counted_busy_ns_, busy_ns);
-  step.rss_bytes = gauges_.rss_bytes;
+  step.rss_bytes = gauges_.pressure.rss_bytes;
   const auto before = std::exchange(counted_usage_, gauges_.usage);
   step.usage = {
       .cpu_ns = counted_usage_.cpu_ns - before.cpu_ns,
@@ -330,6 +330,55 @@ void Steps::forgetThread(uint32_t tid) {
   main_.thread = main_.thread.tid == tid ? Thread() : main_.thread;
 }
 
+recording::FrameId Steps::frameOf(
+    uint64_t line,
+    const RecscopeLocator& locator) {
+  if (const auto known = line_frames_.find(line); known != line_frames_.end()) {
+    return known->second;
+  }
+  if (line_frames_.size() == recording::kMaxStackFrames) {
+    line_frames_.clear(); // A job may make new code for ever.
+  }
+  struct Asking {
+    recording::SampleWriter& samples;
+    recording::FrameId& frame;
+  } asking{writer_.samples(), line_frames_[line]};
+  locator.describe_line(
+      [](void* context, const RecscopeFrame* frame) {
+        const auto& [samples, id] = *static_cast<Asking*>(context);
+        const recording::SampledFrame only{
+            {frame->file.data, frame->file.size},
+            {frame->function.data, frame->function.size},
+            frame->line};
+        id = samples.intern({&only, 1}, /*is_start_up=*/false);
+      },
+      &asking);
+  return asking.frame;
+}
+
+recording::Maker Steps::locate(
+    Tally* tally,
+    const Thread& thread,
+    bool is_backward,
+    Moment now,
+    const RecscopeLocator* locator) {
+  const uint64_t line = locator != nullptr ? locator->identify_line() : 0;
+  const std::scoped_lock lock(lock_);
+  recording::Maker maker{.ns = now.ns};
+  maker.frame = line != 0 ? frameOf(line, *locator) : 0;
+  tally = has_step_scope_ ? tally : tallyOf(thread.tid);
+  if (tally != nullptr) {
+    maker.phase = tally->log.likelyPhase(now);
+  }
+  if (is_backward && maker.phase != Phase::Communication) {
+    maker.phase = Phase::Backward;
+  }
+  if (has_step_scope_ ? !open_.empty() : has_begun_) {
+    maker.step = history_.numSteps() + (rounds_.isFirstPending() ? 1 : 0);
+  }
+  return maker;
+}
+
 std::vector<Steps::Target> Steps::targets() {
   const std::scoped_lock lock(lock_);
   std::vector<Target> targets;
@@ -401,6 +450,8 @@ void Steps::addSample(
 uint32_t Steps::beat(const Gauges& gauges, uint64_t now_ns) {
   const std::scoped_lock lock(lock_);
   gauges_ = gauges;
+  gauges_.pressure.is_current = 1;
+  writer_.store().file().pressure = gauges_.pressure;
   recording::Pulse& pulse = writer_.store().file().pulse;
   const auto idlest = std::ranges::min_element(
       open_, {}, [](const Tally* tally) { return tally->log.progressNs(); });
@@ -414,6 +465,11 @@ uint32_t Steps::beat(const Gauges& gauges, uint64_t now_ns) {
   publish(pulse.stuck_frame, tally.stuckFrame());
   publish(pulse.heartbeat_ns, now_ns);
   return tally.thread.tid;
+}
+
+void Steps::endBeats() {
+  const std::scoped_lock lock(lock_);
+  publish(writer_.store().file().pressure.is_current, 0);
 }
 
 } // namespace recscope::observers

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "interface/interface.h"
 #include "observers/busy_clock.h"
 #include "observers/spin_lock.h"
 #include "observers/steps/rounds.h"
@@ -12,7 +13,7 @@ namespace recscope::observers {
 
 /// What the heartbeat has measured. The times only ever grow.
 struct Gauges {
-  uint64_t rss_bytes = 0;
+  recording::Pressure pressure{};
   recording::Usage usage{};
 };
 
@@ -110,6 +111,15 @@ class Steps {
   /// Call it before a thread that has called any of the others exits.
   void forgetThread(uint32_t tid);
 
+  /// The step, the phase and the line of the calling thread, but not its path.
+  /// `tally` is as for beginPhase, and `locator` may be null.
+  recording::Maker locate(
+      Tally* tally,
+      const Thread& thread,
+      bool is_backward,
+      Moment now,
+      const RecscopeLocator* locator);
+
   // For the sampler.
 
   std::vector<Target> targets();
@@ -125,12 +135,15 @@ class Steps {
 
   /// For the heartbeat. Returns the thread to measure next.
   uint32_t beat(const Gauges& gauges, uint64_t now_ns);
+  /// The heartbeat has been told to end, so a silence after this is no death.
+  void endBeats();
 
  private:
   static constexpr size_t kMaxOpenSteps = 256;
   // The host may run this many steps ahead of the device.
   static constexpr size_t kMaxAwaited = 32;
 
+  recording::FrameId frameOf(uint64_t line, const RecscopeLocator& locator);
   bool adopts(Phase phase, uint64_t now_ns) const;
   void showCommunication(bool has_begun, uint64_t now_ns);
   void commit(Piece piece);
@@ -171,6 +184,7 @@ class Steps {
   BusyClock collections_;
   BusyClock step_scopes_;
   uint64_t counted_busy_ns_ = 0;
+  std::unordered_map<uint64_t, recording::FrameId> line_frames_;
   Gauges gauges_;
   recording::Usage counted_usage_{};
 };

@@ -85,6 +85,7 @@ void Watch::restart() {
 void Watch::attach(Steps& steps) {
   const std::scoped_lock lock(mutex_);
   steps_ = &steps;
+  gauges_.pressure = {};
   restart();
 }
 
@@ -97,6 +98,9 @@ void Watch::detach() {
 void Watch::pause() {
   const std::scoped_lock lock(mutex_);
   ++pauses_;
+  if (steps_ != nullptr) {
+    steps_->endBeats();
+  }
   restart();
 }
 

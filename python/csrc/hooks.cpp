@@ -1,5 +1,9 @@
 #include "python/csrc/hooks.h"
 
+#include <array>
+#include <atomic>
+
+#include "python/csrc/lines.h"
 #include "python/csrc/plugin.h"
 
 namespace recscope::python {
@@ -15,6 +19,22 @@ struct Known {
   const void* task = nullptr;
 };
 thread_local Known known;
+
+// The task that was last seen in a context, for where the GIL is out of reach.
+struct Seen {
+  std::atomic<const PyObject*> context;
+  std::atomic<const void*> task;
+};
+
+Seen& seenIn(const PyObject* context) {
+  static std::array<Seen, 4093> all; // A prime, since addresses are regular.
+  return all[reinterpret_cast<uintptr_t>(context) % all.size()];
+}
+
+bool isKnown(const PyThreadState& thread) {
+  return known.context_version == thread.context_ver &&
+      known.thread_state_id == thread.id;
+}
 
 struct Release {
   void operator()(RecscopeSharedScope* scope) const {
@@ -61,6 +81,9 @@ void writeHanded(PyObject* value) {
       .thread_state_id = thread.id,
       .context_version = thread.context_ver,
       .task = task ? PyLong_AsVoidPtr(task.get()) : nullptr};
+  Seen& seen = seenIn(thread.context);
+  seen.task.store(known.task, std::memory_order_relaxed);
+  seen.context.store(thread.context, std::memory_order_relaxed);
   if (handed_variable != nullptr) {
     noteHanded(scopeIn(readHanded().get()));
   }
@@ -72,8 +95,7 @@ RecscopeTask runningTask() {
   if (thread == nullptr || thread->context == nullptr) {
     return {};
   }
-  if (known.context_version != thread->context_ver ||
-      known.thread_state_id != thread->id) {
+  if (!isKnown(*thread)) {
     askPython(*thread);
   }
   return {
@@ -112,7 +134,21 @@ void handOn(RecscopeSharedScope* scope) {
   }
 }
 
+const void* guessTask(bool* is_sure) {
+  const PyThreadState* thread = PyGILState_GetThisThreadState();
+  if (thread == nullptr || thread->context == nullptr) {
+    return nullptr;
+  }
+  if (isKnown(*thread)) {
+    return known.task;
+  }
+  *is_sure = false;
+  const Seen& seen = seenIn(thread->context);
+  return seen.context == thread->context ? seen.task.load() : nullptr;
+}
+
 constexpr RecscopeTaskHooks kTaskHooks{&handedScope, &handOn};
+constexpr RecscopeLocator kLocator{&identifyLine, &describeLine, &guessTask};
 
 } // namespace
 
@@ -132,12 +168,14 @@ Ref exchangeHanded(PyObject* value) {
 void setHooks(PyObject* finder) {
   find_task = Py_NewRef(finder); // Never released: a thread may be calling it.
   plugin.set_task_hook(&runningTask);
+  plugin.set_locator(&kLocator);
   plugin.set_unblock_hook(&callWithoutGil);
 }
 
 void removeHooks() {
   plugin.follow_tasks(nullptr);
   plugin.set_task_hook(nullptr);
+  plugin.set_locator(nullptr);
   plugin.set_unblock_hook(nullptr);
 }
 

@@ -27,6 +27,7 @@ class Invitation {
             .step = step_ ? textOf(*step_) : RecscopeText{},
             .ops = given.attr("ops").cast<bool>(),
             .gpu = given.attr("gpu").cast<bool>(),
+            .memory = given.attr("memory").cast<bool>(),
             .is_restored = given.attr("is_restored").cast<bool>(),
             .run = given.attr("run").cast<uint64_t>(),
             .epoch_ns = given.attr("epoch_ns").cast<int64_t>()} {}
@@ -42,9 +43,33 @@ class Invitation {
   RecscopeInvitation fields;
 };
 
+void bindMemory(py::module_& module) {
+  py::enum_<RecscopeUse>(module, "Use")
+      .value("OTHER", RecscopeUse::Other)
+      .value("PARAMETERS", RecscopeUse::Parameters)
+      .value("GRADIENTS", RecscopeUse::Gradients)
+      .value("OPTIMIZER_STATE", RecscopeUse::OptimizerState);
+  // With the GIL, so that no other thread of Python's changes the tensors.
+  module.def(
+      "note_use",
+      [](const std::vector<uintptr_t>& tensors,
+         RecscopeUse use,
+         bool are_earlier) {
+        check(plugin.note_use(
+            reinterpret_cast<void* const*>(tensors.data()),
+            tensors.size(),
+            use,
+            are_earlier));
+      });
+  module.def("follow_cuda", [](const std::vector<uint64_t>& capacities) {
+    callWithoutGil(plugin.follow_cuda, capacities.data(), capacities.size());
+  });
+}
+
 } // namespace
 
 void bindRecorder(py::module_& module) {
+  bindMemory(module);
   module.def("start_recording", [](py::handle given) {
     Invitation invitation(given);
     callWithoutGil(plugin.start_recording, &invitation.fields);

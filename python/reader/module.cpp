@@ -5,6 +5,7 @@
 
 #include <pybind11/functional.h>
 
+#include "python/reader/memory.h"
 #include "python/reader/ranks.h"
 #include "python/reader/steps.h"
 #include "recording/analysis/paces.h"
@@ -23,9 +24,9 @@ using recording::Tree;
 
 py::list columns() {
   using py::literals::operator""_a;
-  constexpr std::array kUnits = {"count", "ns", "text"};
+  constexpr std::array kUnits = {"count", "ns", "text", "bytes"};
   constexpr std::array kSums = {
-      "total", "charged", "least", "most", "percentile", "agreed"};
+      "total", "charged", "least", "most", "percentile", "agreed", "held"};
   constexpr std::array kShown = {"always", "if measured", "in details"};
   return listOf(recording::kColumns, [&](const recording::Column& column) {
     return py::dict(
@@ -203,6 +204,10 @@ class Reader {
     return describeWaiting(run_.processes().at(index));
   }
 
+  py::tuple pressure(size_t index) const {
+    return describePressure(run_.processes().at(index));
+  }
+
   py::list scopes(size_t index, size_t limit) const {
     return describeScopes(run_.processes().at(index), limit);
   }
@@ -306,6 +311,7 @@ PYBIND11_MODULE(_reader, module) {
       .def("steps", &Reader::steps)
       .def("stacks", &Reader::stacks)
       .def("waiting", &Reader::waiting)
+      .def("pressure", &Reader::pressure)
       .def("scopes", &Reader::scopes)
       .def("paces", &Reader::paces, py::keep_alive<0, 1>())
       .def(

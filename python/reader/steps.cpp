@@ -1,17 +1,10 @@
 #include "python/reader/steps.h"
 
+#include "python/reader/memory.h"
 #include "recording/analysis/samples.h"
 
 namespace recscope::python {
 namespace {
-
-uint32_t nodeOf(const StepFacts& facts, uint32_t path) {
-  return path < facts.nodes.size() ? facts.nodes[path] : 0;
-}
-
-uint64_t unixNs(const StepFacts& facts, uint64_t ns) {
-  return ns + static_cast<uint64_t>(facts.epoch_ns);
-}
 
 py::tuple describe(const recording::Profile& profile) {
   return py::make_tuple(
@@ -33,8 +26,8 @@ py::list windows(const StepFacts& facts) {
   return listOf(facts.contents.windows, [&](const recording::Window& window) {
     return py::make_tuple(
         window.first_step,
-        unixNs(facts, window.start_ns),
-        unixNs(facts, window.end_ns),
+        facts.unixNs(window.start_ns),
+        facts.unixNs(window.end_ns),
         window.busy_ns,
         window.rss_bytes,
         describe(window.usual),
@@ -46,7 +39,7 @@ py::list recent(const StepFacts& facts) {
   return listOf(facts.contents.recent, [&](const recording::StepRecord& step) {
     return py::make_tuple(
         step.number - 1,
-        unixNs(facts, step.start_ns),
+        facts.unixNs(step.start_ns),
         step.phases.ns,
         step.has_device_phases != 0 ? py::cast(step.device_phases.ns)
                                     : py::none(),
@@ -92,7 +85,7 @@ py::tuple breakDown(
           sum.scopes,
           [&](const auto& entry) {
             const auto& [key, ns] = entry;
-            return py::make_tuple(nodeOf(facts, key.first), key.second, ns);
+            return py::make_tuple(facts.nodeOf(key.first), key.second, ns);
           }),
       listOf(sum.lines, [](const auto& entry) {
         const auto& [key, line] = entry;
@@ -120,7 +113,7 @@ py::list spots(const StepFacts& facts, bool counts_operators) {
             spot.call,
             spot.frame,
             static_cast<int>(spot.phase),
-            nodeOf(facts, spot.path),
+            facts.nodeOf(spot.path),
             spot.ns,
             spot.waiting_ns);
       });
@@ -137,6 +130,7 @@ void bindSteps(py::module_& module) {
       .def("break_down", &breakDown)
       .def("event_loop", &eventLoop)
       .def("loading", &loading)
+      .def("devices", &describeDevices)
       .def("spots", &spots);
 }
 

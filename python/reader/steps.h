@@ -11,6 +11,14 @@ struct StepFacts {
   recording::StepContents contents;
   std::vector<uint32_t> nodes; // By PathId.
   int64_t epoch_ns;
+
+  uint32_t nodeOf(uint32_t path) const {
+    return path < nodes.size() ? nodes[path] : 0;
+  }
+
+  uint64_t unixNs(uint64_t ns) const {
+    return ns + static_cast<uint64_t>(epoch_ns);
+  }
 };
 
 void bindSteps(py::module_& module);

@@ -1,6 +1,7 @@
 """The uses of PyTorch's private interfaces that patch nothing and need neither Dynamo nor
 Inductor. Those that do are in _compile/."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -60,10 +61,41 @@ def unwrap_compiled(module: torch.nn.Module) -> torch.nn.Module:
     return source
 
 
-def first_parameter(model: torch.nn.Module) -> torch.Tensor | None:
+def parameters_of(model: torch.nn.Module) -> Iterator[torch.Tensor]:
     """Without `parameters()`, which models override as they please."""
     every = (each for _, module in parts_of(model) for each in module._parameters.values())
-    return next((parameter for parameter in every if parameter is not None), None)
+    return (parameter for parameter in every if parameter is not None)
+
+
+def first_parameter(model: torch.nn.Module) -> torch.Tensor | None:
+    return next(parameters_of(model), None)
+
+
+def with_inner_tensors(values: Iterable[object]) -> list[torch.Tensor]:
+    """Return the tensors among `values`, and those that any of them wraps, as a DTensor does."""
+    # Not isinstance, which would ask each object for its class, and run a proxy's code.
+    tensors: list[Any] = [each for each in values if issubclass(type(each), torch.Tensor)]
+    found = {}
+    while tensors:
+        tensor = tensors.pop()
+        if id(tensor) not in found and hasattr(type(tensor), "__tensor_flatten__"):
+            with contextlib.suppress(Exception):  # It may be half made.
+                inner = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
+                tensors += [each for each in inner if isinstance(each, torch.Tensor)]
+        found[id(tensor)] = tensor
+    return list(found.values())
+
+
+def wrapped_gradients_of(parameters: Iterable[torch.Tensor]) -> list[torch.Tensor | None]:
+    """Return those of the parameters that wrap another tensor, such as FSDP's shards."""
+    with torch._C.DisableTorchFunction():
+        return [p.grad for p in parameters if hasattr(type(p), "__tensor_flatten__") and p.is_leaf]
+
+
+def addresses_of(tensors: Iterable[torch.Tensor]) -> list[int]:
+    """Return where each c10::TensorImpl is. They are valid for as long as the tensors live."""
+    with torch._C.DisableTorchFunction():
+        return [tensor._cdata for tensor in tensors]
 
 
 def device_of(tensor: torch.Tensor) -> torch.device:

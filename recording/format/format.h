@@ -77,6 +77,8 @@ enum class Loss : uint8_t {
   SamplesCut,
   DeviceTimesMissing,
   CollectivesDropped,
+  AllocationsDropped,
+  MemoryHoldersMerged,
 };
 
 constexpr auto kLossNames = std::to_array<std::string_view>({
@@ -101,6 +103,8 @@ constexpr auto kLossNames = std::to_array<std::string_view>({
     "stack samples cut",
     "steps without device time",
     "collectives past the group limit",
+    "allocations not tracked",
+    "allocations without their line or scope",
 });
 
 /// What a process does in its job.
@@ -132,6 +136,9 @@ enum class SectionKind : uint64_t {
   History,
   Samples,
   Collectives,
+  Pressure,
+  MemoryByPath,
+  Memory,
   Unknown, // This one and all that follow belong to later releases.
 };
 

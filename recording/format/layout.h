@@ -2,7 +2,7 @@
 #pragma once
 
 #include "recording/format/collectives.h"
-#include "recording/format/steps.h"
+#include "recording/format/memory.h"
 
 namespace recscope::recording {
 
@@ -22,6 +22,9 @@ struct File {
   History history;
   Samples samples;
   Collectives collectives;
+  Pressure pressure;
+  MemoryByPath memory_by_path;
+  Memory memory;
 };
 
 constexpr size_t fileBytes(uint32_t num_kept) {
@@ -50,6 +53,11 @@ constexpr std::array<Section, kMaxSections> sectionsOfFile(uint32_t num_kept) {
       {History, offsetof(File, history), sizeof(File::history)},
       {Samples, offsetof(File, samples), sizeof(File::samples)},
       {Collectives, offsetof(File, collectives), sizeof(File::collectives)},
+      {Pressure, offsetof(File, pressure), sizeof(File::pressure)},
+      {MemoryByPath,
+       offsetof(File, memory_by_path),
+       sizeof(File::memory_by_path)},
+      {Memory, offsetof(File, memory), sizeof(File::memory)},
       {Kept, sizeof(File), fileBytes(num_kept) - sizeof(File)},
   }};
 }

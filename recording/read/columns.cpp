@@ -38,11 +38,13 @@ void Agreed::add(const Agreed& other) {
 }
 
 void Totals::add(const Totals& other) {
+  has_memory = has_memory || other.has_memory;
   for (const Column& column : kColumns) {
     const auto number = column.number;
     switch (column.sum) {
       case Sum::Total:
       case Sum::Charged:
+      case Sum::Held:
         this->*number += other.*number;
         break;
       case Sum::Least:
@@ -70,6 +72,8 @@ Figure figureOf(const Column& column, const Totals& totals) {
     case Sum::Charged:
       return totals.*column.number != 0 ? Figure(totals.*column.number)
                                         : Figure();
+    case Sum::Held:
+      return totals.has_memory ? Figure(totals.*column.number) : Figure();
     case Sum::Least:
     case Sum::Most:
       return totals.count != 0 ? Figure(totals.*column.number) : Figure();

@@ -31,13 +31,17 @@ struct Totals {
   uint64_t rerun_ns = 0;
   uint64_t gpu_ns = 0;
   uint64_t gpu_backward_ns = 0;
+  bool has_memory = false; // Without, the next three were not measured.
+  uint64_t allocated_bytes = 0;
+  uint64_t live_bytes = 0;
+  uint64_t peak_bytes = 0;
   Agreed module_class;
   std::map<uint32_t, uint64_t> buckets; // How many durations each one has.
 
   void add(const Totals& other);
 };
 
-enum class Unit : uint8_t { Count, Nanoseconds, Text };
+enum class Unit : uint8_t { Count, Nanoseconds, Text, Bytes };
 
 /// How the figure of a row comes from those of its calls.
 enum class Sum : uint8_t {
@@ -47,6 +51,7 @@ enum class Sum : uint8_t {
   Most,
   Percentile,
   Agreed, // The one value that all have, or none.
+  Held, // Of memory. The job has added that of the scopes inside it.
 };
 
 enum class Shown : uint8_t {
@@ -169,6 +174,32 @@ constexpr auto kColumns = std::to_array<Column>({
      .whole = "gpu_ns",
      .dropped = 8,
      .number = &Totals::gpu_backward_ns},
+    {.name = "allocated_bytes",
+     .heading = "allocated",
+     .title = "Allocated",
+     .meaning = "All the tensors that it and its backward pass have made",
+     .unit = Unit::Bytes,
+     .sum = Sum::Held,
+     .shown = Shown::IfMeasured,
+     .dropped = 6,
+     .number = &Totals::allocated_bytes},
+    {.name = "live_bytes",
+     .heading = "live",
+     .title = "Live",
+     .meaning = "Those of them that had not been freed at the end",
+     .unit = Unit::Bytes,
+     .sum = Sum::Held,
+     .shown = Shown::IfMeasured,
+     .dropped = 9,
+     .number = &Totals::live_bytes},
+    {.name = "peak_bytes",
+     .heading = "peak",
+     .title = "Peak",
+     .meaning = "The most of them that were live at once",
+     .unit = Unit::Bytes,
+     .sum = Sum::Held,
+     .shown = Shown::IfMeasured,
+     .number = &Totals::peak_bytes},
     {.name = "module_class",
      .heading = "class",
      .title = "Class",

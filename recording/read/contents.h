@@ -59,6 +59,9 @@ struct Contents {
   bool has_steps = false;
   Waiting waiting{};
   std::vector<GroupRecord> groups;
+  Pressure pressure{};
+  MemoryByPath::Head memory{};
+  std::vector<PathMemory> path_memory;
   /// No time in the file is outside these.
   uint64_t first_ns = 0;
   uint64_t last_ns = 0;

@@ -160,6 +160,14 @@ FileCopy::FileCopy(
     groups = sections.read<GroupRecord>(
         kKind, waiting.num_groups, offsetof(Collectives, groups));
   }
+  if (constexpr auto kKind = SectionKind::MemoryByPath;
+      findSection(header, kKind) != nullptr) {
+    pressure = sections.read<Pressure>(SectionKind::Pressure, 1)[0];
+    memory = sections.read<MemoryByPath::Head>(kKind, 1)[0];
+    requireIntact(memory.num_paths <= kMaxPathsWithMemory, "memory");
+    path_memory = sections.read<PathMemory>(
+        kKind, memory.num_paths, offsetof(MemoryByPath, paths));
+  }
   open = readOpen(sections, header.num_open_slots);
   // Counts before buckets, so that the buckets of a live file are not short.
   cells = sections.read<Cell>(SectionKind::Cells, header.num_cells);

@@ -7,7 +7,7 @@
 
 #include "recording/format/checksum.h"
 #include "recording/format/collectives.h"
-#include "recording/format/steps.h"
+#include "recording/format/memory.h"
 #include "recording/read/header.h"
 
 namespace recscope::recording {
@@ -116,6 +116,9 @@ struct FileCopy {
   bool has_steps = false;
   Waiting waiting{};
   std::vector<GroupRecord> groups;
+  Pressure pressure{};
+  MemoryByPath::Head memory{};
+  std::vector<PathMemory> path_memory;
   std::vector<OpenSlot> open;
   std::vector<Cell> cells;
   std::vector<Octave> octaves;

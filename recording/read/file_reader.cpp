@@ -256,6 +256,12 @@ Contents readContents(const Source& source) {
   contents.has_steps = copy.has_steps;
   contents.waiting = copy.waiting;
   contents.groups = std::move(copy.groups);
+  contents.pressure = copy.pressure;
+  contents.memory = copy.memory;
+  contents.path_memory = std::move(copy.path_memory);
+  for (const PathMemory& each : contents.path_memory) {
+    requireIntact(each.path < contents.paths.size(), "memory");
+  }
   contents.last_ns = std::max(contents.last_ns, copy.pulse.heartbeat_ns);
   contents.index = std::move(copy.index);
   return contents;

@@ -12,10 +12,14 @@ constexpr std::string_view kLaterLosses = "losses that a later recscope names";
 
 } // namespace
 
-Run::Run(const fs::path& path, const Options& options) {
+void Run::read(const fs::path& path, const Options& options) {
   auto [files, other_attempts, problems] = chooseFiles(path, options);
   other_attempts_ = std::move(other_attempts);
-  problems_ = std::move(problems);
+  for (std::string& problem : problems) {
+    if (std::ranges::count(problems_, problem) == 0) {
+      problems_.push_back(std::move(problem));
+    }
+  }
   size_t done = 0;
   for (const auto& [file, is_launcher] : files) {
     try {
@@ -31,6 +35,17 @@ Run::Run(const fs::path& path, const Options& options) {
     if (options.on_progress) {
       options.on_progress(++done, files.size());
     }
+  }
+}
+
+Run::Run(const fs::path& path, const Options& options) {
+  read(path, options);
+  if (processes_.empty() && !problems_.empty() && !options.attempt &&
+      !other_attempts_.empty()) {
+    // Damage to the last attempt must not hide the one before it.
+    Options earlier = options;
+    earlier.attempt = *other_attempts_.rbegin();
+    read(path, earlier);
   }
   if (processes_.empty()) {
     std::string message;
@@ -51,6 +66,7 @@ Run::Run(const fs::path& path, const Options& options) {
       node = numbers[node];
     }
   }
+  addMemory();
   checkForMixedRuns(path);
 }
 
@@ -77,6 +93,28 @@ void Run::add(Process process) {
     path.totals.buckets = {}; // They are most of a process's size.
   }
   processes_.push_back(std::move(process));
+}
+
+// A row never adds the host's bytes to an accelerator's.
+void Run::addMemory() {
+  const auto any = [&](auto test) {
+    return std::ranges::any_of(processes_, test, &Process::contents);
+  };
+  const bool has_accelerator = any([](const Contents& each) {
+    return std::ranges::any_of(
+        each.path_memory, &PathMemory::is_on_accelerator);
+  });
+  if (any([](const Contents& each) { return each.memory.is_on != 0; })) {
+    tree_.noteMemory();
+  }
+  for (Process& process : processes_) {
+    for (const PathMemory& each :
+         std::exchange(process.contents.path_memory, {})) {
+      if ((each.is_on_accelerator != 0) == has_accelerator) {
+        tree_.addMemory(each, process.nodes);
+      }
+    }
+  }
 }
 
 void Run::checkForMixedRuns(const fs::path& directory) {

@@ -38,8 +38,10 @@ class Run {
   std::map<std::string_view, uint64_t> losses() const;
 
  private:
+  void read(const std::filesystem::path& path, const Options& options);
   Role roleOf(const Header& header) const;
   void add(Process process);
+  void addMemory();
   void checkForMixedRuns(const std::filesystem::path& directory);
 
   Tree tree_;

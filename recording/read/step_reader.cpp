@@ -118,6 +118,7 @@ StepContents readSteps(SectionReader& sections, const Header& header) {
   if (findSection(header, SectionKind::Steps) != nullptr) {
     contents.windows = readWindows(sections);
     contents.recent = readRecent(sections);
+    contents.memory = readMemory(sections, header);
     readSamples(sections, contents);
     check(contents);
   }

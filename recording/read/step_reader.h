@@ -4,8 +4,7 @@
 
 #include <string>
 
-#include "recording/format/steps.h"
-#include "recording/read/file_copy.h"
+#include "recording/read/memory_reader.h"
 
 namespace recscope::recording {
 
@@ -22,6 +21,7 @@ struct StepContents {
   std::vector<Window> windows;
   std::vector<Frame> frames{1}; // Each after its parent.
   std::vector<SampleCell> samples;
+  MemoryContents memory; // Its lines are among the frames.
 };
 
 /// The phases and frames in the result are all valid. Its paths may be any.

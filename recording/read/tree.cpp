@@ -104,6 +104,21 @@ std::vector<uint32_t> Tree::foldFamilies() {
   return numbers;
 }
 
+void Tree::addMemory(
+    const PathMemory& memory,
+    std::span<const uint32_t> nodes) {
+  nodes_[nodes[memory.path]].totals.add(
+      {.allocated_bytes = memory.allocated_bytes,
+       .live_bytes = memory.live_bytes,
+       .peak_bytes = memory.peak_bytes});
+}
+
+void Tree::noteMemory() {
+  for (Node& node : nodes_) {
+    node.totals.has_memory = true;
+  }
+}
+
 std::vector<std::string_view> Tree::pathOf(uint32_t node) const {
   if (node == 0) {
     return {kUnattributed};
@@ -130,7 +145,7 @@ std::vector<Tree::Row> Tree::stats() const {
     rows.push_back(rowOf(node, nodes_[node].totals, charges[node]));
     pending.insert(pending.end(), children[node].begin(), children[node].end());
   }
-  if (hasCharges(charges[0])) {
+  if (hasCharges(charges[0]) || nodes_[0].totals.peak_bytes != 0) {
     rows.push_back(rowOf(0, nodes_[0].totals, charges[0]));
   }
   return rows;

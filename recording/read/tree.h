@@ -37,6 +37,12 @@ class Tree {
   /// everywhere. Returns the new number of each node.
   std::vector<uint32_t> foldFamilies();
 
+  /// Call it last. `nodes` has the node of each of that file's paths.
+  void addMemory(const PathMemory& memory, std::span<const uint32_t> nodes);
+
+  /// Says that memory was tracked, so that a path with none shows 0.
+  void noteMemory();
+
   const std::vector<Node>& nodes() const {
     return nodes_;
   }

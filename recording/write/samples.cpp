@@ -4,6 +4,18 @@
 
 namespace recscope::recording {
 
+namespace {
+
+// In whichever directory, Inductor's cache has a file as "xy/cxy...z.py".
+bool isGenerated(std::string_view file) {
+  constexpr size_t kNameBytes = 55;
+  const size_t name = file.rfind('/') + 1;
+  return name > 2 && file.size() - name == kNameBytes && file[name] == 'c' &&
+      file.substr(name - 3, 2) == file.substr(name + 1, 2);
+}
+
+} // namespace
+
 bool isLibrary(std::string_view file) {
   constexpr auto kParts = std::to_array<std::string_view>(
       {"/site-packages/",
@@ -27,9 +39,10 @@ bool isLibrary(std::string_view file) {
        "<frozen ",
        "<eval_with_key>",
        "<string>"});
-  return std::ranges::any_of(kParts, [&](std::string_view part) {
-    return file.find(part) != std::string_view::npos;
-  });
+  return isGenerated(file) ||
+      std::ranges::any_of(kParts, [&](std::string_view part) {
+           return file.find(part) != std::string_view::npos;
+         });
 }
 
 SampleWriter::SampleWriter(Store& store)

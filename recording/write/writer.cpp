@@ -139,6 +139,7 @@ Writer::Writer(const Plan& plan, const Place& place)
       paths_(store_),
       slowest_(store_, plan.keep_slowest),
       samples_(store_),
+      memory_(store_, paths_),
       step_name_(plan.step),
       shared_lane_(*this, /*is_shared=*/true) {
   store_.setRole(
@@ -179,7 +180,8 @@ bool Writer::replaceExitedChild(const Plan& plan) {
       }
       const StepContents steps = readSteps(source);
       const bool is_evidence =
-          (!contents.open.empty() || !steps.recent.empty()) &&
+          (!contents.open.empty() || !steps.recent.empty() ||
+           contents.memory.failures != 0) &&
           ++crashed <= kMaxCrashedFiles;
       if (!is_evidence) {
         inherit(contents, readEvents(source, contents), steps);
@@ -213,6 +215,7 @@ void Writer::inherit(
     }
   }
   samples_.inherit(steps, ids);
+  memory_.inherit(contents.path_memory, ids);
   store_.count(
       Loss::StepsDropped,
       steps.recent.empty() ? 0 : steps.recent.back().number);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "recording/write/lane.h"
+#include "recording/write/memory.h"
 #include "recording/write/path_table.h"
 #include "recording/write/samples.h"
 #include "recording/write/slowest.h"
@@ -65,6 +66,10 @@ class Writer {
     return samples_;
   }
 
+  MemoryWriter& memory() {
+    return memory_;
+  }
+
   const std::optional<std::string>& stepName() const {
     return step_name_;
   }
@@ -87,6 +92,7 @@ class Writer {
   PathTable paths_;
   Slowest slowest_;
   SampleWriter samples_;
+  MemoryWriter memory_;
   std::optional<std::string> step_name_;
   std::mutex shared_lane_mutex_;
   Lane shared_lane_;

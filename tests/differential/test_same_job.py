@@ -1,4 +1,4 @@
-"""Ordinary programs do the same under `run --modules` as they do alone."""
+"""Ordinary programs do the same under `run --modules --memory` as they do alone."""
 
 import functools
 import importlib
@@ -39,7 +39,7 @@ def run(side, root, script, *args):
     """Run a script in a directory, and with a compiler's cache, that no other side shares."""
     directory = root / side
     directory.mkdir()
-    recorder = [*COMMAND, "run", "-q", "-o", root / "recording", "--modules"]
+    recorder = [*COMMAND, "run", "-q", "-o", root / "recording", "--modules", "--memory"]
     return subprocess.run(
         [*(recorder if side == "recorded" else [sys.executable]), HERE / script, *args],
         cwd=directory,

@@ -44,6 +44,7 @@ OUTPUT = {
     GUIDE: [
         r"The slowest step took",
         r"Rank 1 has been late",
+        r"made mostly at leak.py:12",
         r"(?m)^decode +1 ",
     ],
     "docs/migration.md": [r"2 found, 2 convertible", r"2 converted, 0 left"] * HAS_TORCHSCRIPT,
@@ -211,6 +212,7 @@ def test_the_readme_lists_the_pages():
         "format",
         "gpu",
         "guide",
+        "memory",
         "migration",
         "ranks",
         "reference",

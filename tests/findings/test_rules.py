@@ -96,6 +96,9 @@ class MadeUp:
             self.rows.append((i, now, now + ns, busy, round(rss_mib(i) * MIB), *profiles))
             now += busy
 
+    def devices(self):
+        return []
+
     def windows(self):
         return self.rows
 

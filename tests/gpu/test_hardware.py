@@ -255,6 +255,53 @@ class Hardware(unittest.TestCase):
         self.assertEqual((report["scopes"][0]["path"], report["losses"]), (["Linear"], {}))
         self.assertTrue(report["scopes"][0]["gpu_ns"] and report["scopes"][0]["gpu_backward_ns"])
 
+    def memory_of(self, directory):
+        command = [sys.executable, "-m", "recscope", "report", "--json", directory]
+        device = json.loads(subprocess.check_output(command))["memory"]["devices"][0]
+        self.assertEqual(device["name"], "cuda:0")
+        return {occasion["kind"]: occasion for occasion in device["occasions"]}
+
+    @alone()
+    def test_memory_agrees_with_the_caching_allocator(self):
+        model = torch.nn.Linear(4096, 4096, bias=False).cuda()
+        optimizer = torch.optim.Adam(model.parameters())
+        with new_directory() as directory:
+            with recscope.record(directory, memory=True):
+                for _ in range(3):
+                    optimizer.zero_grad()
+                    with record_function("layer"):
+                        output = model(torch.ones(64, 4096, device="cuda"))
+                    output.sum().backward()
+                    optimizer.step()
+                theirs = torch.cuda.memory_stats()
+            ours = self.memory_of(directory)
+            rows = {row.path: row for row in recscope.load(directory).stats()}
+        self.assertEqual(ours["peak"]["bytes"], theirs["requested_bytes.all.peak"])
+        self.assertEqual(ours["end"]["bytes"], theirs["requested_bytes.all.current"])
+        self.assertEqual(ours["end"]["reserved_bytes"], theirs["reserved_bytes.all.current"])
+        size = model.weight.nbytes
+        for use, expected in {"parameters": 1, "gradients": 1, "optimizer state": 2}.items():
+            held = sum(each["bytes"] for each in ours["end"]["holders"] if each["use"] == use)
+            self.assertEqual(held, expected * size, use)
+        self.assertEqual(rows["(before the recording)",].live_bytes, size)
+        self.assertGreaterEqual(rows["layer",].allocated_bytes, 3 * size)
+
+    @alone()
+    def test_a_failed_allocation_is_explained_when_cuda_starts_later(self):
+        with new_directory() as directory:
+            with recscope.record(directory, memory=True):
+                with record_function("holder"):
+                    held = torch.empty(2**28, dtype=torch.uint8, device="cuda")
+                with self.assertRaises(torch.OutOfMemoryError), record_function("asker"):
+                    torch.empty(2**42, dtype=torch.uint8, device="cuda")
+            (finding,) = recscope.load(directory).findings()
+            failure = self.memory_of(directory)["failure"]
+        self.assertEqual((finding.kind, finding.path), ("out_of_memory", ("asker",)))
+        self.assertIn("4.0 TiB on cuda:0", finding.text)
+        self.assertTrue(finding.location.startswith(__file__))
+        holders = [(each["path"], each["bytes"]) for each in failure["holders"]]
+        self.assertEqual(holders, [(["holder"], held.nbytes)])
+
 
 if __name__ == "__main__":
     unittest.main()

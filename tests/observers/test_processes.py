@@ -186,7 +186,8 @@ def test_a_restarted_rank_keeps_a_file_of_its_own(tmp_path):
                 os._exit(0)
             os.wait()
     found = [(each["role"], each["attempt"]) for each in processes_in(tmp_path)]
-    assert found == [("main", 0), ("rank", 0), ("rank", 1)]
+    assert found == [("main", 0), ("rank", 1)]
+    assert [row.count for row in load(tmp_path, attempt=0).stats()] == [1]
 
 
 def test_a_spawned_child_imports_torch_only_if_it_wants_to(tmp_path):

@@ -51,6 +51,14 @@ void writeSteps(Writer& writer, PathId path, uint64_t now) {
       .heartbeat_ns = now, .progress_ns = now, .stuck_frame = frame};
 }
 
+void writeMemory(MemoryWriter& memory, PathId path, uint64_t now) {
+  memory.start(now);
+  const uint8_t device = memory.addDevice("cpu").value_or(0);
+  const Maker maker{.ns = now, .step = 3, .path = path, .frame = 1};
+  memory.allocate(device, 100, maker);
+  memory.noteFailure(device, 1000, maker);
+}
+
 // Returns how many results the passes have.
 size_t analyze(const StepContents& steps) {
   std::vector<Weight> weights;
@@ -101,6 +109,7 @@ fs::path writeRank(const fs::path& directory, int32_t rank) {
   }
   const PathId path = open(kRootPath, "open").record.path;
   writeSteps(writer, path, now);
+  writeMemory(writer.memory(), path, now);
   CollectiveWriter collectives(writer.store());
   for (uint64_t i = 0; i < 10; ++i) {
     collectives.launch({.id = 1, .size = 2}, "allreduce_", now += 10, i * rank);
@@ -225,6 +234,9 @@ Outcome readEdited(std::span<const uint8_t> edits) {
     const StepContents steps = process.steps(ignore);
     outcome.steps += steps.recent.size();
     outcome.results += analyze(steps);
+    for (const Holder& holder : steps.memory.holders) {
+      outcome.results += steps.memory.devices.at(holder.key.device).name.size();
+    }
   }
   return outcome;
 }

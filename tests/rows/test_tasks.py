@@ -61,7 +61,8 @@ def test_a_suspended_generator_is_not_where_a_thread_is_nor_busy(tmp_path):
         next(generator := generate())
         with record_function("train"):
             time.sleep(0.3)
-            assert "gen" not in command("stacks", tmp_path).stdout.replace(str(tmp_path), "")
+            words = command("stacks", tmp_path).stdout.split()
+            assert "train" in words and "gen" not in words
             lines = command("top", tmp_path, "--interval=0.2").stdout.splitlines()
         generator.close()
     assert not [line for line in lines if line.startswith("gen") and "0.0%" not in line.split()]

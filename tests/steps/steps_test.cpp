@@ -927,7 +927,61 @@ TEST_F(SystemFiles, WaitsForACpuFollowTheThreadThatSteps) {
     reader.read(tid, gauges);
   }
   EXPECT_EQ(gauges.usage.queued_ns, 305);
-  EXPECT_EQ(gauges.rss_bytes, 30 * getpagesize());
+  EXPECT_EQ(gauges.pressure.rss_bytes, 30 * getpagesize());
+}
+
+using Figures = std::array<uint64_t, 3>;
+
+Figures figuresOf(const recording::Limit& limit) {
+  return {limit.bytes, limit.used_bytes, limit.rise_bytes};
+}
+
+TEST_F(SystemFiles, TheHostsMemoryIncludesItsSwap) {
+  put("proc/meminfo",
+      "MemTotal: 100 kB\nMemFree: 1 kB\nMemAvailable: 30 kB\nHugePages: 0\n"
+      "SwapTotal: 20 kB\nSwapFree: 10 kB\n");
+  GaugeReader(root).read(0, gauges);
+  EXPECT_EQ(figuresOf(gauges.pressure.host), Figures({120 << 10, 80 << 10, 0}));
+  EXPECT_EQ(gauges.pressure.cgroup.bytes, 0);
+}
+
+TEST_F(SystemFiles, TheTightestCgroupOfVersion2CountsWithoutItsCachedFiles) {
+  const fs::path job = "sys/fs/cgroup/job";
+  put("proc/self/cgroup", "0::/job/step/task\n");
+  put(job / "step/task/memory.max", "max\n");
+  put(job / "step/task/memory.events", "oom 9\noom_kill 2\n");
+  put(job / "step/memory.max", "900\n");
+  put(job / "step/memory.current", "100\n");
+  put(job / "memory.max", "1000\n");
+  put(job / "memory.current", "990\n");
+  put(job / "memory.stat", "anon 1\ninactive_file 300\nactive_file 90\n");
+  GaugeReader reader(root);
+  reader.read(0, gauges);
+  EXPECT_EQ(figuresOf(gauges.pressure.cgroup), Figures({1000, 600, 0}));
+
+  put(job / "memory.stat", "anon 1\ninactive_file 30\nactive_file 0\n");
+  put(job / "step/task/memory.events", "oom 9\noom_kill 3\n");
+  reader.read(0, gauges);
+  EXPECT_EQ(figuresOf(gauges.pressure.cgroup), Figures({1000, 960, 360}));
+  EXPECT_EQ(gauges.pressure.kills, 1);
+
+  put(job / "memory.current", "900\n");
+  reader.read(0, gauges);
+  EXPECT_EQ(figuresOf(gauges.pressure.cgroup), Figures({1000, 870, 0}));
+}
+
+TEST_F(SystemFiles, TheLimitOfAContainerIsReadFromACgroupOfVersion1) {
+  const fs::path mount = "sys/fs/cgroup/memory";
+  put("proc/self/cgroup", "4:memory:/docker/7\n0::/\n");
+  put(mount / "memory.limit_in_bytes", "1000\n");
+  put(mount / "memory.usage_in_bytes", "500\n");
+  put(mount / "memory.stat", "inactive_file 1\ntotal_inactive_file 200\n");
+  GaugeReader(root).read(0, gauges);
+  EXPECT_EQ(figuresOf(gauges.pressure.cgroup), Figures({1000, 300, 0}));
+
+  put(mount / "memory.limit_in_bytes", "9223372036854771712\n");
+  GaugeReader(root).read(0, gauges);
+  EXPECT_EQ(gauges.pressure.cgroup.bytes, 0);
 }
 
 TEST_F(SystemFiles, WhatIsMissingOrGarbledStaysZero) {
@@ -935,7 +989,7 @@ TEST_F(SystemFiles, WhatIsMissingOrGarbledStaysZero) {
   put("proc/self/cgroup", "\nnonsense\n1:\n");
   put("proc/self/statm", "many pages");
   GaugeReader(root).read(7, gauges);
-  EXPECT_EQ(gauges.rss_bytes, 0);
+  EXPECT_EQ(gauges.pressure.rss_bytes, 0);
   EXPECT_EQ(gauges.usage.queued_ns, 0);
   EXPECT_EQ(gauges.usage.throttled_ns, 0);
   EXPECT_GT(gauges.usage.cpu_ns, 0);

@@ -54,7 +54,7 @@ def scope(name, parent=None, total=0, **fields):
         "count": 100,
         "total_ns": total,
         "self_ns": total,
-        "module_class": None,
+        **dict.fromkeys(["allocated_bytes", "live_bytes", "peak_bytes", "module_class"]),
         "kernels": [],
         "histogram": [],
         **{f"{field}_ns": None for field in unmeasured},

@@ -1,4 +1,4 @@
-"""A repository of the NVTX and CUPTI headers that this machine has, if any."""
+"""A repository of the CUDA headers that this machine has, if any."""
 
 load(":libtorch.bzl", "find_python")
 

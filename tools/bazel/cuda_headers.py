@@ -1,4 +1,4 @@
-"""Finds the NVTX and CUPTI headers, for setup.py, Bazel, the linter and the tests.
+"""Finds the headers of CUPTI, NVTX and the CUDA runtime, for the builds, the linter and the tests.
 
 RECSCOPE_CUDA=0 finds none. As a program it prints JSON, or with --flags a flag on each line.
 """
@@ -18,8 +18,9 @@ from typing import NamedTuple
 _PROBES = {
     "CUPTI": "#include <cupti_activity.h>\n#include <cupti_driver_cbid.h>\n"
     "#include <cupti_runtime_cbid.h>\nCUpti_ActivityKernel9 since_cuda_12;\n",
-    # Second, so that its directories cannot supply a part of another release's CUPTI.
+    # Later, so that their directories cannot supply a part of another release's CUPTI.
     "NVTX": "#include <nvtx3/nvToolsExt.h>\n",
+    "CUDA_RUNTIME": "#include <cuda.h>\n#include <cuda_runtime.h>\n",
 }
 
 

@@ -11,8 +11,8 @@ from harness import HEADER
 
 # The soak is first, since memory that other suites have freed would hide a leak.
 SUITES = ["soak", "labels", "modules", "bystanders", "compiled", "recorder", "steps", "reading"]
-# These download a model, need a GPU, and take 20 GB of disk.
-ON_REQUEST = ["compiled_backward", "gpu", "ranks"]
+# The first two download a model, the next needs a GPU, and the last takes 20 GB of disk.
+ON_REQUEST = ["compiled_backward", "memory", "gpu", "ranks"]
 
 
 def main() -> None:

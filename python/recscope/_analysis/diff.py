@@ -38,6 +38,22 @@ class Change(NamedTuple):
         return self.new.total_ns * (1 - self.old.ns / self.new.ns)
 
 
+class MemoryChange(NamedTuple):
+    path: tuple[str, ...]
+    measure: str
+    old_bytes: int | None
+    new_bytes: int | None
+
+    @property
+    def gain(self) -> int:
+        return (self.new_bytes or 0) - (self.old_bytes or 0)
+
+    @property
+    def percent(self) -> float | None:
+        is_known = self.old_bytes and self.new_bytes is not None
+        return 100 * self.gain / (self.old_bytes or 1) if is_known else None
+
+
 class Verdict(NamedTuple):
     slower: list[Change]
     added: list[Change]  # New outermost scopes, whose time no parent shows.
@@ -70,6 +86,24 @@ def compare(old: dict[Key, Figure], new: dict[Key, Figure]) -> list[Change]:
     """Return the largest change first."""
     changes = (Change(*key, old.get(key), new.get(key)) for key in old | new)
     return sorted(changes, key=lambda change: -abs(change.effect_ns))
+
+
+def bytes_of(snapshot: Snapshot, nodes: Sequence[int], by: str) -> dict[Key, int]:
+    """What a path has allocated is for each of its calls, unless `by` is "total"."""
+    figures = {}
+    for column in (column for column in snapshot.columns if column.unit == "bytes"):
+        is_per_call = column.name == "allocated_bytes" and by != "total"
+        for scope in map(snapshot.scopes.__getitem__, nodes):
+            if scope.count or not is_per_call:
+                size = scope[column] // (scope.count if is_per_call else 1)
+                figures[snapshot.path(scope.node), column.heading] = size
+    return figures
+
+
+def compare_bytes(old: dict[Key, int], new: dict[Key, int]) -> list[MemoryChange]:
+    """Return the largest change first, and nothing unless both runs tracked their memory."""
+    changes = (MemoryChange(*key, old.get(key), new.get(key)) for key in old | new)
+    return sorted(changes, key=lambda change: -abs(change.gain)) if old and new else []
 
 
 def judge(changes: list[Change], fail_above: float, min_share: float) -> Verdict:

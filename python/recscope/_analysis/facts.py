@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from recscope._reading.memory import Pressure
 from recscope._reading.steps import Frame, Phase, Profile, Pulse, Span, Steps, by_name
 from recscope._reading.words import format_duration
 
@@ -55,10 +56,12 @@ class Facts:
         pulse: Pulse = Pulse(),  # noqa: B008
         has_stopped: bool = True,
         find_workers: Callable[[], Workers] = Workers,
+        pressure: Pressure = Pressure(),  # noqa: B008
     ) -> None:
         self.steps = steps
         self.path_of = path_of
         self.pulse = pulse
+        self.pressure = pressure
         self.has_stopped = has_stopped
         self._find_workers = find_workers
 

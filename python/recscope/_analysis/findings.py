@@ -10,6 +10,7 @@ from recscope._analysis import (
     hot_spot,
     input_bound,
     memory_growth,
+    out_of_memory,
     recompiles,
     saving,
     slowdown,
@@ -74,11 +75,10 @@ def findings_of(facts: Facts) -> list[Finding]:
         *(slowdowns + inputs if is_new else inputs + slowdowns),
         *saving.find(facts),
         *lines,
-        *memory_growth.find(facts),
     ):
         if not any(_explains(cause, finding) for cause in causes):
             causes.append(finding)
-    return found + causes
+    return [*found, *causes, *memory_growth.find(facts)]
 
 
 def _may_step(snapshot: Snapshot) -> list[int]:
@@ -88,10 +88,15 @@ def _may_step(snapshot: Snapshot) -> list[int]:
     return [i for i in indices if snapshot.pulse_of(i).has_steps] or indices
 
 
+def _rank_of(finding: Finding) -> tuple[bool, int]:
+    """Running out of memory has no cost in time, but may have cost the job."""
+    return finding.kind != "out_of_memory", -(finding.cost_ns or 0)
+
+
 def _merged(findings: Iterable[Finding]) -> list[Finding]:
     """Keep the costliest of those that several processes have, and put the costliest first."""
     kept: dict[object, Finding] = {}
-    for finding in sorted(findings, key=lambda finding: -(finding.cost_ns or 0)):
+    for finding in sorted(findings, key=_rank_of):
         kept.setdefault((finding.kind, finding.phase, finding.location), finding)
     return list(kept.values())
 
@@ -141,13 +146,19 @@ def diagnose(snapshot: Snapshot) -> Diagnosis:
     if len(chosen) < len(stepping):
         chosen += [i for i in stepping if snapshot.processes[i].rank in judgement.late[:1]]
         chosen += [max(stepping, key=lambda i: snapshot.pulse_of(i).idle_ns)]
+    starved = out_of_memory.of(snapshot)
+    chosen += [index for index, _ in starved if index in stepping]
     processes = [(i, facts_of(snapshot, i)) for i in dict.fromkeys(chosen)]
     has_ranks = len({snapshot.processes[i].rank for i in stepping}) > 1
     findings = []
-    for index, facts in processes:
+    found = [(index, finding) for index, facts in processes for finding in findings_of(facts)]
+    # The step that fills the memory is slow for that reason.
+    last_steps = {(index, "stall", finding.step) for index, finding in starved}
+    found = [(i, f) for i, f in found if (i, f.kind, f.step) not in last_steps]
+    for index, finding in [*starved, *found]:
         rank = snapshot.processes[index].rank
         prefix = f"Rank {rank}: " if has_ranks and rank is not None else ""
-        findings += [f._replace(rank=rank, text=prefix + f.text) for f in findings_of(facts)]
+        findings.append(finding._replace(rank=rank, text=prefix + finding.text))
     findings = _merged(_with_ranks(snapshot, findings))
 
     def is_not_first(entry: tuple[int, Facts]) -> bool:

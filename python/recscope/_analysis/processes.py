@@ -41,4 +41,5 @@ def facts_of(snapshot: Snapshot, index: int) -> Facts:
         snapshot.pulse_of(index),
         snapshot.processes[index].state == State.STOPPED,
         functools.partial(_workers_of, snapshot, index),
+        snapshot.pressure_of(index),
     )

@@ -24,6 +24,7 @@ class Invitation(NamedTuple):
     epoch_ns: int = 0
     is_restored: bool = False
     follow_tasks: bool = False
+    memory: bool = False
 
 
 class _Ticket:

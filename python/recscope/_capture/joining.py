@@ -12,7 +12,7 @@ from recscope._names import printable
 load_plugin()
 
 from recscope import _C  # noqa: E402
-from recscope._capture import collectives, gpu, phases, record, roles, tasks  # noqa: E402
+from recscope._capture import collectives, gpu, memory, phases, record, roles, tasks  # noqa: E402
 from recscope._labels import automatic  # noqa: E402
 
 _HOSTED = "RECSCOPE_RUN_HOSTED"
@@ -24,6 +24,7 @@ def join(invitation: Invitation, is_host: bool = False) -> None:
     (_C.host_recording if is_host else _C.join_recording)(invitation)
     tasks.follow(invitation.follow_tasks)
     collectives.watch()
+    memory.watch(invitation.memory)
     if invitation.gpu:
         gpu.attach_when_cuda_starts(invitation.run)
 
@@ -43,6 +44,7 @@ def join_run(plan: dict[str, Any], is_main: bool) -> None:
         plan["epoch_ns"],
         is_restored=True,
         follow_tasks=plan["follow_tasks"],
+        memory=plan["memory"],
     )
     # After an exec, the main file is that of the program before.
     is_host = is_main and os.environ.get(_HOSTED) != str(plan["run"])

@@ -11,7 +11,7 @@ import torch
 
 from recscope import _C, _patching, _torch_private
 from recscope._C import Phase
-from recscope._capture import device, reruns
+from recscope._capture import device, memory, reruns
 from recscope._labels import modules
 
 # By what is off without them.
@@ -83,6 +83,7 @@ def _mark_savers() -> None:
 
 def _look_at(model: torch.nn.Module) -> None:
     _mark_savers()
+    memory.note_model(model)
     if id(model) not in _seen_models:
         _seen_models.add(id(model))
         device.use_that_of(_torch_private.first_parameter(model))
@@ -101,6 +102,7 @@ def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
         _note_compiled_optimizer()
         return
     _C.note_optimizer(id(optimizer))
+    memory.note_optimizer(optimizer)
     if not _has_seen_an_optimizer:  # A job need not have modules.
         _has_seen_an_optimizer = True
         _mark_savers()

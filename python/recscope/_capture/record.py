@@ -6,6 +6,7 @@ from pathlib import Path
 from recscope import _C
 from recscope._capture import collectives, phases, roles, tasks
 from recscope._capture import gpu as _gpu
+from recscope._capture import memory as _memory
 from recscope._capture.invitation import Invitation, invite_children, withdraw
 from recscope._names import printable
 from recscope._warning import warn
@@ -35,15 +36,18 @@ class Recording:
         keep_slowest: str | None,
         step: str | None = None,
         follow_tasks: bool = False,
+        memory: bool = False,
     ) -> None:
         self.directory = directory
         asked = Invitation(os.fsencode(directory), bool(ops), bool(gpu), keep_slowest, step)
-        asked = asked._replace(follow_tasks=bool(follow_tasks))
+        asked = asked._replace(follow_tasks=bool(follow_tasks), memory=bool(memory))
         roles.watch()
         phases.watch()
         run, epoch_ns = _C.start_recording(asked)
         tasks.follow(asked.follow_tasks)
         collectives.watch()
+        _memory.watch(asked.memory)
+        _memory.note_earlier_tensors()
         _note_end_of_run()
         if gpu:
             _gpu.hand_back_in_time(run)
@@ -55,6 +59,7 @@ class Recording:
         if withdraw(self._invitation):
             phases.unwatch()
             tasks.follow(False)
+            _memory.watch(False)
         _C.stop_recording(self._invitation.run)
 
     def __enter__(self) -> "Recording":
@@ -70,7 +75,7 @@ def record(
     gpu: bool = False,
     keep_slowest: str | None = None,
     step: str | None = None,
-    *,
+    memory: bool = False,
     follow_tasks: bool = False,
 ) -> Recording:
     """Record every scope of every thread, task and child process into `directory`, from now on.
@@ -79,6 +84,7 @@ def record(
     or raises NotImplementedError with the reason why it cannot. `keep_slowest` names a scope
     whose slowest instances are kept, with all that ran inside them. `step` names the scope that
     is a step of the job, such as a server's request. Without it, optimizers end the steps.
+    `memory` charges each tensor to the scope and the line that made it.
     `follow_tasks` shows the work that a scope hands to a task or a thread pool under that scope.
     """
     for option, name in (("keep_slowest", keep_slowest), ("step", step)):
@@ -87,4 +93,5 @@ def record(
     if not os.fspath(directory) or "\0" in os.fsdecode(directory):
         raise ValueError(f"record needs a directory, not {os.fspath(directory)!r}")
     path = Path(directory).expanduser().absolute()
-    return Recording(path, ops, gpu, printable(keep_slowest), printable(step), follow_tasks)
+    names = printable(keep_slowest), printable(step)
+    return Recording(path, ops, gpu, *names, follow_tasks, memory)

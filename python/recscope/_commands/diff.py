@@ -2,7 +2,14 @@
 
 import argparse
 
-from recscope._analysis.diff import compare, figures_of, judge, step_figures_of
+from recscope._analysis.diff import (
+    bytes_of,
+    compare,
+    compare_bytes,
+    figures_of,
+    judge,
+    step_figures_of,
+)
 from recscope._commands import arguments
 from recscope._commands.reading import read
 from recscope._views import diff as view
@@ -53,10 +60,9 @@ def _run(options: argparse.Namespace) -> int:
     if options.steps and (options.by != "mean" or options.depth or options.filter):
         raise ValueError("--steps compares mean steps, so it takes no --by, --depth or --filter")
     snapshots = read(options.old), read(options.new)
-    old, new = (
-        figures_of(each, each.select(options.depth, options.filter), options.by)
-        for each in snapshots
-    )
+    chosen = [(each, each.select(options.depth, options.filter)) for each in snapshots]
+    old, new = (figures_of(*each, options.by) for each in chosen)
+    memory = compare_bytes(*(bytes_of(*each, options.by) for each in chosen))
     steps = [step_figures_of(each) for each in snapshots]
     if options.steps:
         if not all(steps):
@@ -66,12 +72,13 @@ def _run(options: argparse.Namespace) -> int:
         raise ValueError("the runs have no path in common, so there is nothing to judge")
     changes = compare(old, new)
     if options.json:
-        view.print_json(changes)
+        view.print_json(changes, [] if options.steps else memory)
     else:
         if all(steps):
             view.print_steps(compare(*steps))
         if not options.steps:
             view.print_table(changes, snapshots, options.by)
+            view.print_memory(memory)
     if options.fail_above is None:
         return 0
     verdict = judge(changes, options.fail_above, options.min_share)

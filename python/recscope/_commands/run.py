@@ -50,6 +50,11 @@ def add_to(commands: arguments.Commands) -> None:
         action="store_true",
         help="show the work that a scope hands to a task or a thread pool under that scope",
     )
+    parser.add_argument(
+        "--memory",
+        action="store_true",
+        help="charge each tensor to the scope and line that made it",
+    )
     parser.add_argument("--ops", action="store_true", help="record operators too")
     parser.add_argument("--gpu", action="store_true", help="charge GPU time to the scopes")
     parser.add_argument(
@@ -136,6 +141,7 @@ def _run(options: argparse.Namespace) -> int:
         "keep_slowest": options.keep_slowest,
         "step": options.step,
         "follow_tasks": options.follow_tasks,
+        "memory": options.memory,
         "run": int.from_bytes(os.urandom(8), "little") | 1 << 63,
         "epoch_ns": time.time_ns() - time.monotonic_ns(),
         "main": [os.uname().nodename, os.getpid()],

@@ -10,8 +10,8 @@ class Column(NamedTuple):
     heading: str
     title: str
     meaning: str
-    unit: Literal["count", "ns", "text"]
-    sum: Literal["total", "charged", "least", "most", "percentile", "agreed"]
+    unit: Literal["count", "ns", "text", "bytes"]
+    sum: Literal["total", "charged", "least", "most", "percentile", "agreed", "held"]
     shown: Literal["always", "if measured", "in details"]
     whole: str
     part_of: str
@@ -20,7 +20,7 @@ class Column(NamedTuple):
     @property
     def includes_children(self) -> bool:
         """Whether a scope's figure already holds those of the scopes inside it."""
-        return self.sum == "charged" or self.name == self.whole
+        return self.sum in ("charged", "held") or self.name == self.whole
 
     @property
     def percent(self) -> int:

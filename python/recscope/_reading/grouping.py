@@ -15,6 +15,17 @@ _NUMBER = re.compile(r"(?<![0-9])([0-9]+)(?![0-9A-Za-z])")
 _CLASS = next(column for column in COLUMNS if column.name == "module_class")
 
 
+def fold_numbers(names: Iterable[str]) -> str:
+    """Return one name for several that differ only in their numbers, such as `layers.*`."""
+    pieces = zip(*map(_NUMBER.split, names), strict=True)
+    return "".join(same[0] if len(set(same)) == 1 else "*" for same in pieces)
+
+
+def words_of(name: str) -> tuple[str, ...]:
+    """Return what such names have in common."""
+    return tuple(_NUMBER.split(name)[::2])
+
+
 class _Group(Scope):
     """The figures of several paths together."""
 
@@ -102,7 +113,7 @@ class ByLayer(_Grouped):
     def _alike(self, nodes: Iterable[int]) -> list[list[int]]:
         by_words = defaultdict(list)
         for node in nodes:
-            by_words[tuple(_NUMBER.split(self.names[node])[::2])].append(node)
+            by_words[words_of(self.names[node])].append(node)
         return list(by_words.values())
 
     def _add_row(self, parent: int, members: list[int]) -> int:
@@ -110,9 +121,7 @@ class ByLayer(_Grouped):
             self._shown += members
             return members[0]
         names = [self.names[node] for node in members]
-        pieces = zip(*map(_NUMBER.split, names), strict=True)
-        name = "".join(same[0] if len(set(same)) == 1 else "*" for same in pieces)
-        group = self._add_group(parent, name, members)
+        group = self._add_group(parent, fold_numbers(names), members)
         self._member_names[group.node] = names
         group.folded = max(Counter(self.parents[node] for node in members).values())
         if group.folded > 1:

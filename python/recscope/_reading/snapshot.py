@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from recscope._reader import Reader
 from recscope._reading.columns import COLUMNS, Column, Scope
+from recscope._reading.memory import Pressure, pressure_of
 from recscope._reading.ranks import Membership, OwnScope, Paces, Waiting
 from recscope._reading.steps import Frame, Pulse, Steps
 
@@ -99,7 +100,8 @@ class Snapshot:
             return column.name if column.part_of else column.whole or column.name
 
         optional = [column for column in COLUMNS if column.shown == "if measured"]
-        measured = {kind(c) for c in optional if any(s[c] for s in self.scopes.values())}
+        scopes = self.scopes.values()
+        measured = {kind(c) for c in optional if any(s[c] is not None for s in scopes)}
         return [c for c in COLUMNS if c not in optional or kind(c) in measured]
 
     @cached_property
@@ -174,6 +176,9 @@ class Snapshot:
 
     def pulse_of(self, process: int) -> Pulse:
         return Pulse._make(self.reader.pulse(process))
+
+    def pressure_of(self, process: int) -> Pressure:
+        return pressure_of(self.reader.pressure(process))
 
     def waiting_of(self, process: int) -> Waiting:
         since_ns, until_ns, has_failed, groups = self.reader.waiting(process)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from recscope._reader import StepFacts
+from recscope._reading.memory import Device, device_of
 
 
 class Phase(enum.IntEnum):
@@ -148,6 +149,11 @@ class Steps:
             Span._make([*row, _profile(index, False, usual), _profile(index, True, slow)])
             for index, (*row, usual, slow) in enumerate(self.facts.windows())
         ]
+
+    @cached_property
+    def devices(self) -> list[Device]:
+        """Those on which it has had tensors, if its memory was tracked."""
+        return list(map(device_of, self.facts.devices()))
 
     def stack(self, frame: int) -> list[Frame]:
         """Return the frames from the outermost down to this one."""

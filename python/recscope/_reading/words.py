@@ -17,6 +17,14 @@ def format_duration(ns: float | None) -> str:
     return f"{ns:.0f} ns"
 
 
+def format_span(ns: float) -> str:
+    """For a forecast, whose decimals would mean nothing."""
+    for seconds, unit in ((86400, "days"), (3600, "hours"), (60, "min")):
+        if ns >= 2e9 * seconds:
+            return f"{ns / 1e9 / seconds:,.0f} {unit}"
+    return f"{max(ns / 1e9, 1):.0f} s"
+
+
 def escape(name: str) -> str:
     """Spell out what a terminal would act on."""
     if name.isprintable():
@@ -44,9 +52,9 @@ def count_of(number: int, one: str, many: str = "") -> str:
 
 
 def format_bytes(size: float) -> str:
-    for shift, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
+    for shift, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
         if size >= 1 << shift:
-            return f"{size / (1 << shift):.1f} {unit}"
+            return f"{size / (1 << shift):,.1f} {unit}"
     return f"{size:.0f} B"
 
 

@@ -4,15 +4,15 @@ import json
 import sys
 from collections.abc import Sequence
 
-from recscope._analysis.diff import Change, Verdict
+from recscope._analysis.diff import Change, MemoryChange, Verdict
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.words import count_of, format_duration, format_path
+from recscope._reading.words import count_of, format_bytes, format_duration, format_path
 from recscope._views import terminal
 from recscope._views.table import format_losses
 from recscope._views.text import align, indent
 
 
-def _label(change: Change) -> str:
+def _label(change: Change | MemoryChange) -> str:
     return format_path(change.path) + ("" if change.measure == "cpu" else f" [{change.measure}]")
 
 
@@ -39,8 +39,28 @@ def _as_json(change: Change) -> dict[str, object]:
     }
 
 
-def print_json(changes: list[Change]) -> None:
-    print(json.dumps([_as_json(change) for change in changes], indent=1))
+def print_json(changes: list[Change], memory: list[MemoryChange]) -> None:
+    no_time = {"old_ns": None, "new_ns": None, "effect_ns": 0}
+    sizes = [{**each._asdict(), "percent": each.percent, **no_time} for each in memory]
+    print(json.dumps([*map(_as_json, changes), *sizes], indent=1))
+
+
+def print_memory(changes: list[MemoryChange]) -> None:
+    rows = [["memory", "old", "new", "change"]]
+    for change in (change for change in changes if change.gain):
+        sizes = (change.old_bytes, change.new_bytes)
+        rows.append(
+            [
+                _label(change),
+                *("-" if size is None else format_bytes(size) for size in sizes),
+                "-+"[change.gain > 0] + format_bytes(abs(change.gain)),
+            ]
+        )
+    if len(rows) > 1:
+        print()
+        terminal.print_table(align(rows, terminal.width()))
+    elif changes:
+        print("\nNo scope's memory has changed.")
 
 
 def print_steps(changes: list[Change]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from recscope._analysis import slowest, straggler
 from recscope._analysis.findings import Diagnosis, diagnose
 from recscope._reading.snapshot import Event, Snapshot, State
-from recscope._views import heat, ranks, samples
+from recscope._views import heat, memory, ranks, samples
 
 _TOP_KERNELS = 10
 
@@ -29,8 +29,9 @@ def _findings(diagnosis: Diagnosis) -> dict[str, Any]:
 
 def for_programs(snapshot: Snapshot, nodes: Sequence[int]) -> dict[str, Any]:
     late = straggler.judgement_of(snapshot).straggler
+    diagnosis = diagnose(snapshot)
     return {
-        **_findings(diagnose(snapshot)),
+        **_findings(diagnosis),
         "scopes": [{"path": snapshot.path(node), **_figures(snapshot, node)} for node in nodes],
         "losses": snapshot.reader.losses(),
         "warnings": snapshot.reader.problems(),
@@ -51,6 +52,7 @@ def for_programs(snapshot: Snapshot, nodes: Sequence[int]) -> dict[str, Any]:
             for rank, ns in snapshot.reader.collective_times().items()
         ],
         "straggler": late and late._asdict(),
+        "memory": memory.as_data(snapshot, diagnosis),
         "other_attempts": sorted(snapshot.reader.other_attempts()),
     }
 
@@ -87,6 +89,7 @@ def for_page(
     return {
         **_findings(diagnosis),
         "history": samples.history_of(snapshot, diagnosis),
+        "memory": memory.as_data(snapshot, diagnosis),
         "ranks": heat.of(snapshot),
         "samples": samples.samples_of(snapshot, diagnosis),
         "whole_ns": snapshot.whole_ns,

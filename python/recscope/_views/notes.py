@@ -7,7 +7,7 @@ from recscope._analysis.compiling import compiling_ns
 from recscope._analysis.findings import diagnose
 from recscope._reading.snapshot import Snapshot
 from recscope._reading.words import count_of, escape, format_duration, format_path
-from recscope._views import documents, ranks, terminal
+from recscope._views import documents, memory, ranks, terminal
 from recscope._views.findings import describe_steps, print_findings
 from recscope._views.table import format_losses
 
@@ -54,6 +54,7 @@ def print_lead(snapshot: Snapshot, directory: Path, most_findings: int | None = 
     title = f"{escape(str(directory))}: {', '.join(ranks.facts(snapshot))}"
     terminal.print_sentences([". ".join(filter(None, [title, describe_steps(diagnosis)])), ""])
     print_findings(diagnosis, most_findings)
+    memory.print_peaks(snapshot, diagnosis, is_brief=most_findings is not None)
 
 
 def print_notes(snapshot: Snapshot, notes: list[str]) -> None:

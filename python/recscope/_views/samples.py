@@ -12,7 +12,7 @@ _NO_STEP = 0  # A Stratum of recording/format/steps.h.
 _MOST_WORKERS = 2
 
 
-def _name(snapshot: Snapshot, index: int) -> str:
+def name_process(snapshot: Snapshot, index: int) -> str:
     process = snapshot.processes[index]
     return f"pid {process.pid}" if process.rank is None else f"rank {process.rank}"
 
@@ -21,7 +21,7 @@ def history_of(snapshot: Snapshot, diagnosis: Diagnosis) -> dict[str, Any] | Non
     for index, facts in diagnosis.processes:
         if facts is diagnosis.leader:
             return {
-                "title": _name(snapshot, index),
+                "title": name_process(snapshot, index),
                 "phases": PHASES,
                 "windows": _windows(snapshot, facts),
             }
@@ -70,7 +70,7 @@ def _frames(steps: Steps) -> list[dict[str, Any]]:
 def samples_of(snapshot: Snapshot, diagnosis: Diagnosis) -> list[dict[str, Any]]:
     named = []
     for index, facts in diagnosis.processes:
-        name = _name(snapshot, index)
+        name = name_process(snapshot, index)
         named.append((name, facts.steps))
         if len(named) == 1:
             busiest = sorted(facts.workers.sampled, key=lambda w: -sum(x.ns for x in w.loading()))

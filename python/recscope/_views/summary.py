@@ -32,5 +32,6 @@ def print_summary(snapshot: Snapshot, directory: Path) -> None:
             print(f"and {count_of(hidden, 'more scope')}")
     else:
         print(notes.NO_SCOPES)
-    notes.print_notes(snapshot, [_UNATTRIBUTED] if ROOT in nodes else [])
+    has_time = ROOT in nodes and snapshot.scopes[ROOT].figures()["backward_ns"]
+    notes.print_notes(snapshot, [_UNATTRIBUTED] if has_time else [])
     print(f"\nFor more: recscope report {escape(shlex.quote(str(directory)))} --html report.html")

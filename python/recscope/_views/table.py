@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from recscope._reading.columns import COLUMNS, Column, Scope
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.words import abbreviate, escape, format_duration, format_path
+from recscope._reading.words import abbreviate, escape, format_bytes, format_duration, format_path
 from recscope._views.text import align, format_share, indent
 
 # The headings that a narrow table does without, in turn.
@@ -20,6 +20,8 @@ def format_figure(scope: Scope, column: Column) -> str:
     # A scope that has never ended has no total, which is not a total of 0.
     if figure is None or (column.sum == "total" and scope.count == 0):
         return "-"
+    if column.unit == "bytes":
+        return format_bytes(figure)
     return format_duration(figure) if column.unit == "ns" else escape(figure)
 
 

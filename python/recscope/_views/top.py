@@ -72,7 +72,7 @@ def format_sample(
 
     # `busy`, `calls/s` and `mean` stand for the totals, and p99 for the spread of durations.
     shares = [column for column in snapshot.columns if column.sum == "charged"]
-    whole_run = [c for c in snapshot.columns if c.name == "p99_ns" or c.sum == "agreed"]
+    whole_run = [c for c in snapshot.columns if c.name == "p99_ns" or c.sum in ("agreed", "held")]
     headings = [[column.heading for column in columns] for columns in (shares, whole_run)]
     rows = [["scope", "busy", *headings[0], "calls/s", "mean", *headings[1], "open for"]]
     nodes = snapshot.select(options.depth, options.filter)

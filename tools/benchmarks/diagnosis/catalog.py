@@ -11,6 +11,12 @@ A job of several ranks runs under torchrun, and has a second comment.
     # ranks: N               It has so many. Any fault is not one rank's.
     # ranks: N, late R       The finding must name rank R.
 
+A job that needs options of `recscope run` lists them.
+
+    # options: --memory
+
+A job that expects out_of_memory must die of a failed allocation. Every other job must succeed.
+
 Two more comments go at the end of a line of code.
 
     # planted                The finding may give any line of this statement as its location.
@@ -33,6 +39,7 @@ KINDS = {
     "hot_spot",
     "input_bound",
     "memory_growth",
+    "out_of_memory",
     "recompiles",
     "slowdown",
     "stall",
@@ -48,12 +55,18 @@ class Job:
     kind: str | None  # A healthy job has none.
     is_blind: bool
     lines: frozenset[int]
+    options: tuple[str, ...] = ()
     ranks: int = 1
     late_rank: int | None = None
 
     @property
     def name(self) -> str:
         return self.file.stem
+
+    @property
+    def fatal_error(self) -> str | None:
+        """A part of the message of the exception that should end the job, if one should."""
+        return "can't allocate memory" if self.kind == "out_of_memory" else None
 
     def is_planted_at(self, location: str | None) -> bool:
         file, _, line = (location or "").rpartition(":")
@@ -95,6 +108,8 @@ def _read(file: Path) -> Job | None:
     if not lines and kind not in {*_MAY_LACK_A_LINE, "nothing"}:
         raise SystemExit(f"{file} expects {kind} but has no line marked `# planted`")
     job = Job(file.resolve(), None if kind == "nothing" else kind, bool(flags), lines)
+    if options := re.search(r"^# options:(.*)$", source, re.MULTILINE):
+        job = replace(job, options=tuple(options[1].split()))
     if ranks := re.search(r"^# ranks: (\d+)(?:, late (\d+))?$", source, re.MULTILINE):
         return replace(job, ranks=int(ranks[1]), late_rank=int(ranks[2]) if ranks[2] else None)
     return job

@@ -57,9 +57,13 @@ def launch(arguments: list[str], directory: Path) -> None:
         process.wait()
 
 
-def check(directory: Path) -> None:
-    """Raise unless `directory` holds a run that succeeded."""
+def check(directory: Path, fatal_error: str | None = None) -> None:
+    """Raise unless `directory` holds a run that succeeded, or died of `fatal_error` if given."""
     if not directory.is_dir():
         raise RuntimeError(f"there is no run in {directory}")
     if (failure := directory / "failure.txt").exists():
-        raise RuntimeError(failure.read_text())
+        why = failure.read_text()
+        if fatal_error is None or fatal_error not in why:
+            raise RuntimeError(why)
+    elif fatal_error is not None:
+        raise RuntimeError(f"it succeeded, but should have died of `{fatal_error}`")

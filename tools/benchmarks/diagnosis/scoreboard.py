@@ -77,14 +77,15 @@ def _measure(job: Job, directory: Path, *, with_peer: bool, rescore: bool) -> Re
     with_peer = with_peer and job.ranks == 1
     if not rescore:
         program = [*_TORCHRUN, f"--nproc-per-node={job.ranks}"] * (job.ranks > 1) + [str(job.file)]
-        launch(["-m", "recscope", "run", "-q", "-o", str(ours / "recording"), *program], ours)
+        options = ["-q", "-o", str(ours / "recording"), *job.options]
+        launch(["-m", "recscope", "run", *options, *program], ours)
         if with_peer:
             traceml_peer.run(job, theirs)
 
     # A failure with one job is that job's result, and the others still run.
     result = Result(job)
     try:
-        check(ours)
+        check(ours, job.fatal_error)
         truths = [json.loads(file.read_text()) for file in ours.glob("truth-*.json")]
         result.planted_ns = sum(truth["cost_ns"] or 0 for truth in truths) or None
         result.training_ns = max(truth["training_ns"] for truth in truths)
@@ -94,7 +95,7 @@ def _measure(job: Job, directory: Path, *, with_peer: bool, rescore: bool) -> Re
         result.failures["recscope"] = f"{type(error).__name__}: {error}"
     if with_peer:
         try:
-            result.verdict = traceml_peer.read(theirs)
+            result.verdict = traceml_peer.read(job, theirs)
         except Exception as error:
             result.failures["TraceML"] = f"{type(error).__name__}: {error}"
     return result

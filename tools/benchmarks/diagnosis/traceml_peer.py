@@ -88,8 +88,10 @@ def run(job: Job, directory: Path) -> None:
         launch(["-m", "traceml_ai.launcher.cli", "run", *options, str(script)], directory)
 
 
-def read(directory: Path) -> Verdict:
-    check(directory)
+def read(job: Job, directory: Path) -> Verdict:
+    # Its launcher may print more after the job's exception, so only the summary is required then.
+    if job.fatal_error is None:
+        check(directory)
     summary = json.loads((directory / "logs" / "final_summary.json").read_text())
     primary = summary["primary_diagnosis"]
     kinds = set(_PRIMARY.get(primary["kind"], ()))

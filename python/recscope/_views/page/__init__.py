@@ -24,6 +24,7 @@ _SCRIPTS = (
     "ranks.js",
     "stacks.js",
     "samples.js",
+    "memory.js",
     "main.js",
 )
 _STYLES = ("page.css", "run.css")

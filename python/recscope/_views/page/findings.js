@@ -7,6 +7,7 @@
  * @property {(path: string[]) => ?(() => void)} [toScope]
  * @property {(location: string) => ?(() => void)} [toLine]
  * @property {(rank: number) => ?(() => void)} [toRank]
+ * @property {(kind: string) => ?(() => void)} [toMemory] By the kind of the finding.
  */
 
 /** @param {Finding[]} findings @param {?string} verdict @param {Links} links */
@@ -18,7 +19,7 @@ function showFindings(findings, verdict, links) {
 }
 
 /** @param {Finding} finding @param {number} index @param {Links} links @returns {HTMLElement} */
-function findingItem(finding, index, { toMark, toScope, toLine, toRank }) {
+function findingItem(finding, index, { toMark, toScope, toLine, toRank, toMemory }) {
   const { kind, phase, path, location, rank, step } = finding;
   const tags = element("p", "tags hint", element("b", "", visible(kind).replaceAll("_", " ")));
   const tag = (lead, text, action) => {
@@ -31,6 +32,8 @@ function findingItem(finding, index, { toMark, toScope, toLine, toRank }) {
   if (step !== null) tag("from", `step ${formatCount(step)}`, toMark?.(index));
   if (path?.length) tag("in", path.map(labelOf).join(" \u203a "), toScope?.(path));
   if (location !== null) tag("at", visible(location), toLine?.(location));
+  const showMemory = toMemory?.(kind);
+  if (showMemory) tag("see", "memory", showMemory);
 
   const item = element(
     "li",

@@ -59,7 +59,8 @@ function formatCount(count) {
 /** @param {?(number|string)} figure @param {Column} column @returns {string} */
 function formatFigure(figure, { unit }) {
   if (figure === null) return "-";
-  return { count: formatCount, ns: formatDuration, text: visible }[unit](figure);
+  const formats = { count: formatCount, ns: formatDuration, bytes: formatBytes, text: visible };
+  return formats[unit](figure);
 }
 
 /** @param {number} count @param {string} noun @returns {string} */

@@ -8,7 +8,7 @@ function showReport(report) {
   byId("facts").append(...items(report.facts));
   byId("notes").append(...items(report.notes));
 
-  const { findings, history, samples } = report;
+  const { findings, history, memory, samples } = report;
   /** @type {Links} */
   const links = {};
   if (history?.windows.length) {
@@ -18,6 +18,10 @@ function showReport(report) {
   if (report.ranks) {
     const map = new RankMap(report.ranks);
     links.toRank = (rank) => map.linkTo(rank);
+  }
+  if (memory?.devices.length) {
+    const view = new MemoryView(memory);
+    links.toMemory = (kind) => view.linkTo(kind);
   }
   if (samples.length) {
     const graph = new SampleGraph(samples, history?.phases ?? []);

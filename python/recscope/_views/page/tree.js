@@ -10,6 +10,7 @@
  * @property {?string} verdict What to say when there are no findings.
  * @property {?StepHistory} history
  * @property {?Ranks} ranks
+ * @property {?Memory} [memory] Only in a recording made with --memory.
  * @property {Samples[]} samples
  * @property {Column[]} columns Those that apply to this run.
  * @property {Object<string, number>} whole_ns What figures are shares of, by a column's `whole`.
@@ -41,6 +42,34 @@
  * @property {Object<string, number>} phases
  * @property {?number} rss_bytes
  *
+ * @typedef {Object} Memory That of one process.
+ * @property {string} title
+ * @property {Device[]} devices The one to show first comes first.
+ *
+ * @typedef {Object} Device
+ * @property {string} name
+ * @property {?number} capacity_bytes
+ * @property {number} at_ns When the first level begins, since the recording began.
+ * @property {number} period_ns How long each level lasts.
+ * @property {[number, number, ?number][]} levels The least and most bytes of live tensors, and the
+ *   bytes that the allocator had reserved.
+ * @property {Occasion[]} occasions At least one. The one to show first comes first.
+ *
+ * @typedef {Object} Occasion A moment at which it is known what held the memory.
+ * @property {"peak"|"failure"|"end"} kind
+ * @property {string} text A sentence.
+ * @property {number} at_ns Since the recording began.
+ * @property {number} bytes
+ * @property {Holder[]} holders
+ *
+ * @typedef {Object} Holder Live tensors that have one use and were made in one place.
+ * @property {"parameters"|"gradients"|"optimizer state"|"other"} use
+ * @property {string} phase
+ * @property {string[]} path The names of scopes, from the outermost.
+ * @property {?string} location FILE:LINE.
+ * @property {?string} function
+ * @property {number} bytes
+ *
  * @typedef {Object} Samples Those of one process, or of several that do the same work.
  * @property {string} title
  * @property {FrameRow[]} frames Each after its parent.
@@ -56,7 +85,7 @@
  * @property {string} name
  * @property {string} title
  * @property {string} meaning
- * @property {"count"|"ns"|"text"} unit
+ * @property {"count"|"ns"|"bytes"|"text"} unit
  * @property {string} sum
  * @property {string} shown
  * @property {string} whole

@@ -1,0 +1,16 @@
+// Connects the tracker of memory to a recording.
+#pragma once
+
+#include "interface/interface.h"
+#include "observers/session.h"
+
+namespace recscope::observers {
+
+/// Call these two under the recorder's lock.
+void startTrackingMemory(Session& session);
+void stopTrackingMemory();
+
+/// Allocations get a line of Python while there is one.
+void setLocator(const RecscopeLocator* locator);
+
+} // namespace recscope::observers
