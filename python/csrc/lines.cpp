@@ -80,7 +80,8 @@ std::string utf8Of(PyObject* text) {
   std::u32string characters(PyUnicode_GET_LENGTH(text), U'\0');
   for (Py_ssize_t i = 0; i < std::ssize(characters); ++i) {
     const Py_UCS4 each = PyUnicode_READ_CHAR(text, i);
-    characters[i] = Py_UNICODE_IS_SURROGATE(each) ? U'\uFFFD' : each;
+    const auto is_surrogate = static_cast<bool>(Py_UNICODE_IS_SURROGATE(each));
+    characters[i] = is_surrogate ? U'\uFFFD' : each;
   }
   return std::filesystem::path(characters).string();
 }

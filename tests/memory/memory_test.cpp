@@ -391,7 +391,7 @@ TEST_F(Books, ThreadsMayAllocateAndFreeWhileTrackingStops) {
     const std::array threads = {std::jthread(churn), std::jthread(churn)};
   }
   const auto [allocated, live, peak] = rows()["a"];
-  EXPECT_EQ(std::pair(allocated, live), std::pair(2 * 5000 * 64UL, 0UL));
+  EXPECT_EQ(std::pair(allocated, live), std::pair(64UL * 2 * 5000, 0UL));
   const c10::DataPtr outlives = hooked->allocate(64);
   const std::array threads = {std::jthread(churn), std::jthread(churn)};
   unhookCpuAllocator();
