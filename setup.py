@@ -1,31 +1,25 @@
-"""Builds the plugin and the Python extension against the installed torch.
+"""Builds the Python extensions, which serve every release of torch, and packs the plugin's sources.
 
-Sources are found by directory and flags come from tools/bazel/flags.bzl, as in
-the Bazel build.
+The package gets the plugins in RECSCOPE_PREBUILT, which tools/release sets. Otherwise it gets one
+for the torch that the build can see, as with --no-build-isolation, or else none.
 """
 
+import importlib.util
 import os
-import runpy
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
-from setuptools.errors import SetupError
+from setuptools.errors import CompileError, SetupError
 
-FLAGS = runpy.run_path("tools/bazel/flags.bzl")
-PLUGIN_DIRECTORIES = [
-    "classes",
-    "ops",
-    "legacy_compat",
-    "observers",
-    "interface",
-    "recording/format",
-    "recording/read",
-    "recording/write",
-]
+sys.path.insert(0, str(Path(__file__).absolute().parent / "python"))
+
+from recscope._plugin import compiler, libtorch
+
 READER_DIRECTORIES = [
     "python/reader",
     "recording/format",
@@ -33,76 +27,73 @@ READER_DIRECTORIES = [
     "recording/analysis",
     "recording/export",
 ]
-TORCH = ["-ltorch_cpu", "-lc10"]
-MAX_JOBS = 8  # A compiler that reads LibTorch's headers takes about 1 GB.
 
 
 def extension(name: str, directories: list[str], link_args: list[str]) -> Extension:
     return Extension(
         name,
-        sources=sorted(str(file) for path in directories for file in Path(path).rglob("*.cpp")),
+        sources=sorted(str(file) for path in directories for file in Path(path).rglob("[!.]*.cpp")),
         include_dirs=[".", "include"],
-        extra_compile_args=[*FLAGS["COPTS"], "-O2", "-g0", "-DNDEBUG"],
+        extra_compile_args=compiler.flags("COPTS"),
         extra_link_args=link_args,
         language="c++",
     )
 
 
-PLUGIN = extension("recscope.librecscope", PLUGIN_DIRECTORIES, [*FLAGS["PLUGIN_LINKOPTS"], *TORCH])
-BINDINGS = extension("recscope._C", ["python/csrc"], ["-ldl"])
-READER = extension("recscope._reader", READER_DIRECTORIES, [])
+def pybind11_headers(torch: libtorch.LibTorch | None) -> Path:
+    """Torch has them too, so that a machine with no network can build without isolation."""
+    if (spec := importlib.util.find_spec("pybind11")) and spec.origin:
+        return Path(spec.origin).with_name("include")
+    if torch is None:
+        raise SetupError("building recscope needs pybind11: leave out --no-build-isolation")
+    return torch.include
 
 
 class Build(build_ext):
-    def get_ext_filename(self, fullname: str) -> str:
-        if fullname.endswith("librecscope"):  # No Python module, so no ABI tag.
-            return os.path.join(*fullname.split(".")) + ".so"
-        return str(super().get_ext_filename(fullname))  # type: ignore[no-untyped-call]
-
     def run(self) -> None:
-        try:
-            import torch
-            from torch.utils import cpp_extension
-        except ImportError as error:
-            raise SetupError(
-                f"recscope is compiled against the torch that you run ({error}). Install torch, "
-                "then run `pip install --no-build-isolation` so that the build can see it."
-            ) from error
-
-        PLUGIN.library_dirs += cpp_extension.library_paths()
-        for target in self.extensions:  # The extensions take only pybind11 from there.
-            for path in cpp_extension.include_paths():
-                target.extra_compile_args += ["-isystem", path]
-        cuda = runpy.run_path("tools/bazel/cuda_headers.py")["find"]()
-        PLUGIN.extra_compile_args += cuda.flags()
-        for part in cuda.missing:
-            self.warn(f"building without {part}, whose headers were not found: set CUDA_HOME")
-        self.force = True  # Files left in build/ may be for another torch.
+        torch = libtorch.installed()
+        for target in self.extensions:
+            target.extra_compile_args += ["-isystem", str(pybind11_headers(torch))]
+        self.force = True  # It would not notice that a header has changed.
         self.parallel = None  # Files are compiled in parallel instead.
         super().run()
 
-        package = self._package_directory()
+        package = Path(self.get_ext_fullpath(self.extensions[0].name)).parent
         shutil.copytree("include/recscope", package / "include/recscope", dirs_exist_ok=True)
-        (package / "torch_version.txt").write_text(torch.__version__)
+        for stale in ("sources", "prebuilt"):
+            shutil.rmtree(package / stale, ignore_errors=True)
+        for file in [] if self.inplace else compiler.source_files():
+            (package / "sources" / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, package / "sources" / file)
+        if plugins := os.environ.get("RECSCOPE_PREBUILT"):
+            shutil.copytree(plugins, package / "prebuilt")
+        elif torch is not None and libtorch.minor_of(torch.version) >= libtorch.OLDEST:
+            self._build_plugin(torch, package / "prebuilt/local")
 
     def build_extensions(self) -> None:
         compile_in_turn = self.compiler.compile
 
-        objects: dict[str, str] = {}  # Two of the libraries share sources.
-
         def compile_in_parallel(sources: list[str], **options: Any) -> list[str]:
-            new = [source for source in sources if source not in objects]
-            jobs = int(os.environ.get("MAX_JOBS", min(len(os.sched_getaffinity(0)), MAX_JOBS)))
-            with ThreadPoolExecutor(jobs) as pool:
-                made = pool.map(lambda one: compile_in_turn([one], **options)[0], new)
-                objects.update(zip(new, made, strict=True))
-            return [objects[source] for source in sources]
+            with ThreadPoolExecutor(compiler.jobs()) as pool:
+                return list(pool.map(lambda one: compile_in_turn([one], **options)[0], sources))
 
         self.compiler.compile = compile_in_parallel
         super().build_extensions()
 
-    def _package_directory(self) -> Path:
-        return Path(self.get_ext_fullpath(PLUGIN.name)).parent
+    def _build_plugin(self, torch: libtorch.LibTorch, directory: Path) -> None:
+        directory.mkdir(parents=True)
+        try:
+            missing = compiler.build(torch, directory, lambda _done, _files: None)
+        except compiler.Failed as failure:
+            raise CompileError(str(failure)) from None
+        for part in missing:
+            self.warn(f"building without {part}, whose headers were not found: set CUDA_HOME")
 
 
-setup(ext_modules=[PLUGIN, BINDINGS, READER], cmdclass={"build_ext": Build})
+setup(
+    ext_modules=[
+        extension("recscope._C", ["python/csrc"], ["-ldl"]),
+        extension("recscope._reader", READER_DIRECTORIES, []),
+    ],
+    cmdclass={"build_ext": Build},
+)

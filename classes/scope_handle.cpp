@@ -106,8 +106,8 @@ bool registerScopeHandle() {
     if (!torch_private::isBuiltForLoadedTorch()) {
       warn(
           "the plugin was built for torch " TORCH_VERSION
-          " and stays off under this release. Rebuild it with `pip install "
-          "--no-build-isolation --no-deps --force-reinstall <its source>`.");
+          " and stays off under this release. `recscope build` prints the "
+          "path of the one to load.");
       return false;
     }
     if (torch::getCustomClass(ScopeHandle::kTypeName) != nullptr) {

@@ -225,6 +225,22 @@ observers::SharedScope* sharedOf(RecscopeSharedScope* scope) {
   return reinterpret_cast<observers::SharedScope*>(scope);
 }
 
+bool stepTotals(uint64_t first, RecscopeStepTotals* copy) {
+  static_assert(sizeof(copy->phases) == sizeof(recording::PhaseTimes));
+  const auto totals = observers::stepTotals(first);
+  if (!totals) {
+    return false;
+  }
+  *copy = {
+      .steps = totals->steps,
+      .device_steps = totals->device_steps,
+      .longest_ns = totals->longest_ns,
+      .rss_bytes = totals->rss_bytes};
+  std::ranges::copy(totals->phases.ns, copy->phases);
+  std::ranges::copy(totals->device_phases.ns, copy->device_phases);
+  return true;
+}
+
 RecscopeAside* handleOf(observers::Frame* frame) {
   return reinterpret_cast<RecscopeAside*>(frame);
 }
@@ -304,6 +320,9 @@ constexpr RecscopeInterface kInterface = {
     .end_phase = &observers::endPhase,
     .note_optimizer = &observers::noteOptimizer,
     .end_step = &observers::endStepByHand,
+    .begin_training = &observers::beginTraining,
+    .end_training = &observers::endTraining,
+    .step_totals = &stepTotals,
     .begin_collection = &observers::beginCollection,
     .end_collection = &observers::endCollection,
     .use_device = &guarded<&useDevice>,

@@ -10,7 +10,7 @@
 extern "C" {
 
 /// Raise it with every change to this file.
-constexpr uint32_t kRecscopeInterfaceVersion = 3;
+constexpr uint32_t kRecscopeInterfaceVersion = 4;
 
 /// UTF-8, or a path's bytes. It is absent if `data` is null.
 struct RecscopeText {
@@ -115,6 +115,18 @@ enum class RecscopePhase : uint8_t {
   Checkpoint,
   Compile,
   Communication,
+};
+
+/// As recscope::observers::StepTotals in observers/steps/steps.h.
+struct RecscopeStepTotals {
+  uint64_t steps;
+  uint64_t device_steps;
+  uint64_t longest_ns;
+  uint64_t rss_bytes;
+  // NOLINTBEGIN(modernize-avoid-c-arrays): by recscope::recording::Phase
+  uint64_t phases[11];
+  uint64_t device_phases[11];
+  // NOLINTEND(modernize-avoid-c-arrays)
 };
 
 /// See Role in observers/recorder/frame.h.
@@ -225,6 +237,10 @@ struct RecscopeInterface {
   void (*end_phase)(uint64_t token);
   void (*note_optimizer)(uint64_t identity);
   void (*end_step)();
+  void (*begin_training)(uint64_t number);
+  void (*end_training)();
+  // False unless the process is recording.
+  bool (*step_totals)(uint64_t first, RecscopeStepTotals* totals);
   void (*begin_collection)(bool is_full);
   void (*end_collection)();
   const RecscopeError* (*use_device)(RecscopeText device, bool is_timed);

@@ -379,7 +379,7 @@ namespace recscope::observers::cupti {
 void check() {
   throw GpuUnavailable(
       "it was built without the CUPTI headers of CUDA 12 or 13. Set CUDA_HOME "
-      "and rebuild it");
+      "and run `recscope build --force`");
 }
 
 void start(Sink& /*sink*/) {

@@ -134,8 +134,8 @@ void install() {
 void install() {
   warn(
       "the plugin was built without the NVTX headers, so the attached tool "
-      "will "
-      "not see its scopes. Set CUDA_HOME and rebuild it.");
+      "will not see its scopes. Set CUDA_HOME and run `recscope build "
+      "--force`.");
 }
 
 #endif

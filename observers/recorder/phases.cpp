@@ -79,6 +79,22 @@ void endStepByHand() {
   });
 }
 
+void beginTraining(uint64_t number) {
+  withSteps(
+      true, [&](Steps& steps, auto&&...) { steps.beginTraining(number); });
+}
+
+void endTraining() {
+  withSteps(false, [](Steps& steps, auto&&...) { steps.endTraining(); });
+}
+
+std::optional<StepTotals> stepTotals(uint64_t first) {
+  std::optional<StepTotals> totals;
+  withSteps(
+      true, [&](Steps& steps, auto&&...) { totals = steps.totals(first); });
+  return totals;
+}
+
 void beginCollection(bool is_full) {
   withSteps(false, [&](Steps& steps, Tally*, auto& thread, Moment now) {
     steps.beginCollection(thread, is_full, now);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "observers/recorder/frame.h"
-#include "observers/steps/phase_log.h"
+#include "observers/steps/steps.h"
 
 namespace recscope::observers {
 
@@ -22,6 +22,9 @@ void noteLaunch(const recording::Group& group, std::string_view name);
 void noteOptimizer(uint64_t identity);
 
 void endStepByHand();
+void beginTraining(uint64_t number);
+void endTraining();
+std::optional<StepTotals> stepTotals(uint64_t first);
 void beginCollection(bool is_full);
 void endCollection();
 void useDevice(c10::Device device, bool is_timed);

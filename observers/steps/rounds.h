@@ -35,6 +35,11 @@ class Rounds {
     return round_ && !closer_;
   }
 
+  /// Call it only while the first is pending.
+  const recording::Step& first() const {
+    return round_->step; // NOLINT(bugprone-unchecked-optional-access)
+  }
+
   void extend(Piece piece) {
     if (round_) {
       round_->append(std::move(piece));

@@ -40,6 +40,10 @@ void Steps::write(Piece piece) {
          .ns = ns,
          .native_ns = is_native ? ns : 0});
   }
+  if (const auto& on_device = piece.step.device_phases) {
+    ++totals_.device_steps;
+    totals_.device_phases.add(*on_device);
+  }
   const recording::Stratum stratum = history_.addToWindows(piece.step);
   for (const auto& [id, ns] : piece.samples) {
     const auto from = std::bit_cast<SampleKey>(id.key);
@@ -83,6 +87,8 @@ void Steps::commit(Piece piece) {
       .queued_ns = counted_usage_.queued_ns - before.queued_ns,
       .throttled_ns = counted_usage_.throttled_ns - before.throttled_ns};
   history_.addRecent(step);
+  ++totals_.steps;
+  totals_.phases.add(step.phases);
   awaited_.push_back(std::move(piece));
   writeAwaited(kMaxAwaited);
 }
@@ -132,6 +138,37 @@ void Steps::endStepByHand(const Thread& thread, Moment now) {
   now.collective_ns = collectives_.read(now.ns);
   rounds_.extend(main_.take(now, writer_.paths()));
   rounds_.flush(committer());
+}
+
+void Steps::beginTraining(uint64_t number) {
+  const std::scoped_lock lock(lock_);
+  if (has_step_scope_) {
+    return;
+  }
+  is_by_hand_ = true;
+  rounds_.flush(committer());
+  if (!history_.renumber(number)) {
+    writer_.store().count(recording::Loss::StepNumbersDropped);
+  }
+}
+
+void Steps::endTraining() {
+  const std::scoped_lock lock(lock_);
+  is_by_hand_ = false;
+}
+
+StepTotals Steps::totals(uint64_t first) {
+  const std::scoped_lock lock(lock_);
+  StepTotals totals = totals_;
+  totals.longest_ns = history_.longestSince(first);
+  totals.rss_bytes = gauges_.pressure.rss_bytes;
+  if (rounds_.isFirstPending()) {
+    const recording::PhaseTimes& phases = rounds_.first().phases;
+    ++totals.steps;
+    totals.phases.add(phases);
+    totals.longest_ns = std::max(totals.longest_ns, phases.sum());
+  }
+  return totals;
 }
 
 // Whether a thread that begins `phase` takes over from the one that has been

@@ -17,6 +17,16 @@ struct Gauges {
   recording::Usage usage{};
 };
 
+/// All the steps so far, added up.
+struct StepTotals {
+  uint64_t steps = 0;
+  recording::PhaseTimes phases{};
+  uint64_t device_steps = 0; // Those that a device has timed and finished.
+  recording::PhaseTimes device_phases{};
+  uint64_t longest_ns = 0; // Only of those that were asked for.
+  uint64_t rss_bytes = 0;
+};
+
 /// Finds the steps of one process, and writes them with their phases and their
 /// samples. It reads no clock. Any thread may call it.
 ///
@@ -73,6 +83,14 @@ class Steps {
   Tally* beginStep(const Thread& thread, std::string_view args, Moment now);
   void endStep(Tally& tally, Moment now);
   void endStepByHand(const Thread& thread, Moment now);
+
+  /// A trainer ends the steps by hand until it has ended, and calls the one
+  /// that is open `number`.
+  void beginTraining(uint64_t number);
+  void endTraining();
+
+  /// `longest_ns` is that of the recent steps from the index `first` on.
+  StepTotals totals(uint64_t first);
 
   /// `tally` is that of the caller's innermost scope, if it has one. Returns
   /// what to end the phase with, or 0 if it does not count.
@@ -186,6 +204,7 @@ class Steps {
   uint64_t counted_busy_ns_ = 0;
   std::unordered_map<uint64_t, recording::FrameId> line_frames_;
   Gauges gauges_;
+  StepTotals totals_;
   recording::Usage counted_usage_{};
 };
 

@@ -1,7 +1,10 @@
+#include <span>
+
 #include "python/csrc/bindings.h"
 #include "python/csrc/hooks.h"
 #include "python/csrc/module_calls.h"
 #include "python/csrc/sampler.h"
+#include "recording/format/steps.h"
 
 namespace recscope::python {
 namespace {
@@ -97,6 +100,32 @@ void onCollection(std::string_view moment, const py::dict& details) {
   }
 }
 
+py::object stepTotals(uint64_t first) {
+  RecscopeStepTotals totals{};
+  if (!plugin.step_totals(first, &totals)) {
+    return py::none();
+  }
+  const auto byName = [](std::span<const uint64_t> ns) {
+    constexpr auto kLast =
+        static_cast<size_t>(recording::Phase::EvaluationData);
+    py::dict named;
+    for (size_t i = 0; i < kLast; ++i) {
+      const bool takes_last =
+          recording::Phase(i) == recording::Phase::Evaluation;
+      named[py::str(recording::kPhaseNames[i])] =
+          ns[i] + (takes_last ? ns[kLast] : 0);
+    }
+    return named;
+  };
+  return py::make_tuple(
+      totals.steps,
+      byName(totals.phases),
+      totals.device_steps,
+      byName(totals.device_phases),
+      totals.longest_ns,
+      totals.rss_bytes);
+}
+
 } // namespace
 
 void bindPhases(py::module_& module) {
@@ -124,6 +153,9 @@ void bindPhases(py::module_& module) {
   module.def("end_phase", plugin.end_phase);
   module.def("note_optimizer", plugin.note_optimizer);
   module.def("end_step", plugin.end_step);
+  module.def("begin_training", plugin.begin_training);
+  module.def("end_training", plugin.end_training);
+  module.def("step_totals", &stepTotals);
   module.def("end_steps_at_backward", [](bool is_on) {
     return std::exchange(backward_ends_step, is_on);
   });

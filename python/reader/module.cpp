@@ -232,6 +232,13 @@ class Reader {
         is_stepping || contents.has_steps);
   }
 
+  py::list renumberings(size_t index) const {
+    return listOf(
+        run_.processes().at(index).contents.renumberings, [](const auto& each) {
+          return py::make_tuple(each.index, each.number);
+        });
+  }
+
   py::object straggler() const {
     const auto found = recording::findStraggler(run_);
     return !found ? py::object(py::none())
@@ -318,6 +325,7 @@ PYBIND11_MODULE(_reader, module) {
           "other_attempts",
           [](const Reader& self) { return self.run().otherAttempts(); })
       .def("pulse", &Reader::pulse)
+      .def("renumberings", &Reader::renumberings)
       .def("straggler", &Reader::straggler)
       .def(
           "write_trace",

@@ -52,8 +52,18 @@ _WITHOUT_TORCH = {
 
 
 def _enter_the_job() -> None:
-    job = _importlib.import_module("recscope._job")
-    globals().update({name: getattr(job, name) for name in job.__all__})
+    from recscope._plugin.libtorch import Unavailable
+
+    try:
+        job = _importlib.import_module("recscope._job")
+    except Unavailable as error:
+        from recscope._fallback import stand_in
+
+        missing = [name for name in __all__ if name not in (*globals(), *_WITHOUT_TORCH)]
+        globals().update({name: stand_in(name, str(error)) for name in missing})
+        _warn(f"labels are PyTorch's own and nothing can be recorded: {error}", RuntimeWarning)
+    else:
+        globals().update({name: getattr(job, name) for name in job.__all__})
 
 
 def _enter_inside_the_import_of_torch() -> None:
@@ -90,7 +100,8 @@ else:
             globals()[name] = getattr(_importlib.import_module(_WITHOUT_TORCH[name]), name)
         elif name in __all__:
             _importlib.import_module("torch")
-            _enter_the_job()  # Again, to raise what went wrong inside that import.
+            if name not in globals():
+                _enter_the_job()  # Again, to raise what went wrong inside that import.
         else:
             raise AttributeError(f"module 'recscope' has no attribute {name!r}")
         return globals()[name]

@@ -1,7 +1,11 @@
 """What the environment says of the launcher that started this process. It imports no torch."""
 
 import os
+from pathlib import Path
 from typing import NamedTuple
+
+# Where a job is recorded by default.
+RUNS = Path("recscope-runs")
 
 # The variables with the rank, the number of ranks, and what tells one launch from another. Slurm's
 # second is set only under srun, and not in a batch script that asked for several tasks.

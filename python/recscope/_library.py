@@ -1,18 +1,59 @@
-"""Finds the compiled plugin, and loads it if it fits the installed torch."""
+"""Chooses the plugin for the installed torch, and loads it."""
 
+import os
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from recscope._plugin.builder import Effort
 
 _PACKAGE = Path(__file__).absolute().parent
-_REBUILD = (
-    "Rebuild it against the installed torch:\n"
-    "    pip install --no-build-isolation --no-deps --no-cache-dir --force-reinstall SOURCE\n"
-    "where SOURCE is recscope's checkout, sdist or git URL."
-)
+_EFFORTS: dict[str, "Effort"] = {"": "once", "always": "once", "never": "none"}
+
+_loaded: Path | None = None
+_trouble: str | None = None
+
+
+def find_plugin(effort: "Effort | None" = None, refusal: str | None = None) -> Path:
+    """Return the prebuilt plugin that fits, or else the cache's. It raises Unavailable.
+
+    `refusal` is why the prebuilt one did not load.
+    """
+    from recscope._plugin import libtorch, prebuilt  # Reading a recording needs neither.
+
+    policy = os.environ.get("RECSCOPE_BUILD", "").strip().lower()
+    if policy not in _EFFORTS:
+        raise libtorch.Unavailable(f"RECSCOPE_BUILD must be always or never, not {policy!r}")
+    if (torch := libtorch.installed()) is None:
+        raise libtorch.Unavailable("recording needs torch, and this Python has none. Install it")
+    if libtorch.minor_of(torch.version) < libtorch.OLDEST:
+        raise libtorch.Unavailable(f"recording needs torch 2.9 or later, not {torch.version}")
+    may_be_prebuilt = policy != "always" and refusal is None
+    if may_be_prebuilt and (plugin := prebuilt.find(_PACKAGE / "prebuilt", torch)):
+        if effort == "force":
+            raise ValueError(
+                "the plugin that came with recscope fits, so one in the cache would not be used. "
+                "To use your own, set RECSCOPE_BUILD=always here and in the job"
+            )
+        return plugin
+
+    from recscope._plugin import builder
+
+    try:
+        return builder.provide(torch, effort or _EFFORTS[policy])
+    except libtorch.Unavailable as error:
+        lack = f"the prebuilt plugin does not load ({refusal})" if refusal else "there is no plugin"
+        how = " with RECSCOPE_BUILD=always" if refusal and str(error).endswith("build`") else ""
+        raise libtorch.Unavailable(f"for torch {torch.version}, {lack}, and {error}{how}") from None
 
 
 def library_path() -> str:
-    """Return the path of librecscope.so, for `torch.ops.load_library` or a linker."""
-    return str(_PACKAGE / "librecscope.so")
+    """Return the path of librecscope.so, for `torch.ops.load_library` or a linker.
+
+    It is the one for the installed torch, and is built first if there is none. If that cannot be
+    done, this raises ImportError with the reason.
+    """
+    return str(_loaded or find_plugin())
 
 
 def include_path() -> str:
@@ -20,28 +61,34 @@ def include_path() -> str:
     return str(_PACKAGE / "include")
 
 
-def load_plugin() -> None:
+def _load(plugin: Path) -> str | None:
+    """Return why it does not load, if it does not."""
     import torch
 
-    # Checked first, because loading against another ABI can crash outright.
+    global _loaded
     try:
-        built_for = (_PACKAGE / "torch_version.txt").read_text().strip()
-    except FileNotFoundError:
-        raise ImportError(f"recscope in {_PACKAGE} has not been built. {_REBUILD}") from None
-    if _release(built_for) != _release(torch.__version__):
-        raise ImportError(
-            f"recscope was built for torch {built_for}, "
-            f"but torch {torch.__version__} is installed. {_REBUILD}"
-        )
-    try:
-        torch.ops.load_library(library_path())  # type: ignore[no-untyped-call]
+        torch.ops.load_library(str(plugin))  # type: ignore[no-untyped-call]
     except OSError as error:
-        raise ImportError(
-            f"recscope cannot load with torch {torch.__version__}: "
-            f"{error.__cause__ or error}. {_REBUILD}"
-        ) from error
+        return str(error.__cause__ or error)
+    _loaded = plugin
+    return None
 
 
-def _release(version: str) -> str:
-    """Drop the build's tag: 2.9.1+cpu and 2.9.1+cu128 have one C++ interface."""
-    return version.partition("+")[0]
+def load_plugin() -> None:
+    """It raises Unavailable, and then does so at once each time."""
+    from recscope._plugin.libtorch import Unavailable
+
+    global _trouble
+    if _loaded is None and _trouble is None:
+        try:
+            plugin = find_plugin()
+            refusal = _load(plugin)
+            # A torch that was built from source can have a release's number and another ABI.
+            if refusal is not None and plugin.is_relative_to(_PACKAGE):
+                refusal = _load(find_plugin(refusal=refusal))
+            if refusal is not None:
+                _trouble = f"the plugin does not load ({refusal}). Run `recscope build --force`"
+        except Unavailable as error:
+            _trouble = str(error)
+    if _trouble is not None:
+        raise Unavailable(_trouble)

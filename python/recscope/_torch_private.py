@@ -109,6 +109,14 @@ def after_every_optimizer_step(hook: Callable[..., None]) -> None:
     sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks[-1] = hook
 
 
+def agree_with_ranks(key: str, proposal: str) -> str:
+    """Return what the first rank to ask has proposed. It is no collective, so no rank waits."""
+    if not torch.distributed.is_available() or not torch.distributed.is_initialized():
+        return proposal
+    store = torch.distributed.distributed_c10d._get_default_store()
+    return os.fsdecode(store.compare_set(key, "", os.fsencode(proposal)))  # type: ignore[arg-type]
+
+
 def is_made_by_a_compiler(module: torch.nn.Module) -> bool:
     return isinstance(module, torch.fx.GraphModule) or type(module).__module__.startswith(
         ("torch._dynamo.", "torch._functorch.", "torch._inductor.")

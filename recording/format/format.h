@@ -79,6 +79,7 @@ enum class Loss : uint8_t {
   CollectivesDropped,
   AllocationsDropped,
   MemoryHoldersMerged,
+  StepNumbersDropped,
 };
 
 constexpr auto kLossNames = std::to_array<std::string_view>({
@@ -105,6 +106,7 @@ constexpr auto kLossNames = std::to_array<std::string_view>({
     "collectives past the group limit",
     "allocations not tracked",
     "allocations without their line or scope",
+    "trainings without their step numbers",
 });
 
 /// What a process does in its job.
@@ -139,6 +141,7 @@ enum class SectionKind : uint64_t {
   Pressure,
   MemoryByPath,
   Memory,
+  Numbering,
   Unknown, // This one and all that follow belong to later releases.
 };
 

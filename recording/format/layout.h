@@ -25,6 +25,7 @@ struct File {
   Pressure pressure;
   MemoryByPath memory_by_path;
   Memory memory;
+  Numbering numbering;
 };
 
 constexpr size_t fileBytes(uint32_t num_kept) {
@@ -58,6 +59,7 @@ constexpr std::array<Section, kMaxSections> sectionsOfFile(uint32_t num_kept) {
        offsetof(File, memory_by_path),
        sizeof(File::memory_by_path)},
       {Memory, offsetof(File, memory), sizeof(File::memory)},
+      {Numbering, offsetof(File, numbering), sizeof(File::numbering)},
       {Kept, sizeof(File), fileBytes(num_kept) - sizeof(File)},
   }};
 }

@@ -9,6 +9,7 @@ constexpr uint32_t kMaxRecentSteps = 4096;
 constexpr uint32_t kMaxWindows = 256;
 /// The first windows keep one step each, so that warm-up stays apart.
 constexpr uint32_t kUnmergedWindows = 8;
+constexpr uint32_t kMaxRenumberings = 1024;
 constexpr uint32_t kMaxStackFrames = 32768;
 constexpr uint32_t kStackTextBytes = 512U << 10U;
 constexpr uint32_t kMaxSampleCells = 32768;
@@ -94,6 +95,17 @@ struct StepRecord {
   PhaseTimes device_phases;
 
   bool operator==(const StepRecord&) const = default;
+};
+
+/// A trainer calls the step with this index `number`, and counts on from there.
+struct Renumbering {
+  uint64_t index;
+  uint64_t number;
+};
+
+struct Numbering {
+  uint64_t count; // Each entry is complete before it is counted.
+  std::array<Renumbering, kMaxRenumberings> entries; // In the order of index.
 };
 
 /// The time of a path and its children, in one pass.
@@ -216,6 +228,7 @@ struct Samples {
 // A change to any of these needs a new kind of section.
 static_assert(sizeof(Pulse) == 48 && sizeof(StepRecord) == 216);
 static_assert(sizeof(Profile) == 1920 && sizeof(Window) == 3880);
+static_assert(sizeof(Renumbering) == 16);
 static_assert(sizeof(StackFrame) == 24 && sizeof(SampleCell) == 40);
 
 } // namespace recscope::recording

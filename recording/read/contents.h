@@ -57,6 +57,7 @@ struct Contents {
   EventIndex index;
   Pulse pulse{};
   bool has_steps = false;
+  std::vector<Renumbering> renumberings;
   Waiting waiting{};
   std::vector<GroupRecord> groups;
   Pressure pressure{};

@@ -153,6 +153,13 @@ FileCopy::FileCopy(
     has_steps =
         sections.peek<StepRecord>(SectionKind::Steps, 1)[0].start_ns != 0;
   }
+  if (constexpr auto kKind = SectionKind::Numbering;
+      findSection(header, kKind) != nullptr) {
+    const uint64_t count = sections.read<uint64_t>(kKind, 1)[0];
+    requireIntact(count <= kMaxRenumberings, "numbering");
+    renumberings =
+        sections.read<Renumbering>(kKind, count, offsetof(Numbering, entries));
+  }
   if (constexpr auto kKind = SectionKind::Collectives;
       findSection(header, kKind) != nullptr) {
     waiting = sections.read<Waiting>(kKind, 1)[0];

@@ -114,6 +114,7 @@ struct FileCopy {
 
   Pulse pulse{};
   bool has_steps = false;
+  std::vector<Renumbering> renumberings;
   Waiting waiting{};
   std::vector<GroupRecord> groups;
   Pressure pressure{};

@@ -254,6 +254,7 @@ Contents readContents(const Source& source) {
   }
   contents.pulse = copy.pulse;
   contents.has_steps = copy.has_steps;
+  contents.renumberings = std::move(copy.renumberings);
   contents.waiting = copy.waiting;
   contents.groups = std::move(copy.groups);
   contents.pressure = copy.pressure;

@@ -119,6 +119,26 @@ uint64_t HistoryWriter::addRecent(const Step& step) {
   return num_recent_++;
 }
 
+bool HistoryWriter::renumber(uint64_t number) {
+  auto& [count, entries] = file_.numbering;
+  if (count == entries.size()) {
+    return false;
+  }
+  entries[count] = {.index = num_recent_, .number = number};
+  publish(count, count + 1);
+  return true;
+}
+
+uint64_t HistoryWriter::longestSince(uint64_t index) const {
+  const uint64_t oldest =
+      num_recent_ - std::min<uint64_t>(num_recent_, kMaxRecentSteps);
+  uint64_t longest = 0;
+  for (uint64_t i = std::max(index, oldest); i < num_recent_; ++i) {
+    longest = std::max(longest, file_.steps[i % kMaxRecentSteps].duration_ns);
+  }
+  return longest;
+}
+
 bool HistoryWriter::isSlow(uint64_t duration_ns) {
   auto sorted = latest_ns_;
   const auto known =

@@ -36,6 +36,13 @@ class HistoryWriter {
   /// or given up. Returns how it counts.
   Stratum addToWindows(const Step& step);
 
+  /// A trainer calls the next step `number`. False if there is no room for
+  /// that.
+  bool renumber(uint64_t number);
+
+  /// The longest of the recent steps from that index on.
+  uint64_t longestSince(uint64_t index) const;
+
   uint64_t numSteps() const {
     return num_recent_;
   }

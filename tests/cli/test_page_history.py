@@ -126,6 +126,16 @@ def test_memory_shares_the_axis_and_has_gaps_where_it_was_not_measured(page, sho
     assert "4.0 GiB" in texts(page, "#chart text")
 
 
+def test_the_chart_has_the_trainers_numbers_though_two_trainings_share_them(page, show):
+    steps = {**history(*[window(100)] * 10), "numbering": [[0, 7000], [500, 7000]], "onsets": [600]}
+    show(history=steps, findings=[finding(step=7100)])
+    [mark] = boxes(page, "#marks button")
+    assert middle(mark) == pytest.approx(boxes(page, ".window .target")[6]["x"], abs=2)
+    assert len(boxes(page, "#chart text:text-is('7,200')")) == 2
+    page.locator("#findings button").first.click()
+    assert page.text_content("#window").startswith("Steps 7,100 to 7,199")
+
+
 def test_marks_stand_at_their_steps_and_link_with_the_list(page, show):
     steps = [None, 1600, 1600, 10**6]
     findings = [finding(f"At {step}.", step=step) for step in steps]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
+from recordings import checked_for_numbering
 from recscope._analysis.facts import MS, SECOND, Facts, Workers
 from recscope._analysis.findings import findings_of
 from recscope._reading.steps import Frame, Phase, Pulse, Steps
@@ -141,9 +142,10 @@ class MadeUp:
 
 def find(work_of, pulse=None, has_stopped=True, workers=None, **options):
     steps = Steps(MadeUp(work_of, **options))
-    return findings_of(
-        Facts(steps, PATHS.__getitem__, pulse or Pulse(), has_stopped, lambda: workers or Workers())
+    facts = Facts(
+        steps, PATHS.__getitem__, pulse or Pulse(), has_stopped, lambda: workers or Workers()
     )
+    return checked_for_numbering(findings_of, facts)
 
 
 def adding(*work, when=lambda _: True):

@@ -3,7 +3,6 @@
 import ctypes
 import os
 import re
-import runpy
 import subprocess
 from pathlib import Path
 
@@ -21,7 +20,9 @@ def build(part, source, output, *flags):
     """Return CUDA's include directories, or skip the test if `part` has no headers."""
     import pytest
 
-    found = runpy.run_path(HERE.parent.parent / "tools/bazel/cuda_headers.py")["find"]()
+    from recscope._plugin import cuda_headers
+
+    found = cuda_headers.find()
     if part in found.missing:
         pytest.skip(f"the {part} headers were not found")
     command = [os.environ.get("CXX", "c++"), "-std=c++20", "-O1", "-shared", "-fPIC"]

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from recordings import checked_for_numbering
 from recscope._analysis import memory_growth, out_of_memory
 from recscope._analysis.facts import SECOND, Facts, Workers
 from recscope._reading.memory import Device, Floor, Holding, Limit, Occasion, Pressure, Use, size_of
@@ -55,7 +56,7 @@ def facts(*devices, rss=lambda _: GIB, steps=STEPS, pulse=None, busy=Phase.FORWA
 
 
 def leaks(*devices, **options):
-    return list(memory_growth.find(facts(*devices, **options)))
+    return checked_for_numbering(memory_growth.find, facts(*devices, **options))
 
 
 def test_a_leak_has_its_scope_its_line_its_rate_and_the_time_left():
@@ -112,7 +113,7 @@ def test_a_leak_in_a_worker_is_found_by_its_parents_steps():
     worker = device(lambda _: [], passing=lambda step: step * MIB)._replace(floors=[])
     parent = facts(device(lambda _: [weights(GIB)]))
     parent.workers = Workers([facts(worker).steps])
-    (found,) = memory_growth.find(parent)
+    (found,) = checked_for_numbering(memory_growth.find, parent)
     assert (found.phase, found.location) == ("data", "model.py:10")
     assert "by 1.0 MiB a step" in found.text
 
@@ -154,7 +155,7 @@ def test_without_the_option_a_leak_points_to_it():
 
 def failures(failure, name="cpu", steps=7, busy=Phase.FORWARD, **fields):
     failed = Device(name, failure=failure, **fields)
-    return list(out_of_memory.failures(facts(failed, steps=steps, busy=busy)))
+    return checked_for_numbering(out_of_memory.failures, facts(failed, steps=steps, busy=busy))
 
 
 def test_a_failure_says_who_asked_for_how_much_and_who_held_the_rest():
@@ -199,7 +200,9 @@ def test_training_may_begin_with_a_search_for_the_largest_batch():
 
 def kills(*devices, **pressure):
     pulse = Pulse(phase=Phase.FORWARD, latest_frame=1, has_steps=True)
-    return list(out_of_memory.kill(facts(*devices, pulse=pulse, rss_bytes=7 * GIB, **pressure)))
+    return checked_for_numbering(
+        out_of_memory.kill, facts(*devices, pulse=pulse, rss_bytes=7 * GIB, **pressure)
+    )
 
 
 def test_a_death_near_a_limit_is_probably_a_kill():

@@ -1,50 +1,11 @@
 """What `import recscope` checks and offers."""
 
-import shutil
 from pathlib import Path
 
 import pytest
-import torch
 
 import recscope
 from support import run_python
-
-
-@pytest.fixture
-def package(tmp_path):
-    return shutil.copytree(Path(recscope.__file__).parent, tmp_path / "sïte packages" / "recscope")
-
-
-def import_error(package):
-    result = run_python("import torch, recscope", check=False, PYTHONPATH=str(package.parent))
-    assert result.returncode == 1
-    return result.stderr[result.stderr.rindex("ImportError") :]
-
-
-def test_a_build_for_another_torch_says_how_to_rebuild(package):
-    (package / "torch_version.txt").unlink()
-    assert "has not been built" in import_error(package)
-    (package / "torch_version.txt").write_text("2.0.1+cpu")
-    message = import_error(package)
-    assert f"built for torch 2.0.1+cpu, but torch {torch.__version__} is installed" in message
-    assert "pip install --no-build-isolation" in message
-
-
-def test_a_plugin_that_does_not_load_says_how_to_rebuild(package):
-    (package / "librecscope.so").unlink()
-    (package / "librecscope.so").write_text("damaged")
-    assert "pip install --no-build-isolation" in import_error(package)
-
-
-def test_a_plugin_that_does_not_load_fails_neither_reading_nor_the_import_of_torch(package):
-    (package / "torch_version.txt").unlink()
-    code = """
-        import recscope, torch, pytest
-        recscope.load
-        with pytest.raises(ImportError, match="has not been built"):
-            recscope.record_function
-    """
-    assert run_python(code, PYTHONPATH=str(package.parent)).stderr.count("has not been built") == 1
 
 
 def test_reading_imports_no_torch(tmp_path):

@@ -12,7 +12,7 @@ import recscope
 
 PACKAGE = Path(recscope.__file__).parent
 
-SHARED = {"_import_hook", "_launchers", "_library", "_names", "_output", "_warning"}
+SHARED = {"_import_hook", "_launchers", "_library", "_names", "_output", "_plugin", "_warning"}
 # In each list, a part may import those before it and no others.
 IN_THE_JOB = ["torch", "_C", "_torch_private", "_patching", "_labels", "_compile", "_capture"]
 READING = ["_reader", "_reading", "_analysis", "_views", "_run", "_commands"]
@@ -21,7 +21,11 @@ ALLOWED = {
     **{part: set(parts[:i]) for parts in (IN_THE_JOB, READING) for i, part in enumerate(parts)},
     "_legacy": {"torch", "_torch_private"},
     "_job": {*IN_THE_JOB, "_legacy"},
-    "__init__": {"_job", "_legacy", "_run"},
+    "_fallback": {"torch"},
+    "_training": {*IN_THE_JOB, "_views"},
+    "transformers": {"_training"},
+    "lightning": {"_training", "record_function"},
+    "__init__": {"_fallback", "_job", "_legacy", "_run"},
     "__main__": {"_commands"},
 }
 EXCEPTIONS = {
@@ -95,6 +99,6 @@ def test_the_extensions_link_neither_libtorch_nor_the_plugin(extension):
 
 
 def test_the_plugin_links_no_python():
-    libraries, symbols = dynamic_section("librecscope.so")
+    libraries, symbols = dynamic_section("prebuilt/*/librecscope.so")
     assert "libc10.so" in libraries
     assert [name for name in [*libraries, *symbols] if re.search("^_?Py|python", name)] == []

@@ -397,6 +397,42 @@ TEST_F(Job, AStepEndedByHandOverrulesTheOptimizer) {
   EXPECT_EQ(recent[2].duration_ns, 80 * kMs);
 }
 
+TEST_F(Job, ATrainerEndsAndNumbersTheStepsUntilItHasEnded) {
+  train(1);
+  steps.beginTraining(500);
+  train(3);
+  steps.endStepByHand(thread, now());
+  steps.endTraining();
+  train(2);
+  EXPECT_EQ(finish().recent.size(), 1 + 1 + 2);
+  const auto& [count, entries] = writer.store().file().numbering;
+  EXPECT_EQ(count, 1);
+  EXPECT_EQ(entries[0].index, 1);
+  EXPECT_EQ(entries[0].number, 500);
+}
+
+TEST_F(Job, TrainingsPastTheLimitAreCounted) {
+  for (uint64_t i = 0; i < recording::kMaxRenumberings + 2; ++i) {
+    steps.beginTraining(i);
+  }
+  EXPECT_EQ(lost(Loss::StepNumbersDropped), 2);
+}
+
+TEST_F(Job, TheTotalsHaveEveryStepFromTheFirstOn) {
+  EXPECT_EQ(steps.totals(0).steps, 0);
+  train(1);
+  EXPECT_EQ(inMs(steps.totals(0).phases), plainStep());
+  pass(100);
+  train(2 * recording::kMaxRecentSteps);
+  const StepTotals all = steps.totals(1);
+  EXPECT_EQ(all.steps, 1 + (2 * recording::kMaxRecentSteps));
+  EXPECT_EQ(all.phases.sum(), ((39 * all.steps) + 100) * kMs);
+  pass(7);
+  train(2);
+  EXPECT_EQ(steps.totals(all.steps).longest_ns, 46 * kMs);
+  EXPECT_EQ(steps.totals(all.steps + 1).longest_ns, 39 * kMs);
+}
+
 TEST_F(Job, AThreadThatOnlyLoadsDataIsNotTheOneThatSteps) {
   train(2);
   EXPECT_EQ(steps.beginPhase(nullptr, threadNumbered(2), {Data}, now()), 0);
@@ -638,6 +674,16 @@ TEST_F(DeviceJob, TheSlowPhaseIsBlamedThoughTheHostWaitsElsewhere) {
 }
 
 // As under NCCL, whose collectives the host only launches.
+TEST_F(DeviceJob, TheTotalsHaveTheDevicesTimeOfTheStepsThatItHasFinished) {
+  launchAndWait(3);
+  const StepTotals before = steps.totals(0);
+  launchAndWait(4);
+  const StepTotals after = steps.totals(0);
+  EXPECT_EQ(after.device_steps - before.device_steps, 4);
+  EXPECT_EQ(
+      after.device_phases[Backward] - before.device_phases[Backward], 80 * kMs);
+}
+
 TEST_F(DeviceJob, AWaitForOtherRanksIsCommunicationOnTheDevice) {
   use();
   const recording::Group group{.id = 1, .size = 2};

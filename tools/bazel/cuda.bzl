@@ -15,7 +15,7 @@ cc_library(
 """
 
 def _cuda_impl(ctx):
-    result = ctx.execute([find_python(ctx), ctx.path(Label(":cuda_headers.py"))])
+    result = ctx.execute([find_python(ctx), ctx.path(Label("//python:recscope/_plugin/cuda_headers.py"))])
     if result.return_code != 0:
         fail("The search for CUDA's headers failed.\n" + result.stderr)
     found = json.decode(result.stdout)

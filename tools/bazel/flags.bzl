@@ -1,4 +1,4 @@
-"""Compiler and linker flags. setup.py reads this file too, so keep it to literals."""
+"""Compiler and linker flags. Python reads this file too, so keep it to literals."""
 
 COPTS = [
     "-std=c++20",

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from recscope._reading.memory import Pressure
-from recscope._reading.steps import Frame, Phase, Profile, Pulse, Span, Steps, by_name
+from recscope._reading.steps import Frame, Numbering, Phase, Profile, Pulse, Span, Steps, by_name
 from recscope._reading.words import format_duration
 
 MS = 1_000_000
@@ -57,8 +57,11 @@ class Facts:
         has_stopped: bool = True,
         find_workers: Callable[[], Workers] = Workers,
         pressure: Pressure = Pressure(),  # noqa: B008
+        number: Numbering = Numbering(),  # noqa: B008
     ) -> None:
         self.steps = steps
+        # Rules count steps by their index, and pass it through this for their sentences.
+        self.number = number
         self.path_of = path_of
         self.pulse = pulse
         self.pressure = pressure

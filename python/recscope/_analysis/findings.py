@@ -105,6 +105,7 @@ class Diagnosis(NamedTuple):
     findings: list[Finding]
     verdict: str | None  # What there is to say in their place, or beside them.
     processes: list[tuple[int, Facts]]  # Those that were looked at.
+    onsets: list[int | None]  # For each finding, the index of the step that it has the number of.
 
     @property
     def leader(self) -> Facts | None:
@@ -139,6 +140,19 @@ def _with_ranks(snapshot: Snapshot, findings: list[Finding]) -> list[Finding]:
     return [late, *(each for each in findings if each not in same)]
 
 
+def _numbered(snapshot: Snapshot, finding: Finding, process: int | None) -> Finding:
+    """Give it its trainer's step number. `process` is None for what the ranks show together."""
+    if finding.step is None:
+        return finding
+    if process is not None:
+        number = snapshot.numbering_of(process)
+    elif finding.kind == "hang" and finding.rank is not None:
+        number = snapshot.numbering_of(snapshot.rank_processes[finding.rank])
+    else:
+        number = straggler.numbering_of(snapshot)
+    return finding._replace(step=number(finding.step))
+
+
 def diagnose(snapshot: Snapshot) -> Diagnosis:
     stepping = _may_step(snapshot)
     chosen = spread(stepping, _MOST_PROCESSES)
@@ -150,7 +164,7 @@ def diagnose(snapshot: Snapshot) -> Diagnosis:
     chosen += [index for index, _ in starved if index in stepping]
     processes = [(i, facts_of(snapshot, i)) for i in dict.fromkeys(chosen)]
     has_ranks = len({snapshot.processes[i].rank for i in stepping}) > 1
-    findings = []
+    origins = {}
     found = [(index, finding) for index, facts in processes for finding in findings_of(facts)]
     # The step that fills the memory is slow for that reason.
     last_steps = {(index, "stall", finding.step) for index, finding in starved}
@@ -158,8 +172,10 @@ def diagnose(snapshot: Snapshot) -> Diagnosis:
     for index, finding in [*starved, *found]:
         rank = snapshot.processes[index].rank
         prefix = f"Rank {rank}: " if has_ranks and rank is not None else ""
-        findings.append(finding._replace(rank=rank, text=prefix + finding.text))
-    findings = _merged(_with_ranks(snapshot, findings))
+        origins[finding._replace(rank=rank, text=prefix + finding.text)] = index
+    findings = _merged(_with_ranks(snapshot, list(origins)))
+    onsets = [finding.step for finding in findings]
+    findings = [_numbered(snapshot, each, origins.get(each)) for each in findings]
 
     def is_not_first(entry: tuple[int, Facts]) -> bool:
         return bool(findings) and snapshot.processes[entry[0]].rank != findings[0].rank
@@ -176,4 +192,4 @@ def diagnose(snapshot: Snapshot) -> Diagnosis:
         )
     elif not findings:
         verdict = "Nothing stands out."
-    return Diagnosis(findings, verdict, sorted(processes, key=is_not_first))
+    return Diagnosis(findings, verdict, sorted(processes, key=is_not_first), onsets)

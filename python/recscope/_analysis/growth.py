@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from recscope._analysis.trend import fit
 from recscope._reading.memory import Limit
+from recscope._reading.steps import Numbering
 from recscope._reading.words import format_bytes, format_span
 
 PARTS = 5
@@ -28,10 +29,10 @@ class Growth(NamedTuple):
     def gain(self) -> int:
         return self.last.size - self.first.size
 
-    def describe(self) -> str:
+    def describe(self, number: Numbering) -> str:
         return (
             f"grown from {format_bytes(self.first.size)} to {format_bytes(self.last.size)} "
-            f"since step {self.first.step:,}, by {format_bytes(self.bytes_a_step)} a step"
+            f"since step {number(self.first.step):,}, by {format_bytes(self.bytes_a_step)} a step"
         )
 
     def describe_time_left(self, limits: dict[str, Limit]) -> str:

@@ -57,8 +57,8 @@ def find(facts: Facts) -> Iterator[Finding]:
     seen = "It is" if pulse.stuck_frame else "It holds the GIL, and was last seen"
     yield Finding(
         "hang",
-        f"Step {step:,} has made no progress for {format_duration(pulse.idle_ns)}, in "
-        f"{phase.shown}." + (f" {seen} {where.words}." if frame else ""),
+        f"Step {facts.number(step):,} has made no progress for {format_duration(pulse.idle_ns)}, "
+        f"in {phase.shown}." + (f" {seen} {where.words}." if frame else ""),
         "Look at what that line waits for. `recscope stacks` shows where every process is.",
         pulse.idle_ns,
         phase.shown,

@@ -69,10 +69,10 @@ def others(holdings: Sequence[Holding]) -> list[Holding]:
     return [holding for holding in holdings if holding.use == Use.OTHER]
 
 
-def describe_moment(occasion: Occasion) -> str:
+def describe_moment(facts: Facts, occasion: Occasion) -> str:
     """Return " in step 3, in backward", or as much of it as is known."""
     phase = Phase(occasion.asker.phase)
-    parts = [f"in step {occasion.step:,}"] if occasion.step is not None else []
+    parts = [f"in step {facts.number(occasion.step):,}"] if occasion.step is not None else []
     parts += [f"in {phase.shown}"] if phase is not Phase.OTHER else []
     return " " * bool(parts) + ", ".join(parts)
 

@@ -78,7 +78,11 @@ def find(facts: Facts) -> Iterator[Finding]:
         part = "outside the model's passes" if phase is Phase.OTHER else f"in {phase.shown}"
         is_passing = _is_passing(facts, usual, spots[0], sampled_ns)
         step = facts.onset_of(phase)
-        who = f"For a while from step {step:,} on, steps" if is_passing else "Most steps"
+        who = (
+            f"For a while from step {facts.number(step):,} on, steps"
+            if is_passing
+            else "Most steps"
+        )
         yield Finding(
             "stall" if is_passing else "hot_spot",
             f"{who} {'wait' if is_waiting else 'spend time'} {where.words}, which cost "

@@ -95,7 +95,7 @@ def _describe(
     where, makers = holders.blame(facts, gains), holders.describe_makers(facts, gains)
     return Finding(
         "memory_growth",
-        f"{subject} have {found.describe()}."
+        f"{subject} have {found.describe(facts.number)}."
         + (f" They are{makers.removeprefix(',')}." if makers else "")
         + found.describe_time_left(limits),
         f"Look for {_KEEPS} from there. Keep loss.item() in place of a loss, and .detach() a "
@@ -127,7 +127,8 @@ def _find_in_workers(facts: Facts) -> Iterator[Finding]:
         for device in worker.devices:
             if leak := _leak_of_total(device, periods):
                 subject = "The tensors of a DataLoader's worker"
-                finding = _describe(Facts(worker, facts.path_of), subject, *leak, {})
+                of_worker = Facts(worker, facts.path_of, number=facts.number)
+                finding = _describe(of_worker, subject, *leak, {})
                 yield finding._replace(phase="data")
                 return
 
@@ -138,7 +139,7 @@ def _find_in_resident_memory(facts: Facts) -> Iterator[Finding]:
         return
     if (found := growth.steady(points, _LEAST_RESIDENT_BYTES)) is None:
         return
-    text = f"Resident memory has {found.describe()}"
+    text = f"Resident memory has {found.describe(facts.number)}"
     advice = f"Look for {_KEEPS}. With --memory, recscope names the line if those are tensors."
     if facts.pressure.tracks_tensors:
         sizes = [p.size for d in facts.steps.devices if d.is_host for p in _totals(d, d.floors)]

@@ -57,7 +57,7 @@ def _failure(facts: Facts, device: Device) -> Iterator[Finding]:
         held = f"{held.removesuffix(where.words)}at that line"
     text = (
         f"An allocation of {format_bytes(asked)} on {device.name} failed"
-        f"{holders.describe_moment(failure)}{f', {where.words}' if where.words else ''}. "
+        f"{holders.describe_moment(facts, failure)}{f', {where.words}' if where.words else ''}. "
         f"The process held {held}."
     )
     advice = _advise(failure.holdings)
@@ -110,7 +110,7 @@ def kill(facts: Facts, who: str = "The process", was_counted: bool = False) -> I
     where = Blame(own_frame(facts.steps.stack(pulse.latest_frame)))
     text = (
         f"{who} was probably killed for lack of memory"
-        + (f", in step {step:,}" if step is not None else "")
+        + (f", in step {facts.number(step):,}" if step is not None else "")
         + (f", in {phase}" if phase not in (None, "other") else "")
         + f". At its last heartbeat, {format_bytes(limit.used_bytes)} of the {name}'s "
         f"{format_bytes(limit.size)} were in use, "

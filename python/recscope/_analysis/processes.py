@@ -42,4 +42,5 @@ def facts_of(snapshot: Snapshot, index: int) -> Facts:
         snapshot.processes[index].state == State.STOPPED,
         functools.partial(_workers_of, snapshot, index),
         snapshot.pressure_of(index),
+        snapshot.numbering_of(index),
     )

@@ -21,8 +21,8 @@ def find(facts: Facts) -> Iterator[Finding]:
     where, first = line_of_phase(facts, Phase.COMPILE), profiles[0].first_step
     yield Finding(
         "recompiles",
-        f"torch.compile compiled again in {steps:,} steps from step {first:,} on, which cost "
-        f"{facts.describe_cost(ns)}{where.clause}.",
+        f"torch.compile compiled again in {steps:,} steps from step {facts.number(first):,} on, "
+        f"which cost {facts.describe_cost(ns)}{where.clause}.",
         "Run with TORCH_LOGS=recompiles to see what changes. Pad shapes or mark them dynamic, and "
         "pass numbers that change as tensors.",
         facts.cost(ns),

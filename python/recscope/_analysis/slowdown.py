@@ -97,9 +97,9 @@ def find(facts: Facts) -> Iterator[Finding]:
     yield Finding(
         "slowdown",
         (
-            f"Steps have grown steadily slower since step {step:,}, {change}"
+            f"Steps have grown steadily slower since step {facts.number(step):,}, {change}"
             if trend.is_gradual
-            else f"Steps have been slower since step {step:,}, {change}"
+            else f"Steps have been slower since step {facts.number(step):,}, {change}"
         )
         + f", which cost {facts.describe_cost(ns)}. "
         + f"The time is in {phases[0].shown}{where.clause}.",

@@ -98,10 +98,10 @@ def _describe(facts: Facts, phase: Phase, group: Sequence[_Excess]) -> Finding |
     args = f" ({escape(slowest.slowest_args)})" if slowest.slowest_args else ""
     took = f"took {format_duration(slowest.slowest_ns)}"
     which = (
-        f"Step {first:,}{args} {took}, which cost {facts.describe_cost(ns)}."
+        f"Step {facts.number(first):,}{args} {took}, which cost {facts.describe_cost(ns)}."
         if steps == 1
-        else f"{count_of(steps, 'step')} stalled from step {first:,} on, which cost "
-        f"{facts.describe_cost(ns)}. Step {slowest.slowest_step:,}{args} {took}."
+        else f"{count_of(steps, 'step')} stalled from step {facts.number(first):,} on, which cost "
+        f"{facts.describe_cost(ns)}. Step {facts.number(slowest.slowest_step):,}{args} {took}."
     )
     return Finding(
         "stall",

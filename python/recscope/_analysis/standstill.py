@@ -165,10 +165,12 @@ def describe(snapshot: Snapshot, standstill: Standstill) -> Finding:
     where = absences[0][1] if absences else Blame()
     rank = next(iter(standstill.ended + standstill.absent + standstill.missing), None)
     phase = step = None
+    when = ""
     if rank in snapshot.rank_processes:
         facts = facts_of(snapshot, snapshot.rank_processes[rank])
         if facts.pulse.has_steps:
             phase, step = Phase(facts.pulse.phase).shown, hang.open_step(facts)
+            when = f" at step {facts.number(step):,}"
     if not absences:
         advice = "Check that every rank calls the same collectives in one order, and the network."
     elif standstill.absent and not standstill.ended:
@@ -178,7 +180,7 @@ def describe(snapshot: Snapshot, standstill: Standstill) -> Finding:
     return Finding(
         "hang",
         f"The job {'has stood' if snapshot.is_running else 'stood'} still for "
-        f"{format_duration(standstill.ns)}{'' if step is None else f' at step {step:,}'}, with "
+        f"{format_duration(standstill.ns)}{when}, with "
         f"{listed}. " + (" ".join(text for text, _ in absences) or "No rank was absent."),
         advice,
         standstill.ns,

@@ -10,7 +10,7 @@ from recscope._analysis.lateness import Calm, Lateness, judge, least_wait_share
 from recscope._reading.ranks import Basis
 from recscope._reading.rows import Finding
 from recscope._reading.snapshot import COLLECTIVES, ROOT, Snapshot, is_collective
-from recscope._reading.steps import Phase
+from recscope._reading.steps import Numbering, Phase
 from recscope._reading.words import capital, escape, format_duration, name_ranks
 
 _MOST_CAUSES = 3
@@ -85,6 +85,13 @@ def _ranks(snapshot: Snapshot, indices: list[int]) -> list[int]:
     return [snapshot.processes[snapshot.paces.ranks[i].process].rank or 0 for i in indices]
 
 
+def numbering_of(snapshot: Snapshot) -> Numbering:
+    """Return what the rounds by which ranks are compared are called."""
+    paces = snapshot.paces
+    is_steps = paces.basis is Basis.STEPS
+    return snapshot.numbering_of(paces.ranks[0].process) if is_steps else Numbering()
+
+
 def _place(cause: Cause) -> str:
     phase = "" if cause.phase is None else f"in {cause.phase.shown}"
     return ", ".join(filter(None, [phase, cause.where.words]))
@@ -98,7 +105,8 @@ def _describe(
     rounds, savings = paces.rounds[lateness.onset :], lateness.savings[lateness.onset :]
     step = rounds[0].first * bool(lateness.onset) if paces.basis is Basis.STEPS else None
     unit = {Basis.STEPS: "step", Basis.COLLECTIVES: "collective"}.get(paces.basis)
-    when = f" since {unit} {rounds[0].first:,}" if lateness.onset else ""
+    first = f"{unit} {numbering_of(snapshot)(rounds[0].first):,}"
+    when = f" since {first}" if lateness.onset else ""
     amount = f"{format_duration(ns / sum(each.count for each in rounds))} a {unit}" if unit else ""
     if lateness.is_in_turns:
         who, verb = "The ranks have", "taken turns at being late"
@@ -109,7 +117,6 @@ def _describe(
         most_ns = 0.8 * sum(savings)
         times = 1 + sum(so_far < most_ns for so_far in largest)
         if unit and rounds[0].count == 1 and (times == 1 or 4 * times <= len(rounds)):
-            first = f"{unit} {rounds[0].first:,}"
             when = f" once, at {first}" if times == 1 else f" now and then since {first}"
             amount = ""
     details = (", " if cause.phase is None else " ").join(filter(None, [amount, _place(cause)]))

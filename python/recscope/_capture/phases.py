@@ -70,6 +70,17 @@ def step() -> None:
     _C.end_step()
 
 
+def set_training(number: int | None) -> None:
+    """A trainer calls `step` from now on, and the open step `number`. With None, it has ended."""
+    global _is_by_hand
+    _is_by_hand = number is not None
+    if number is None:
+        _C.end_training()
+    else:
+        _C.end_steps_at_backward(False)
+        _C.begin_training(number)
+
+
 def _mark(feature: str, phase: Phase, targets: list[str]) -> None:
     wrap = functools.partial(_C.InPhase, phase)
     _patching.apply(feature, [_patching.Patch(target, "...", wrap=wrap) for target in targets])

@@ -1,6 +1,7 @@
 """Starts and stops a recording."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from recscope import _C
@@ -8,11 +9,14 @@ from recscope._capture import collectives, phases, roles, tasks
 from recscope._capture import gpu as _gpu
 from recscope._capture import memory as _memory
 from recscope._capture.invitation import Invitation, invite_children, withdraw
+from recscope._capture.meter import Meter
 from recscope._names import printable
 from recscope._warning import warn
 
 # Where `recscope run` is recording this process, if it is.
 directory_of_run: str | None = None
+# Ends the recording that a trainer has begun. It may never be called, if the training has raised.
+end_training: Callable[[], None] | None = None
 
 
 def _note_end_of_run() -> None:
@@ -53,9 +57,15 @@ class Recording:
             _gpu.hand_back_in_time(run)
         self._invitation = asked._replace(run=run, epoch_ns=epoch_ns)
         invite_children(self._invitation)
+        self._meter = Meter()
+
+    def metrics(self) -> dict[str, float]:
+        """Return figures of this process's steps since the last call, for any logger."""
+        return self._meter.read()
 
     def stop(self) -> None:
         """Stop recording, here and in the children. Later calls do nothing."""
+        self._meter.stop()
         if withdraw(self._invitation):
             phases.unwatch()
             tasks.follow(False)
@@ -94,4 +104,6 @@ def record(
         raise ValueError(f"record needs a directory, not {os.fspath(directory)!r}")
     path = Path(directory).expanduser().absolute()
     names = printable(keep_slowest), printable(step)
+    if end_training is not None:
+        end_training()
     return Recording(path, ops, gpu, *names, follow_tasks, memory)

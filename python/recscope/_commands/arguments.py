@@ -6,7 +6,8 @@ import os
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from recscope._reading.latest import RUNS, latest_run
+from recscope._launchers import RUNS
+from recscope._reading.latest import latest_run
 from recscope._reading.words import escape
 from recscope._warning import warn
 

@@ -16,7 +16,8 @@ from pathlib import Path
 
 from recscope import _launchers
 from recscope._commands import arguments
-from recscope._reading.latest import RUNS
+from recscope._launchers import RUNS
+from recscope._library import find_plugin
 from recscope._reading.words import escape
 
 _STARTUP = Path(__file__).absolute().parent.parent / "_capture" / "startup"
@@ -128,6 +129,7 @@ def _prepare(directory: Path) -> None:
 def _run(options: argparse.Namespace) -> int:
     name, program = _checked(options.program)
     python = [sys.executable, *_python_options()]
+    find_plugin()  # So that what is missing is known, or built, before the job starts.
     directory = options.output or _new_directory(name)
     _prepare(directory)
     summary = [str(directory.absolute()), str(time.time_ns())]

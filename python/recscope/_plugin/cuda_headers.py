@@ -34,15 +34,13 @@ class Found(NamedTuple):
         return [f"-D{name}" for name in self.defines] + [f"-isystem{d}" for d in self.directories]
 
 
-def _installations() -> Iterator[list[Path]]:
+def _installations(packages: Path) -> Iterator[list[Path]]:
     def toolkit(root: Path) -> list[Path]:
         return [root / "include", root / "extras/CUPTI/include", *root.glob("targets/*/include")]
 
     for variable in ("CUDA_HOME", "CUDA_PATH"):
         if os.environ.get(variable):
             yield toolkit(Path(os.environ[variable]).expanduser())
-    torch = importlib.util.find_spec("torch")
-    packages = Path(torch.origin).parent.parent if torch and torch.origin else Path(sys.prefix)
     wheels = sorted(packages.glob("nvidia/*/include"))
     yield wheels
     yield sorted(Path(sys.prefix).glob("targets/*/include"))
@@ -54,7 +52,7 @@ def _installations() -> Iterator[list[Path]]:
 
 def _headers_used(source: str, directories: list[Path]) -> dict[str, str] | None:
     """Compile `source`, since an installation may have a header and not what that includes."""
-    compiler = shlex.split(os.environ.get("CXX", "c++"))
+    compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
     result = subprocess.run(
         [*compiler, "-fsyntax-only", "-H", "-xc++", "-", *(f"-isystem{d}" for d in directories)],
         input=source.encode(),
@@ -72,9 +70,15 @@ def _headers_used(source: str, directories: list[Path]) -> dict[str, str] | None
     }
 
 
-def find() -> Found:
+def find(packages: Path | None = None) -> Found:
+    """`packages` is the directory that holds torch. By default it is this Python's."""
+    if packages is None:
+        torch = importlib.util.find_spec("torch")
+        packages = Path(torch.origin).parent.parent if torch and torch.origin else Path(sys.prefix)
     found = Found([], [], {}, [])
-    existing = ([path.resolve() for path in paths if path.is_dir()] for paths in _installations())
+    existing = (
+        [path.resolve() for path in paths if path.is_dir()] for paths in _installations(packages)
+    )
     choices = [*filter(None, existing), []]  # Last, the compiler's own directories.
     for part, source in _PROBES.items():
         for directories in [] if os.environ.get("RECSCOPE_CUDA") == "0" else choices:

@@ -3,8 +3,7 @@
 import contextlib
 from pathlib import Path
 
-# Where `recscope run` records by default.
-RUNS = Path("recscope-runs")
+from recscope._launchers import RUNS
 
 
 def latest_run() -> Path | None:

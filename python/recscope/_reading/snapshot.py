@@ -10,7 +10,7 @@ from recscope._reader import Reader
 from recscope._reading.columns import COLUMNS, Column, Scope
 from recscope._reading.memory import Pressure, pressure_of
 from recscope._reading.ranks import Membership, OwnScope, Paces, Waiting
-from recscope._reading.steps import Frame, Pulse, Steps
+from recscope._reading.steps import Frame, Numbering, Pulse, Steps
 
 ROOT = 0
 UNATTRIBUTED = "(unattributed)"
@@ -173,6 +173,9 @@ class Snapshot:
         if process not in self._steps:
             self._steps[process] = Steps(self.reader.steps(process))
         return self._steps[process]
+
+    def numbering_of(self, process: int) -> Numbering:
+        return Numbering(self.reader.renumberings(process))
 
     def pulse_of(self, process: int) -> Pulse:
         return Pulse._make(self.reader.pulse(process))

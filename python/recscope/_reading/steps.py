@@ -139,6 +139,16 @@ class Pulse(NamedTuple):
     has_steps: bool = False
 
 
+class Numbering(NamedTuple):
+    """What trainers call the steps. Each entry has an index, and the number of that step."""
+
+    entries: Sequence[tuple[int, int]] = ()
+
+    def __call__(self, index: int) -> int:
+        shifts = (number - first for first, number in reversed(self.entries) if first <= index)
+        return index + next(shifts, 0)
+
+
 class Steps:
     def __init__(self, facts: StepFacts) -> None:
         self.facts = facts

@@ -27,6 +27,7 @@ def of(snapshot: Snapshot) -> dict[str, Any] | None:
         "unit": "step" if paces.basis is Basis.STEPS else "collective",
         "edges": [rounds[i * len(rounds) // count].first for i in range(count)]
         + [rounds[-1].first + rounds[-1].count],
+        "numbering": straggler.numbering_of(snapshot).entries,
         "late": straggler.rank_of(snapshot),
         "phases": PHASES,
         "paths": [snapshot.path(node) for node in nodes],

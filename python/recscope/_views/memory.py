@@ -47,7 +47,7 @@ def _beside_reserved(device: Device, live_bytes: int, reserved_bytes: int) -> st
 def _describe_peak(facts: Facts, device: Device, peak: Occasion) -> str:
     size = _beside_reserved(device, peak.live_bytes, peak.reserved_bytes)
     return (
-        f"Tensors on {device.name} peaked at {size}{holders.describe_moment(peak)}, "
+        f"Tensors on {device.name} peaked at {size}{holders.describe_moment(facts, peak)}, "
         f"with {holders.describe_uses(facts, peak.holdings)}."
     )
 
@@ -55,7 +55,7 @@ def _describe_peak(facts: Facts, device: Device, peak: Occasion) -> str:
 def _describe_failure(facts: Facts, failure: Occasion) -> str:
     return (
         f"An allocation of {format_bytes(failure.asker.size)} failed"
-        f"{holders.describe_moment(failure)}, "
+        f"{holders.describe_moment(facts, failure)}, "
         f"beside {holders.describe_uses(facts, failure.holdings)}."
     )
 
@@ -112,7 +112,7 @@ def _occasions(snapshot: Snapshot, facts: Facts, device: Device) -> list[dict[st
             "kind": kind,
             "text": text,
             "at_ns": of.ns - snapshot.first_ns,
-            "step": of.step,
+            "step": None if of.step is None else facts.number(of.step),
             "phase": phase,
             "bytes": of.live_bytes,
             "reserved_bytes": None if device.is_host else of.reserved_bytes,

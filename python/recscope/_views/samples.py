@@ -24,6 +24,8 @@ def history_of(snapshot: Snapshot, diagnosis: Diagnosis) -> dict[str, Any] | Non
                 "title": name_process(snapshot, index),
                 "phases": PHASES,
                 "windows": _windows(snapshot, facts),
+                "numbering": facts.number.entries,
+                "onsets": diagnosis.onsets,
             }
     return None
 

@@ -1,13 +1,17 @@
 """The short report with which `recscope run` ends."""
 
+import os
 import shlex
 from pathlib import Path
 
 from recscope._analysis.compiling import inside_compilation
+from recscope._analysis.findings import diagnose
+from recscope._reader import Reader
 from recscope._reading.selection import Selection, largest
 from recscope._reading.snapshot import ROOT, Snapshot
 from recscope._reading.words import count_of, escape
 from recscope._views import notes, terminal
+from recscope._views.findings import describe_steps, format_findings
 from recscope._views.table import format_scopes
 
 # So that it fits one screen.
@@ -34,4 +38,15 @@ def print_summary(snapshot: Snapshot, directory: Path) -> None:
         print(notes.NO_SCOPES)
     has_time = ROOT in nodes and snapshot.scopes[ROOT].figures()["backward_ns"]
     notes.print_notes(snapshot, [_UNATTRIBUTED] if has_time else [])
-    print(f"\nFor more: recscope report {escape(shlex.quote(str(directory)))} --html report.html")
+    print(f"\n{_for_more(directory)}")
+
+
+def format_brief(directory: Path) -> str:
+    """Return only the findings, for a trainer that prints much of its own."""
+    diagnosis = diagnose(Snapshot(Reader(os.fsencode(directory), lambda _: None)))
+    lines = [describe_steps(diagnosis), *format_findings(diagnosis, _MOST_FINDINGS)]
+    return "\n".join(filter(None, [*lines, _for_more(directory)]))
+
+
+def _for_more(directory: Path) -> str:
+    return f"For more: recscope report {escape(shlex.quote(str(directory)))} --html report.html"

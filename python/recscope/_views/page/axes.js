@@ -14,6 +14,12 @@ function roundTicks(high, most) {
   return Array.from({ length: Math.floor(high / stride) + 1 }, (_, index) => index * stride);
 }
 
+/** @param {number} index @param {Numbering} [numbering] @returns {string} */
+function formatStep(index, numbering = []) {
+  const [first, number] = numbering.findLast(([from]) => from <= index) ?? [0, 0];
+  return formatCount(index - first + number);
+}
+
 /** @param {StepWindow} each @returns {number} */
 function meanStep(each) {
   return each.duration_ns / each.steps;

@@ -6,10 +6,12 @@ const MARK_PITCH = 24;
 
 class StepChart {
   /** @param {StepHistory} history @param {Finding[]} findings */
-  constructor({ title, phases, windows }, findings) {
+  constructor({ title, phases, windows, numbering, onsets }, findings) {
     this.phases = phases;
     this.windows = windows;
     this.findings = findings;
+    this.numbering = numbering;
+    this.onsets = onsets ?? findings.map(({ step }) => step);
     this.slowest = Math.max(...windows.map((each) => each.max_step_ns));
     this.usualTop = HEADROOM * usualCeiling(windows) || 1;
     this.top = this.usualTop;
@@ -76,7 +78,7 @@ class StepChart {
 
   /** @param {number} index Of a finding that has a step. */
   goToMark(index) {
-    this.select(windowOf(this.windows, this.findings[index].step));
+    this.select(windowOf(this.windows, this.onsets[index]));
     byId("history").scrollIntoView({ block: "nearest" });
     goTo(this.marks.get(index));
   }
@@ -118,7 +120,7 @@ class StepChart {
     for (const step of stepTicks(first, last, (right - PLOT.left) / 80)) {
       const x = xOf(step);
       line(x, bottom, x, bottom + 4, "grid");
-      text(formatCount(step), x, bottom + 16, x > width - 30 ? "end" : "middle");
+      text(formatStep(step, this.numbering), x, bottom + 16, x > width - 30 ? "end" : "middle");
     }
     text("Step", (PLOT.left + right) / 2, bottom + 32, "middle");
 
@@ -184,7 +186,7 @@ class StepChart {
   placeMarks(xOf) {
     const places = [];
     for (const [index, mark] of this.marks) {
-      const x = xOf(this.findings[index].step);
+      const x = xOf(this.onsets[index]);
       const near = places.filter((other) => Math.abs(other.x - x) < MARK_PITCH);
       let rise = 0;
       while (near.some((other) => other.rise === rise)) rise += MARK_PITCH;
@@ -202,11 +204,12 @@ class StepChart {
     const { first_step: first, steps, duration_ns: duration, rss_bytes: bytes } = each;
     const at = `at ${formatElapsed(each.at_ns)}`;
     const mean = formatDuration(meanStep(each));
+    const [from, to] = [first, first + steps - 1].map((x) => formatStep(x, this.numbering));
     const lines =
       steps === 1
-        ? [`Step ${formatCount(first)}, ${at}`, `took ${mean}`]
+        ? [`Step ${from}, ${at}`, `took ${mean}`]
         : [
-            `Steps ${formatCount(first)} to ${formatCount(first + steps - 1)}, ${at}`,
+            `Steps ${from} to ${to}, ${at}`,
             `mean ${mean}, slowest ${formatDuration(each.max_step_ns)}`,
           ];
     for (const phase of this.phases) {

@@ -4,6 +4,7 @@
  * @typedef {Object} Ranks
  * @property {"step"|"collective"} unit
  * @property {number[]} edges The first step of each column, and the one after the last.
+ * @property {Numbering} [numbering]
  * @property {?number} late The straggler.
  * @property {string[]} phases
  * @property {string[][]} paths
@@ -62,7 +63,7 @@ class RankMap {
   }
 
   draw() {
-    const { ranks, edges, unit } = this.data;
+    const { ranks, edges, unit, numbering } = this.data;
     const map = shape("svg", {
       viewBox: `0 0 ${this.columns} ${this.bands}`,
       preserveAspectRatio: "none",
@@ -88,7 +89,8 @@ class RankMap {
 
     const ends = (id, ...texts) => byId(id).append(...texts.map((x) => element("span", "", x)));
     ends("heat-ranks", `rank ${ranks[0].rank}`, `rank ${ranks.at(-1).rank}`);
-    ends("heat-steps", ...[edges[0], edges.at(-1) - 1].map((x) => `${unit} ${formatCount(x)}`));
+    const name = (index) => `${unit} ${formatStep(index, numbering)}`;
+    ends("heat-steps", name(edges[0]), name(edges.at(-1) - 1));
     withAttributes(byId("rank"), { min: ranks[0].rank, max: ranks.at(-1).rank });
   }
 
@@ -124,8 +126,8 @@ class RankMap {
 
   /** @param {{index: number, column: number}} cell @returns {string[]} */
   describe({ index, column }) {
-    const { ranks, edges, unit } = this.data;
-    const [first, last] = [edges[column], edges[column + 1] - 1].map(formatCount);
+    const { ranks, edges, unit, numbering } = this.data;
+    const [first, last] = [edges[column], edges[column + 1] - 1].map((x) => formatStep(x, numbering));
     const level = this.level(index, column);
     const share = `${Math.round(100 * level * HEAT_STEP)}%${level === HOTTEST ? " or more" : ""}`;
     const lateness = level ? `late by ${share} of the time` : "not late";

@@ -32,6 +32,10 @@
  * @property {string} title Whose steps these are.
  * @property {string[]} phases In the order in which they are stacked.
  * @property {StepWindow[]} windows In order of step.
+ * @property {Numbering} [numbering]
+ * @property {(?number)[]} [onsets] For each finding, the index of its step. By default, its `step`.
+ *
+ * @typedef {[number, number][]} Numbering An index, and what a trainer calls that step.
  *
  * @typedef {Object} StepWindow One or more consecutive steps.
  * @property {number} first_step

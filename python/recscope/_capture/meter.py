@@ -1,0 +1,69 @@
+"""Figures of the steps since they were last asked for, for a logger."""
+
+import os
+import threading
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from recscope import _C
+
+_PREFIX = "recscope/"
+
+
+class _Totals(NamedTuple):
+    """See StepTotals in observers/steps/steps.h."""
+
+    steps: int = 0
+    phases: Mapping[str, int] = {}
+    device_steps: int = 0
+    device_phases: Mapping[str, int] = {}
+    longest_ns: int = 0
+    rss_bytes: int = 0
+
+
+def _means(now: Mapping[str, int], before: Mapping[str, int], steps: int) -> dict[str, float]:
+    means = {phase: (ns - before.get(phase, 0)) / steps / 1e6 for phase, ns in now.items()}
+    return {"step": sum(means.values()), **means}
+
+
+def _between(before: _Totals, now: _Totals) -> dict[str, float]:
+    figures: dict[str, float] = {"steps": now.steps - before.steps}
+    means = _means(now.phases, before.phases, now.steps - before.steps)
+    figures |= {f"{name}_ms": ms for name, ms in means.items()}
+    figures["max_step_ms"] = now.longest_ns / 1e6
+    if timed := now.device_steps - before.device_steps:
+        means = _means(now.device_phases, before.device_phases, timed)
+        figures |= {f"device_{name}_ms": ms for name, ms in means.items()}
+    if now.rss_bytes:
+        figures["rss_bytes"] = now.rss_bytes
+    return figures
+
+
+class Meter:
+    """Each has its own place in the process's steps, so that two loggers both see them all."""
+
+    def __init__(self) -> None:
+        self._pid = os.getpid()
+        self._lock = threading.RLock()  # A signal's handler may log too.
+        self._last: _Totals | None = None
+        self._before = _Totals()
+        self._before = self._now()
+
+    def read(self) -> dict[str, float]:
+        figures = {"steps": 0.0}
+        if os.getpid() == self._pid:
+            with self._lock:
+                now = self._now()
+                if now.steps > self._before.steps:
+                    figures, self._before = _between(self._before, now), now
+        return {_PREFIX + name: float(value) for name, value in figures.items()}
+
+    def stop(self) -> None:
+        """Call it before the recording stops, to keep the steps that have not been read."""
+        self._last = self._now()
+
+    def _now(self) -> _Totals:
+        if self._last is not None:
+            return self._last
+        row = _C.step_totals(self._before.steps)
+        return self._before if row is None else _Totals._make(row)

@@ -1,0 +1,102 @@
+"""Keeps the plugins that were built on this machine.
+
+It runs as a process of its own, so that the job imports none of its libraries. Each line that it
+prints is a JSON list for builder.py, and begins with what happened.
+"""
+
+import hashlib
+import json
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+import filelock
+import platformdirs
+
+from recscope._plugin import compiler
+from recscope._plugin.libtorch import LibTorch, Unavailable
+from recscope._plugin.prebuilt import PLUGIN
+
+_LOG = "failed.log"
+
+
+def _tell(*event: object) -> None:
+    print(json.dumps(event), flush=True)
+
+
+def _name_for(torch: LibTorch) -> str:
+    """It holds no path and no compiler, so that an image or a shared home can carry the cache."""
+    host = [torch.library.stat().st_size, platform.machine(), platform.libc_ver()]
+    parts = [(torch.root / "version.py").read_bytes(), repr(host).encode()]
+    key = hashlib.sha256(b"".join([*parts, compiler.digest_of_sources()]))
+    return f"torch-{torch.version}-{key.hexdigest()[:16]}"
+
+
+def _refuse_after_failure(directory: Path) -> None:
+    raise Unavailable(
+        "building one failed. That needs a C++20 compiler such as g++ 12, and about 1 GB for each "
+        f"of MAX_JOBS. Mend what {directory / _LOG} says, and run `recscope build`"
+    )
+
+
+def _build(torch: LibTorch, directory: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=directory, prefix=".") as draft:
+        try:
+            missing = compiler.build(torch, Path(draft), lambda *done: _tell("compiled", *done))
+        except compiler.Failed as failure:
+            (directory / _LOG).write_text(str(failure), encoding="utf-8", errors="replace")
+            _refuse_after_failure(directory)
+        with open(Path(draft, PLUGIN), "rb") as file:
+            os.fsync(file.fileno())
+        # A process that has loaded an earlier one keeps that.
+        Path(draft, PLUGIN).replace(directory / PLUGIN)
+    (directory / _LOG).unlink(missing_ok=True)
+    _tell("built", missing)
+
+
+def _provide(torch: LibTorch, effort: str) -> Path:
+    given = os.environ.get("RECSCOPE_CACHE_DIR")
+    cache = (
+        Path(given).expanduser().absolute() if given else platformdirs.user_cache_path("recscope")
+    )
+    directory = cache / _name_for(torch)
+
+    def is_done() -> bool:
+        return effort != "force" and (directory / PLUGIN).exists()
+
+    if is_done():  # Without the lock, since the cache may be read-only.
+        return directory / PLUGIN
+    if effort == "none":
+        raise Unavailable("RECSCOPE_BUILD=never forbids building one now. Run `recscope build`")
+    compiler.find_compiler()
+    directory.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(directory / "lock")
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        _tell("waiting")
+        lock.acquire()
+    try:
+        if not is_done():
+            # Or each rank, and each later import, would take minutes to fail in the same way.
+            if effort == "once" and (directory / _LOG).exists():
+                _refuse_after_failure(directory)
+            _tell("building", str(directory))
+            _build(torch, directory)
+    finally:
+        lock.release()
+    return directory / PLUGIN
+
+
+def main(torch: str, effort: str) -> None:
+    """See `Effort` in builder.py."""
+    try:
+        _tell("ready", str(_provide(LibTorch(Path(torch)), effort)))
+    except Unavailable as error:
+        _tell("unavailable", str(error))
+    except (BrokenPipeError, KeyboardInterrupt):
+        os._exit(1)  # Whoever asked has gone.
+    except OSError as error:
+        advice = "Set RECSCOPE_CACHE_DIR to a directory that can be written"
+        _tell("unavailable", f"one cannot be built: {error}. {advice}")

@@ -1,0 +1,77 @@
+"""recscope for Transformers: `Trainer(..., callbacks=[RecscopeCallback()])`."""
+
+import sys
+from typing import Any
+
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+
+from recscope._training import StrPath, Training, checked
+from recscope._warning import warn, warn_once
+
+__all__ = ["RecscopeCallback"]
+
+
+class RecscopeCallback(TrainerCallback):  # type: ignore[misc]
+    """Records each call of `train`, and adds `Recording.metrics()` to what the trainer logs.
+
+    `directory` is by default a new one in recscope-runs, and `options` are those of `record`.
+    """
+
+    def __init__(self, directory: StrPath | None = None, **options: Any) -> None:
+        self._directory = directory
+        self._options = checked(options)
+        self._training: Training | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_training": None}
+
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
+        self._go_first()
+        self._training = Training(self._directory, self._options)
+        self._training.begin_steps(state.global_step)
+
+    def on_step_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
+        if self._training is not None:
+            self._training.end_step()
+
+    def on_log(
+        self,
+        args: TrainingArguments,
+        state: TrainerState,
+        control: TrainerControl,
+        logs: dict[str, Any] | None = None,
+        **_: Any,
+    ) -> None:
+        # Evaluations and the totals at the end are logged too, but stand for no steps.
+        if self._training is not None and logs is not None and "loss" in logs:
+            metrics = self._training.metrics()
+            logs.update(metrics)
+            if state.log_history:  # The trainer has just copied `logs` there.
+                state.log_history[-1].update(metrics)
+
+    def on_train_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
+        if (training := self._training) is not None:
+            self._training = None
+            training.end()
+            if summary := training.summary():
+                warn(summary)
+
+    def _go_first(self) -> None:
+        """The trainer calls its loggers before its user's callbacks, and gives a callback no way
+        to log. So this finds the list of callbacks in its caller, and moves to the front.
+
+        The caller is walking that list, but the callbacks that are still to come keep their places.
+        """
+        frame = sys._getframe()
+        while (frame := frame.f_back) is not None:  # type: ignore[assignment]
+            callbacks = getattr(frame.f_locals.get("self"), "callbacks", None)
+            if isinstance(callbacks, list) and self in callbacks:
+                callbacks.insert(0, callbacks.pop(callbacks.index(self)))
+                return
+        warn_once("this trainer's loggers may not get the metrics: its callbacks were not found")
