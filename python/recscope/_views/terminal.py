@@ -3,7 +3,6 @@
 import os
 import shutil
 import sys
-import textwrap
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import TextIO
 
 from recscope._output import writing_text
+from recscope._views.text import wrap
 
 
 def width() -> int | None:
@@ -35,7 +35,7 @@ def can_show(text: str) -> bool:
 def print_sentences(sentences: Iterable[str], indent: str = "  ") -> None:
     columns = width()
     for sentence in sentences:
-        print(textwrap.fill(sentence, columns, subsequent_indent=indent) if columns else sentence)
+        print("\n".join(wrap(sentence, columns, indent)) if columns else sentence)
 
 
 def output(path: Path) -> AbstractContextManager[TextIO]:

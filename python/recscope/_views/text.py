@@ -1,6 +1,10 @@
-"""Lays text out in columns that fit a terminal."""
+"""Lays text out in columns that fit a terminal.
 
-import unicodedata
+Only a text that is not ASCII is worth the time that importing wcwidth takes.
+"""
+
+import re
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from recscope._reading.words import escape
@@ -10,6 +14,8 @@ _MAX_INDENTS = 32
 _MIN_NAME_WIDTH = 28
 _PIPE_WIDTH = 160
 _MIN_NAME_WIDTH_IN_A_PIPE = 80
+# The bars of a sparkline take one column each, and every report on steps has them.
+_NARROW = re.compile(r"[\x00-\x7f▁-█]*")
 
 
 def format_share(share: float | None) -> str:
@@ -28,11 +34,38 @@ def width_of(text: str) -> int:
     """Return how many columns of a terminal `text` takes."""
     if text.isascii():
         return len(text)
-    return sum(
-        1 + (unicodedata.east_asian_width(c) in "WF")
-        for c in text
-        if unicodedata.category(c) not in ("Mn", "Me")
-    )
+    import wcwidth
+
+    return wcwidth.width(text)
+
+
+def wrap(text: str, width: int, indent: str) -> list[str]:
+    """Break `text` into lines of `width` columns, of which all but the first have the `indent`."""
+    if _NARROW.fullmatch(text):
+        return textwrap.wrap(text, width, subsequent_indent=indent)
+    import wcwidth
+
+    return wcwidth.wrap(text, width, subsequent_indent=indent)
+
+
+def _as_many_as_fit(letters: Iterable[str], width: int) -> list[str]:
+    taken = []
+    for letter in letters:
+        if (width := width - width_of(letter)) < 0:
+            break
+        taken.append(letter)
+    return taken
+
+
+def _ends(name: str, width: int) -> tuple[str, str]:
+    """Return a start and a longer end that fit `width` together. A letter keeps its accents."""
+    if name.isascii():
+        return name[: width // 3], name[len(name) - (width - width // 3) :]
+    import wcwidth
+
+    letters = list(wcwidth.iter_graphemes(name))
+    head = "".join(_as_many_as_fit(letters, width // 3))
+    return head, "".join(_as_many_as_fit(reversed(letters), width - width_of(head))[::-1])
 
 
 def shorten(text: str, width: int) -> str:
@@ -41,10 +74,7 @@ def shorten(text: str, width: int) -> str:
         return text
     name = text.lstrip(" ")
     margin = min(len(text) - len(name), width // 2)
-    room = max(width - margin - 3, 0)
-    head, tail = name[: room // 3], name[len(name) - (room - room // 3) :]
-    while width_of(head + tail) > room:
-        head, tail = (head[:-1], tail) if 2 * len(head) > len(tail) else (head, tail[1:])
+    head, tail = _ends(name, max(width - margin - 3, 0))
     return f"{' ' * margin}{head}...{tail}"
 
 
@@ -93,5 +123,6 @@ def align(
     for row in rows:
         name = shorten(row[0], name_width)
         padded = name + " " * (name_width - width_of(name))
-        lines.append(_GAP.join([padded, *(row[i].rjust(w) for i, w in shown.items())]).rstrip())
+        cells = (" " * (w - width_of(row[i])) + row[i] for i, w in shown.items())
+        lines.append(_GAP.join([padded, *cells]).rstrip())
     return lines

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import textwrap
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from recscope._reading.words import escape, format_duration
 from recscope._views import ranks
 from recscope._views.findings import format_findings
 from recscope._views.table import DISPENSABLE, format_figure, format_losses, format_name
-from recscope._views.text import align, shorten
+from recscope._views.text import align, shorten, wrap
 
 if TYPE_CHECKING:
     import curses
@@ -94,7 +93,7 @@ def format_sample(
     title = f"{escape(options.title)}: {', '.join(facts)}. Over {period}:"
     table = align(rows, width, ["calls/s" if name == "count" else name for name in DISPENSABLE])
     found = format_findings(diagnose(snapshot)._replace(verdict=None), _MOST_FINDINGS)
-    wrapped = (textwrap.wrap(line, width or len(line), subsequent_indent="   ") for line in found)
+    wrapped = (wrap(line, width, "   ") if width else [line] for line in found)
     return [*itertools.chain(*wrapped), title], [*table, *format_losses(snapshot)]
 
 
