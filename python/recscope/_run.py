@@ -8,14 +8,15 @@ from pathlib import Path
 from recscope._analysis.findings import diagnose
 from recscope._output import file_path, writing_text
 from recscope._reader import Reader
+from recscope._reading.path_stats import PathStats as PathStats
 from recscope._reading.rows import Finding as Finding
-from recscope._reading.rows import PathStats as PathStats
 from recscope._reading.rows import RecordedEvent as RecordedEvent
 from recscope._reading.rows import Step as Step
 from recscope._reading.rows import Window as Window
 from recscope._reading.selection import Selection
 from recscope._reading.snapshot import Event, Snapshot
 from recscope._reading.steps import by_name
+from recscope._views import notebook
 from recscope._views.report import format_page
 from recscope._views.table import format_losses, format_scopes
 
@@ -29,6 +30,13 @@ class Run:
         self._title = title
         self._reader = reader
         self._snapshot = Snapshot(reader)
+
+    def __repr__(self) -> str:
+        return notebook.format_repr(self._snapshot, self._title)
+
+    def _repr_html_(self) -> str:
+        """Return the findings and the largest scopes, for a notebook."""
+        return notebook.format_html(self._snapshot, self._title)
 
     def stats(self) -> list[PathStats]:
         """Return a row for each path, each after its parent."""

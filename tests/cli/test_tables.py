@@ -2,6 +2,8 @@
 
 import json
 import os
+import pickle
+import pprint
 import re
 import shutil
 from types import SimpleNamespace
@@ -19,7 +21,7 @@ from recscope._reading.snapshot import Snapshot
 from recscope._reading.sums import add_figures
 from recscope._reading.words import format_path
 from recscope._views.table import format_scopes
-from recscope._views.text import align, format_share
+from recscope._views.text import align, format_share, shorten, width_of, wrap
 
 
 class Block(torch.nn.Module):
@@ -263,6 +265,48 @@ def test_a_pipe_shortens_only_names_and_keeps_them_apart():
     assert (max(map(len, lines)), lines[1].split()[1:]) == (160, ["1", "2"])
     alike = [[f"{'x' * 200}{n}{'y' * 200}", "1"] for n in range(2)]
     assert len(set(align([["scope", "a"], *alike]))) == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [("ab", 2), ("注意", 4), ("e\u0301", 1), ("\u2764\ufe0f", 2), ("\u1112\u1161\u11ab", 2)],
+)
+def test_a_text_takes_the_columns_that_a_terminal_gives_it(text, columns):
+    assert width_of(text) == columns
+
+
+def test_wide_letters_line_up_in_every_column_and_in_sentences():
+    lines = align([["scope", "class"], ["注意", "線形"], ["e\u0301", "Linear"]])
+    assert lines == ["scope   class", "注意     線形", "e\u0301      Linear"]
+    assert wrap("in 注意 注意 注意", 7, "  ") == ["in 注意", "  注意", "  注意"]
+
+
+def test_a_name_is_cut_between_its_letters_and_fills_its_room():
+    assert shorten("e\u0301" * 20, 9) == "e\u0301" * 2 + "..." + "e\u0301" * 4
+    assert shorten("  一二三四五六七八九十", 17) == "  一二...七八九十"
+
+
+def test_pandas_gets_every_column_of_a_row_that_is_still_a_tuple(run):
+    pandas = pytest.importorskip("pandas", reason="pandas is not installed")
+    rows = load(run).stats()
+    assert pandas.DataFrame(rows).equals(pandas.DataFrame([row._asdict() for row in rows]))
+    assert set(pandas.DataFrame(rows)) == {"path", *(column.name for column in COLUMNS)}
+    assert pandas.DataFrame(rows, columns=rows[0]._fields).shape == (len(rows), 11)
+    row = rows[1]
+    assert (len(row), row, hash(row)) == (11, tuple(row), hash(tuple(row)))
+    assert pprint.pformat(row, width=20) == repr(row)
+    assert b"path_stats" not in pickle.dumps(row)
+
+
+def test_a_run_in_a_notebook_is_small_and_its_names_are_text(tmp_path, run):
+    assert re.fullmatch(r"<recscope.Run '.*': 1 process, [\d.]+ m?s>", repr(load(run)))
+    assert ".* (x12)</td>" in load(run)._repr_html_()
+    with record(tmp_path):
+        for length in range(200):
+            pause("<" * 300 + "z" * length, 0)
+    shown = load(tmp_path)._repr_html_()
+    assert (shown.count("<tr>"), "<<" in shown, "170 more scopes" in shown) == (31, False, True)
+    assert len(shown) < 25_000
 
 
 @pytest.mark.parametrize("columns", [60, 80, 120])

@@ -18,15 +18,21 @@ _UNATTRIBUTED = (
 )
 
 
+def fold_layers(snapshot: Snapshot) -> tuple[Snapshot, list[int], list[int]]:
+    """Return a snapshot with repeated layers folded, its rows, and those fit for a summary."""
+    shown, every = Selection(group="layer").apply(snapshot)
+    # Under torch.profiler, the compiler labels hundreds of its own passes.
+    inside = inside_compilation(shown)
+    return shown, every, [node for node in every if node not in inside]
+
+
 def print_summary(snapshot: Snapshot, directory: Path) -> None:
     print()
     notes.print_lead(snapshot, directory, _MOST_FINDINGS)
     nodes = []
     if snapshot.scopes:
-        shown, every = Selection(group="layer").apply(snapshot)
-        # Under torch.profiler, the compiler labels hundreds of its own passes.
-        inside = inside_compilation(shown)
-        nodes = largest(shown, [node for node in every if node not in inside], _MOST_ROWS)
+        shown, every, candidates = fold_layers(snapshot)
+        nodes = largest(shown, candidates, _MOST_ROWS)
         terminal.print_table(format_scopes(shown, nodes, width=terminal.width()))
         if hidden := len(every) - len(nodes):
             print(f"and {count_of(hidden, 'more scope')}")

@@ -75,6 +75,20 @@ def _order_of_dropping(fields: list[_Field], keep: str | None) -> list[_Field]:
     )
 
 
+def format_cells(
+    snapshot: Snapshot, nodes: Iterable[int], *, is_flat: bool = False, keep: str | None = None
+) -> list[list[str]]:
+    """Return the headings and a row for each node."""
+    fields = list(_fields(snapshot, keep))
+    rows = [["scope", *("%" if field.is_share else field.column.heading for field in fields)]]
+    shown = dict.fromkeys(nodes)
+    for node in shown:
+        shows_parent = snapshot.parents[node] in shown
+        name = format_name(snapshot, node, is_flat=is_flat, shows_parent=shows_parent)
+        rows.append([name, *(field.format(snapshot, node) for field in fields)])
+    return rows
+
+
 def format_scopes(
     snapshot: Snapshot,
     nodes: Iterable[int],
@@ -85,12 +99,7 @@ def format_scopes(
 ) -> list[str]:
     """Return a heading and a line for each node. The column `keep` stays whatever the width."""
     fields = list(_fields(snapshot, keep))
-    rows = [["scope", *("%" if field.is_share else field.column.heading for field in fields)]]
-    shown = dict.fromkeys(nodes)
-    for node in shown:
-        shows_parent = snapshot.parents[node] in shown
-        name = format_name(snapshot, node, is_flat=is_flat, shows_parent=shows_parent)
-        rows.append([name, *(field.format(snapshot, node) for field in fields)])
+    rows = format_cells(snapshot, nodes, is_flat=is_flat, keep=keep)
     return align(rows, width, [1 + fields.index(f) for f in _order_of_dropping(fields, keep)])
 
 
