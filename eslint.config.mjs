@@ -6,7 +6,7 @@ import { basename, join } from "node:path";
 const PAGE = "python/recscope/_views/page";
 
 // What the page takes from the browser. Any other undefined name is a finding.
-const BROWSER = ["document", "requestAnimationFrame", "ResizeObserver"];
+const BROWSER = ["document", "requestAnimationFrame", "ResizeObserver", "window"];
 
 // ESLint is installed outside the checkout, so it is found from the program that is running.
 const { builtinRules } = createRequire(process.argv[1])("eslint/use-at-your-own-risk");

@@ -78,6 +78,30 @@ os.wait()
     assert "\nstep " in result.stderr
 
 
+def test_the_libraries_of_the_readers_stay_out_of_the_job(tmp_path):
+    code = """
+    import os, sys
+
+    # It also sees the imports at exit, when the summary is made.
+    def note(event, arguments):
+        if event == "import":
+            os.write(1, arguments[0].encode() + b" ")
+
+    sys.addaudithook(note)
+    import torch
+
+    for _ in range(10):
+        with torch.profiler.record_function("注意"):
+            torch.nn.ReLU()(torch.ones(1))
+    """
+    program = script(tmp_path, code)
+    options = ["--modules", "--memory", "--step", "注意", "-o", tmp_path / "run"]
+    result = recscope("run", *options, program, env=os.environ | {"PYTHONUTF8": "1"})
+    assert "\n注意 " in result.stderr
+    imported = {name.partition(".")[0] for name in result.stdout.split()}
+    assert imported & {"recscope", "wcwidth", "prometheus_client"} == {"recscope"}
+
+
 def test_no_file_of_the_jobs_is_run_in_place_of_a_standard_module(tmp_path):
     code = f"""
 import sys, torch

@@ -20,6 +20,7 @@ import torch
 
 import recscope
 from recscope._commands import _parser
+from recscope._views.metrics import MEANINGS
 
 ROOT = Path(__file__).absolute().parents[2]
 # Under Bazel, ROOT has only the manual, as links into the checkout.
@@ -33,6 +34,7 @@ CANNOT_RUN = {
     r"^tools/": "it builds recscope, and tools/test would run this test",
     r"^nsys ": "it needs Nsight Systems and a GPU",
     r"^recscope run .*--gpu": "it needs a GPU",
+    r"^recscope serve ": "it never ends, and tests/cli/test_serve.py runs it",
 }
 # The blocks that are left out where torch.jit.script is missing.
 NEEDS_TORCHSCRIPT = r"torch\.jit\.(script|trace|load|save)|old\.pt"
@@ -214,6 +216,7 @@ def test_the_readme_lists_the_pages():
         "guide",
         "memory",
         "migration",
+        "monitoring",
         "ranks",
         "reference",
     ]
@@ -271,6 +274,12 @@ def test_the_reference_has_every_python_name(tmp_path):
     assert set(map(type, things)) == {each for each in classes if isinstance(each, type)}
     names = [name for thing in [recscope, *things] for name in public(thing)]
     assert missing(names, prose(REFERENCE)) == []
+
+
+def test_the_manual_has_exactly_the_metrics():
+    tables = prose("docs/monitoring.md").partition("### Metrics")[2].partition("### Bounds")[0]
+    first_cells = " ".join(re.findall(r"^\| `[^|]*", tables, re.MULTILINE))
+    assert sorted(re.findall(r"`(\w+)`", first_cells)) == sorted(MEANINGS)
 
 
 def section(heading):

@@ -10,6 +10,9 @@ import pytest
 from browser import cells, chromium_page
 from commands import error_of, recscope
 from recscope import load
+from recscope._commands.reading import read_quietly
+from recscope._views import metrics
+from serving import parse
 
 MS = 1_000_000
 WRITER = Path("tools/benchmarks/write_ranks").absolute()
@@ -242,3 +245,11 @@ def test_the_heat_map_leads_to_a_ranks_phases(tmp_path):
         page.press("#rank", "Enter")
         assert page.inner_text("#rank-title") == "Rank 259, on node0"
         assert errors == []
+
+
+def test_metrics_have_the_lowest_ranks_and_the_late_one(tmp_path):
+    write(tmp_path, 100, late([77], "data", 80), steps=20, begin="device")
+    found = parse(metrics.Exporter().format(read_quietly(tmp_path)).decode())
+    assert (found["ranks"], found["findings"]["straggler"]) == ({"": 100}, 1)
+    assert found["steps_total"] == dict.fromkeys(map(str, [*range(16), 77]), 20)
+    assert found["device_phase_seconds_total"]["data,77"] == pytest.approx(20 * 0.082, rel=0.1)

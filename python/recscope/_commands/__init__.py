@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 
 from recscope import __version__
-from recscope._commands import diff, migrate, report, run, stacks, top, trace
+from recscope._commands import diff, migrate, report, run, serve, stacks, top, trace
 from recscope._reading.words import escape
 
 # As for grep and diff, 1 is an answer and 2 is trouble.
@@ -26,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"recscope {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
-    for command in (run, report, trace, top, stacks, diff, migrate):
+    for command in (run, report, trace, top, serve, stacks, diff, migrate):
         command.add_to(commands)
     return parser
 

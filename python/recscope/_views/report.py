@@ -25,13 +25,17 @@ def print_json(snapshot: Snapshot, nodes: list[int]) -> None:
     print()
 
 
-def format_page(snapshot: Snapshot, nodes: list[int], title: str, remarks: list[str]) -> str:
+def format_page(
+    snapshot: Snapshot, nodes: list[int], title: str, remarks: list[str], version: str | None = None
+) -> str:
+    """A page with a `version` is live: it reloads when its server has another."""
     from recscope._views.page import render  # Its imports would slow the start of every report.
 
     kept = slowest.kept_steps(snapshot)
     problems = [*snapshot.reader.problems(), *format_losses(snapshot)]
     sentences = [*remarks, *notes.of(snapshot, kept), *problems]
-    return render(documents.for_page(snapshot, nodes, kept, escape(title), sentences))
+    live = None if version is None else {"version": version, "is_running": snapshot.is_running}
+    return render(documents.for_page(snapshot, nodes, kept, escape(title), sentences), live)
 
 
 def print_text(

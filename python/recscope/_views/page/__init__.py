@@ -25,19 +25,28 @@ _SCRIPTS = (
     "stacks.js",
     "samples.js",
     "memory.js",
+    "live.js",
     "main.js",
 )
 _STYLES = ("page.css", "run.css")
 
 
-def render(data: Mapping[str, object]) -> str:
-    """Return the page for `data`, which is the `Report` that tree.js describes."""
+def render(data: Mapping[str, object], live: Mapping[str, object] | None = None) -> str:
+    """Return the page for `data`, which is the `Report` that tree.js describes.
+
+    Only a page with `live`, which live.js describes, may connect to its server.
+    """
     style = "\n".join(map(_read, _STYLES))
     script = "\n".join(['"use strict";', *map(_read, _SCRIPTS)])
-    # With no "<", nothing in a name can end the element that holds it or open a comment there.
-    report = json.dumps(dict(data), separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    report = json.dumps({**data, "live": live}, separators=(",", ":"), allow_nan=False)
     return Template(_read("page.html")).substitute(
-        style=style, style_hash=_hash(style), script=script, script_hash=_hash(script), data=report
+        style=style,
+        style_hash=_hash(style),
+        script=script,
+        script_hash=_hash(script),
+        connections="self" if live else "none",
+        # With no "<", nothing in a name can end the element that holds it or open a comment there.
+        data=report.replace("<", "\\u003c"),
     )
 
 

@@ -7,6 +7,7 @@ function showReport(report) {
   byId("title").textContent = visible(report.title);
   byId("facts").append(...items(report.facts));
   byId("notes").append(...items(report.notes));
+  if (!report.scopes) return; // Its server has no recording yet.
 
   const { findings, history, memory, samples } = report;
   /** @type {Links} */
@@ -64,4 +65,8 @@ function showScopes(report) {
   };
 }
 
-showReport(JSON.parse(byId("report").textContent));
+{
+  const report = JSON.parse(byId("report").textContent);
+  showReport(report);
+  if (report.live) new LiveUpdates(report.live, Boolean(report.scopes));
+}
