@@ -4,19 +4,21 @@ import os
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from recscope._analysis.findings import diagnose
 from recscope._output import file_path, writing_text
 from recscope._reader import Reader
-from recscope._reading.path_stats import PathStats as PathStats
+from recscope._reading.columns import COLUMNS
 from recscope._reading.rows import Finding as Finding
+from recscope._reading.rows import PathStats as PathStats
 from recscope._reading.rows import RecordedEvent as RecordedEvent
 from recscope._reading.rows import Step as Step
 from recscope._reading.rows import Window as Window
 from recscope._reading.selection import Selection
 from recscope._reading.snapshot import Event, Snapshot
 from recscope._reading.steps import by_name
-from recscope._views import notebook
+from recscope._views import frames, notebook
 from recscope._views.report import format_page
 from recscope._views.table import format_losses, format_scopes
 
@@ -130,6 +132,22 @@ class Run:
         lines = format_scopes(snapshot, nodes, keep=sort)
         losses = format_losses(self._snapshot)
         return "\n".join([*lines, "", *losses] if losses else lines)
+
+    def to_pandas(self, rows: str = "stats") -> Any:
+        """Return what the method named `rows` returns as a DataFrame, with every column.
+
+        `rows` is "stats", "steps", "history", "findings" or "events". Each phase has a column.
+        """
+        fields = {
+            "stats": ["path", *(column.name for column in COLUMNS)],
+            "steps": Step._fields,
+            "history": Window._fields,
+            "findings": Finding._fields,
+            "events": RecordedEvent._fields,
+        }
+        if rows not in fields:
+            raise ValueError(f"rows must be one of {', '.join(fields)}, not {rows!r}")
+        return frames.frame_of(getattr(self, rows)(), fields[rows])
 
     def export_chrome_trace(self, path: StrPath) -> None:
         """Write the events for Perfetto, gzipped if `path` ends in .gz."""

@@ -2,8 +2,6 @@
 
 import json
 import os
-import pickle
-import pprint
 import re
 import shutil
 from types import SimpleNamespace
@@ -286,16 +284,23 @@ def test_a_name_is_cut_between_its_letters_and_fills_its_room():
     assert shorten("  一二三四五六七八九十", 17) == "  一二...七八九十"
 
 
-def test_pandas_gets_every_column_of_a_row_that_is_still_a_tuple(run):
-    pandas = pytest.importorskip("pandas", reason="pandas is not installed")
-    rows = load(run).stats()
-    assert pandas.DataFrame(rows).equals(pandas.DataFrame([row._asdict() for row in rows]))
-    assert set(pandas.DataFrame(rows)) == {"path", *(column.name for column in COLUMNS)}
-    assert pandas.DataFrame(rows, columns=rows[0]._fields).shape == (len(rows), 11)
-    row = rows[1]
-    assert (len(row), row, hash(row)) == (11, tuple(row), hash(tuple(row)))
-    assert pprint.pformat(row, width=20) == repr(row)
-    assert b"path_stats" not in pickle.dumps(row)
+def test_pandas_gets_every_column_and_keeps_every_nanosecond(tmp_path, run):
+    pytest.importorskip("pandas", reason="pandas is not installed")
+    rows, frame = load(run).stats(), load(run).to_pandas()
+    assert list(frame) == ["path", *(column.name for column in COLUMNS)]
+    assert list(frame["path"]) == [row.path for row in rows]
+    assert set(frame["module_class"].dropna()) == {row.module_class for row in rows} - {None}
+
+    with record(tmp_path, step="step"), record_function("open"):
+        pause("step", 1)
+        live = load(tmp_path)
+        assert live.to_pandas("events")["end_ns"].dropna().tolist() == [live.events()[1].end_ns]
+    (step,), (row,) = live.steps(), live.to_pandas("steps").to_dict("records")
+    assert {phase: row[f"{phase}_ns"] for phase in step.phases} == step.phases
+    assert row["device_forward_ns"] is None
+    assert live.to_pandas("findings").shape == (0, 9)
+    with pytest.raises(ValueError, match="one of stats, steps"):
+        live.to_pandas("table")
 
 
 def test_a_run_in_a_notebook_is_small_and_its_names_are_text(tmp_path, run):

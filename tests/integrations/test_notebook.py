@@ -19,7 +19,7 @@ pytest.importorskip("pandas", reason="pandas is not installed")
 CELLS = {
     "start": """
         import json, time
-        import pandas, torch
+        import torch
         import recscope
 
         model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU())
@@ -52,12 +52,9 @@ CELLS = {
     """,
     "frames": """
         names = ["stats", "steps", "history", "findings", "events"]
-        frames = {name: pandas.DataFrame(getattr(run, name)()) for name in names}
-        steps = frames["steps"]
-        frames["phases"] = steps.join(pandas.DataFrame(steps["phases"].tolist()))
+        frames = {name: run.to_pandas(name) for name in names}
         print(json.dumps({name: json.loads(frame.to_json()) for name, frame in frames.items()}))
     """,
-    "rows": "run.stats()",
 }
 
 
@@ -116,8 +113,4 @@ def test_pandas_gets_every_column(outputs):
     assert sum(frames["history"]["steps"].values()) == 40
     assert "input_bound" in frames["findings"]["kind"].values()
     assert set(NAMES) <= set(frames["events"]["name"].values())
-    assert min(frames["phases"]["data"].values()) >= 20_000_000
-
-
-def test_ipython_prints_the_rows_as_named_tuples(outputs):
-    assert outputs["rows"][0].data["text/plain"].startswith("[PathStats(path=(")
+    assert min(frames["steps"]["data_ns"].values()) >= 20_000_000

@@ -7,7 +7,7 @@ import sys
 
 from recscope._commands import arguments
 from recscope._commands.reading import read_quietly
-from recscope._reading.latest import RUNS
+from recscope._launchers import RUNS
 from recscope._reading.words import escape
 from recscope._warning import warn
 

@@ -1,6 +1,53 @@
-"""What a Run returns, but for the rows in path_stats.py."""
+"""What a Run returns."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from recscope._reading.columns import COLUMNS
+
+
+class _Items(NamedTuple):
+    """Programs may rely on this tuple's length, so later columns are only attributes."""
+
+    path: tuple[str, ...]
+    count: int  # type: ignore[assignment]
+    total_ns: int
+    self_ns: int
+    min_ns: int | None
+    max_ns: int | None
+    p50_ns: int | None
+    p90_ns: int | None
+    p99_ns: int | None
+    backward_ns: int | None
+    gpu_ns: int | None = None
+
+
+_ATTRIBUTES = [column.name for column in COLUMNS if column.name not in _Items._fields]
+
+
+class PathStats(_Items):
+    """One path over the whole run. A figure that was not measured is None."""
+
+    __module__ = "recscope"
+
+    def __new__(cls, *items: Any, **figures: Any) -> "PathStats":
+        attributes = {name: figures.pop(name) for name in _ATTRIBUTES if name in figures}
+        row = super().__new__(cls, *items, **figures)
+        vars(row).update(attributes)
+        return row
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _ATTRIBUTES:
+            raise AttributeError(f"'PathStats' object has no attribute {name!r}")
+        return None
+
+    def _asdict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in (*self._fields, *_ATTRIBUTES)}
+
+    def _replace(self, /, **changes: Any) -> "PathStats":
+        attributes = {name: changes.pop(name, getattr(self, name)) for name in _ATTRIBUTES}
+        return type(self)(*super()._replace(**changes), **attributes)
+
+    __replace__ = _replace
 
 
 class RecordedEvent(NamedTuple):

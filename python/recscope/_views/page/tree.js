@@ -10,6 +10,7 @@
  * @property {?string} verdict What to say when there are no findings.
  * @property {?StepHistory} history
  * @property {?Ranks} ranks
+ * @property {?Live} live Only from `recscope serve`, whose report lacks most else until a job begins.
  * @property {?Memory} [memory] Only in a recording made with --memory.
  * @property {Samples[]} samples
  * @property {Column[]} columns Those that apply to this run.
