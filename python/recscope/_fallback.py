@@ -18,6 +18,7 @@ def stand_in(name: str, reason: str) -> object:
         raise Unavailable(f"recscope.{name} needs the plugin: {reason}")
 
     if name == "record_function":
+        # Not a subclass that decorates as recscope's does: Dynamo and TorchScript refuse those.
         return torch.profiler.record_function
     if name == "step":
         return step

@@ -1,6 +1,7 @@
 """Chooses the plugin for the installed torch, and loads it."""
 
 import os
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,10 +9,12 @@ if TYPE_CHECKING:
     from recscope._plugin.builder import Effort
 
 _PACKAGE = Path(__file__).absolute().parent
+_PREBUILT = _PACKAGE / "prebuilt"
 _EFFORTS: dict[str, "Effort"] = {"": "once", "always": "once", "never": "none"}
 
 _loaded: Path | None = None
 _trouble: str | None = None
+_effort: "Effort | None" = None  # Set by `build_plugin`, for the load inside the import of torch.
 
 
 def find_plugin(effort: "Effort | None" = None, refusal: str | None = None) -> Path:
@@ -29,7 +32,7 @@ def find_plugin(effort: "Effort | None" = None, refusal: str | None = None) -> P
     if libtorch.minor_of(torch.version) < libtorch.OLDEST:
         raise libtorch.Unavailable(f"recording needs torch 2.9 or later, not {torch.version}")
     may_be_prebuilt = policy != "always" and refusal is None
-    if may_be_prebuilt and (plugin := prebuilt.find(_PACKAGE / "prebuilt", torch)):
+    if may_be_prebuilt and (plugin := prebuilt.find(_PREBUILT, torch)):
         if effort == "force":
             raise ValueError(
                 "the plugin that came with recscope fits, so one in the cache would not be used. "
@@ -40,11 +43,10 @@ def find_plugin(effort: "Effort | None" = None, refusal: str | None = None) -> P
     from recscope._plugin import builder
 
     try:
-        return builder.provide(torch, effort or _EFFORTS[policy])
+        return builder.provide(torch, effort or _effort or _EFFORTS[policy])
     except libtorch.Unavailable as error:
         lack = f"the prebuilt plugin does not load ({refusal})" if refusal else "there is no plugin"
-        how = " with RECSCOPE_BUILD=always" if refusal and str(error).endswith("build`") else ""
-        raise libtorch.Unavailable(f"for torch {torch.version}, {lack}, and {error}{how}") from None
+        raise libtorch.Unavailable(f"for torch {torch.version}, {lack}, and {error}") from None
 
 
 def library_path() -> str:
@@ -84,7 +86,7 @@ def load_plugin() -> None:
             plugin = find_plugin()
             refusal = _load(plugin)
             # A torch that was built from source can have a release's number and another ABI.
-            if refusal is not None and plugin.is_relative_to(_PACKAGE):
+            if refusal is not None and plugin.is_relative_to(_PREBUILT):
                 refusal = _load(find_plugin(refusal=refusal))
             if refusal is not None:
                 _trouble = f"the plugin does not load ({refusal}). Run `recscope build --force`"
@@ -92,3 +94,17 @@ def load_plugin() -> None:
             _trouble = str(error)
     if _trouble is not None:
         raise Unavailable(_trouble)
+
+
+def build_plugin(is_forced: bool) -> str:
+    """Return the path of a plugin that will load, so that no later import has to build one."""
+    global _effort
+    plugin = find_plugin("force" if is_forced else "again")
+    if not plugin.is_relative_to(_PREBUILT):
+        return str(plugin)
+    _effort = "again"
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # That of the fallback would only repeat the error.
+        import torch  # noqa: F401
+    load_plugin()
+    return library_path()

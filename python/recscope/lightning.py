@@ -10,18 +10,22 @@ from typing import TYPE_CHECKING, Any
 if (
     TYPE_CHECKING
     or importlib.util.find_spec("pytorch_lightning") is None
-    or "lightning" in sys.modules
+    or "lightning.pytorch" in sys.modules
 ):
     from lightning.pytorch.profilers import Profiler
 else:
     from pytorch_lightning.profilers import Profiler
 
 from recscope import record_function
-from recscope._training import StrPath, Training, checked
+from recscope._trainers import Plan, StrPath, finish
+
+if TYPE_CHECKING:
+    from recscope._capture.training import Training
 
 __all__ = ["RecscopeProfiler"]
 
 _EPOCH = "run_training_epoch"
+_MODULE = "[LightningModule]"
 
 
 @functools.lru_cache(1024)
@@ -34,55 +38,67 @@ class RecscopeProfiler(Profiler):  # type: ignore[misc]
     """Records each call of `fit`, with a scope for each of Lightning's actions, and gives
     `Recording.metrics()` to the trainer's loggers.
 
-    `directory` is by default a new one in recscope-runs, and `options` are those of `record`.
+    Each gets a new directory in `directory`, or in recscope-runs. `options` are those of `record`.
     """
 
-    _training: Training | None = None
+    _training: "Training | None" = None  # Also for `__del__`, if `__init__` has raised.
 
     def __init__(self, directory: StrPath | None = None, **options: Any) -> None:
         super().__init__()
-        self._directory = directory
-        self._options = checked(options)
+        self._has_ended_batch = False
+        self._handled: BaseException | None = None  # `fit` may be called from an `except` block.
+        self._plan = Plan(directory, options)
         self._open: dict[str, list[record_function]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_training": None, "_open": {}, "_lightning_module": None}
+        return {
+            **vars(self),
+            "_training": None,
+            "_open": {},
+            "_handled": None,
+            "_lightning_module": None,
+        }
 
     def setup(self, stage: str, local_rank: int | None = None, log_dir: str | None = None) -> None:
         super().setup(stage, local_rank, log_dir)
         if stage == "fit":  # Now, because the loaders' workers start before the training does.
-            self._training = Training(self._directory, self._options)
+            self._training = self._plan.begin("_fit_impl")
 
     def start(self, action_name: str) -> None:
-        if self._training is not None and action_name != _EPOCH:
-            label = record_function(_scope_of(action_name))
-            self._open.setdefault(action_name, []).append(label)
-            label.__enter__()
+        if self._training is None:
+            return
+        if action_name == _EPOCH:  # It gets no scope, since every path would begin with that.
+            self._handled = sys.exc_info()[1]
+            return
+        # Callbacks come first, and see the next `global_step`. The module's own hook comes last.
+        if action_name.endswith(".on_train_batch_end"):
+            if not self._has_ended_batch:
+                self._end_batch(self._training)
+            self._has_ended_batch = not action_name.startswith(_MODULE)
+        label = record_function(_scope_of(action_name))
+        self._open.setdefault(action_name, []).append(label)
+        label.__enter__()
 
     def stop(self, action_name: str) -> None:
         if labels := self._open.get(action_name):
             labels.pop().__exit__(None, None, None)
-        if (training := self._training) is None:
+        if self._training is None:
             return
-        if action_name.startswith("[LightningModule]"):
-            if action_name.endswith(".on_train_batch_end"):
-                self._end_batch(training)
-            elif action_name.endswith(".on_train_start"):
-                training.begin_steps(self._first_step())
-        elif action_name.endswith(".on_exception"):  # Lightning then tears no profiler down.
-            self.teardown(self._stage)
+        has_raised = action_name == _EPOCH and sys.exc_info()[1] is not self._handled
+        if has_raised or action_name.endswith(".on_exception"):
+            self.teardown(self._stage)  # Lightning does that only after a success.
+        elif action_name.startswith(_MODULE) and action_name.endswith(".on_train_start"):
+            self._has_ended_batch = False
+            self._training.begin_steps(self._first_step())
 
     def summary(self) -> str:
-        if self._training is None:
-            return ""
-        self._training.end()
-        summary = self._training.summary()
+        summary = "" if self._training is None else finish(self._training)
         return summary and f"recscope: {summary}"
 
     def teardown(self, stage: str | None) -> None:
         if self._training is not None:
             self._training.end()
-            self._training = None
+            self._training = self._handled = None
         super().teardown(stage)
 
     def _first_step(self) -> int:
@@ -92,7 +108,7 @@ class RecscopeProfiler(Profiler):  # type: ignore[misc]
             return int(module.trainer.global_step)
         return int(module.trainer.fit_loop.epoch_loop._batches_that_stepped)
 
-    def _end_batch(self, training: Training) -> None:
+    def _end_batch(self, training: "Training") -> None:
         trainer = self._lightning_module.trainer
         if trainer.fit_loop._should_accumulate():
             return

@@ -1,12 +1,16 @@
 """recscope for Transformers: `Trainer(..., callbacks=[RecscopeCallback()])`."""
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from tqdm.auto import tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from recscope._training import StrPath, Training, checked
+from recscope._trainers import Plan, StrPath, finish
 from recscope._warning import warn, warn_once
+
+if TYPE_CHECKING:
+    from recscope._capture.training import Training
 
 __all__ = ["RecscopeCallback"]
 
@@ -14,12 +18,11 @@ __all__ = ["RecscopeCallback"]
 class RecscopeCallback(TrainerCallback):  # type: ignore[misc]
     """Records each call of `train`, and adds `Recording.metrics()` to what the trainer logs.
 
-    `directory` is by default a new one in recscope-runs, and `options` are those of `record`.
+    Each gets a new directory in `directory`, or in recscope-runs. `options` are those of `record`.
     """
 
     def __init__(self, directory: StrPath | None = None, **options: Any) -> None:
-        self._directory = directory
-        self._options = checked(options)
+        self._plan = Plan(directory, options)
         self._training: Training | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -29,7 +32,7 @@ class RecscopeCallback(TrainerCallback):  # type: ignore[misc]
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
         self._go_first()
-        self._training = Training(self._directory, self._options)
+        self._training = self._plan.begin("train")
         self._training.begin_steps(state.global_step)
 
     def on_step_end(
@@ -58,9 +61,9 @@ class RecscopeCallback(TrainerCallback):  # type: ignore[misc]
     ) -> None:
         if (training := self._training) is not None:
             self._training = None
-            training.end()
-            if summary := training.summary():
-                warn(summary)
+            if summary := finish(training):
+                with tqdm.external_write_mode(sys.stderr):  # The trainer's bar is still open.
+                    warn(summary)
 
     def _go_first(self) -> None:
         """The trainer calls its loggers before its user's callbacks, and gives a callback no way
@@ -70,6 +73,8 @@ class RecscopeCallback(TrainerCallback):  # type: ignore[misc]
         """
         frame = sys._getframe()
         while (frame := frame.f_back) is not None:  # type: ignore[assignment]
+            if frame.f_code.co_name != "call_event":  # Reading locals keeps them alive for longer.
+                continue
             callbacks = getattr(frame.f_locals.get("self"), "callbacks", None)
             if isinstance(callbacks, list) and self in callbacks:
                 callbacks.insert(0, callbacks.pop(callbacks.index(self)))

@@ -8,7 +8,8 @@ import torch
 
 import commands
 import recscope
-from recscope._training import Training, checked
+from recscope._trainers import Plan
+from recscope._trainers import finish as summarize
 from support import finish, fork
 
 PHASES = "data forward backward optimizer communication checkpoint evaluation compile gc other"
@@ -86,19 +87,20 @@ def test_requests_are_steps_too():
     assert metrics["recscope/steps"] == 3 and metrics["recscope/step_ms"] >= 10
 
 
-def fit(train, numbers, stall=None, directory=None):
-    training = Training(directory, {})
+def fit(train, numbers, stall=None, directory=None, at_each_step=lambda: None):
+    training = Plan(directory, {}).begin("fit")
     training.begin_steps(numbers[0])
     for number in numbers:
         train(2)  # The trainer's word counts, and not the optimizer's.
         time.sleep(0.002 + 1.5 * (number == stall))
+        at_each_step()
         training.end_step()
     training.end()
     return training
 
 
 def test_findings_and_the_summary_give_the_trainers_number(train, tmp_path):
-    summary = fit(train, range(5000, 5060), stall=5040).summary()
+    summary = summarize(fit(train, range(5000, 5060), stall=5040, at_each_step=recscope.step))
     (directory,) = (tmp_path / "recscope-runs").iterdir()
     run = recscope.load(directory)
     assert [step.index for step in run.steps()] == list(range(60))
@@ -115,23 +117,46 @@ def test_trainings_inside_a_recording_join_it_and_each_keep_their_numbers(train,
         train(4)
         assert recording.metrics()["recscope/steps"] == 3 + 60 + 40 + 4
     assert [each.metrics()["recscope/steps"] for each in (first, second)] == [60, 40]
-    assert first.summary() == "" and not (tmp_path / "recscope-runs").exists()
+    assert summarize(first) == "" and not (tmp_path / "recscope-runs").exists()
     assert recscope.load("run").findings()[0].step == 130
 
 
+def test_each_training_has_a_directory_of_its_own_in_the_one_that_is_given(train, tmp_path):
+    fit(train, range(3), directory="my rüns/")
+    assert summarize(fit(train, range(5), directory="my rüns/")).startswith("5 steps in")
+    assert len(list(tmp_path.glob("my rüns/*/*.recscope"))) == 2
+
+
+def fail(train):
+    with pytest.raises(ZeroDivisionError):
+        fit(train, range(3), at_each_step=lambda: 1 / 0)
+
+
 def test_a_training_that_raised_gives_way_to_the_next_recording(train):
-    abandoned = Training("a", {})
-    abandoned.begin_steps(0)
-    Training("b", {}).begin_steps(0)
-    with recscope.record("c"):
+    fail(train)
+    fail(train)
+    with recscope.record("run"):
         train(3)
-        abandoned.end_step()
-        abandoned.end()
-        train(2)
-    assert len(recscope.load("c").steps()) == 5
+    assert len(recscope.load("run").steps()) == 3
+
+
+def test_optimizers_end_the_steps_again_after_a_training_that_raised(train):
+    with recscope.record("run"):
+        fail(train)
+        train(7)
+    assert len(recscope.load("run").steps()) == 7
+
+
+def test_a_training_keeps_its_recording_from_what_begins_inside_it(train):
+    def inside():
+        with pytest.raises(RuntimeError, match="already"):
+            recscope.record("other")
+        assert summarize(fit(train, range(50, 52))) == ""
+
+    assert summarize(fit(train, range(4), at_each_step=inside)).startswith("4 steps in")
 
 
 @pytest.mark.parametrize("option", ["step", "memroy"])
 def test_a_wrong_option_is_refused_before_the_training(option):
     with pytest.raises(TypeError, match=option):
-        checked({option: True})
+        Plan(None, {option: True})

@@ -83,7 +83,9 @@ def test_transformers_logs_the_metrics_and_trains_as_without(capfd):
     logged = scalars("out", "train/recscope/backward_ms")[20]
     assert logged == pytest.approx(sum(s.phases["backward"] for s in steps[10:20]) / 10e6, 1e-4)
     assert sum("recscope/step_ms" in entry for entry in trainer.state.log_history) == 3
-    assert "recscope: 30 steps in" in capfd.readouterr().err
+    assert any(
+        line.startswith("recscope: 30 steps in") for line in capfd.readouterr().err.splitlines()
+    )
 
 
 def test_transformers_findings_have_its_step_after_a_resume():
@@ -177,10 +179,31 @@ def test_lightning_findings_have_its_step_after_a_resume(optimizers):
     assert scalars(".", "recscope/max_step_ms")[89] > 1000 * STALL_S
 
 
-def test_lightning_stops_recording_when_the_training_raises():
+def test_a_slow_save_of_lightnings_has_the_number_of_its_checkpoint():
+    library = lightning.pytorch
+
+    class Slow(library.callbacks.ModelCheckpoint):
+        def on_train_batch_end(self, trainer, *args):
+            time.sleep(STALL_S * (trainer.global_step == 40))
+
+    fit(library, module_of(library), 80, RecscopeProfiler(), callbacks=[Slow()])
+    assert the_stall(*runs()) == 40
+
+
+def test_the_profiler_needs_only_pytorch_lightning(tmp_path):
+    commands.script(tmp_path, "raise SystemExit('a file of the job was run')", "lightning.py")
+    code = "from recscope.lightning import RecscopeProfiler; RecscopeProfiler()"
+    with commands.background(sys.executable, commands.script(tmp_path, code)) as job:
+        assert job.wait(200) == 0
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"enable_checkpointing": False, "enable_model_summary": False}]
+)
+def test_lightning_stops_recording_when_the_training_raises(options):
     library = lightning.pytorch
     with pytest.raises(KeyError):
-        fit(library, module_of(library, 5, KeyError()), 20, RecscopeProfiler())
+        fit(library, module_of(library, 5, KeyError()), 20, RecscopeProfiler(), **options)
     assert '"state": "stopped"' in commands.recscope("report", "--json").stdout
 
 

@@ -22,15 +22,15 @@ ALLOWED = {
     "_legacy": {"torch", "_torch_private"},
     "_job": {*IN_THE_JOB, "_legacy"},
     "_fallback": {"torch"},
-    "_training": {*IN_THE_JOB, "_views"},
-    "transformers": {"_training"},
-    "lightning": {"_training", "record_function"},
+    "_trainers": {"_capture", "_views"},
+    "transformers": {"_capture", "_trainers"},
+    "lightning": {"_capture", "_trainers", "record_function"},
     "__init__": {"_fallback", "_job", "_legacy", "_run"},
     "__main__": {"_commands"},
 }
 EXCEPTIONS = {
     "_commands/migrate.py": {"_legacy"},
-    "_library.py": {"torch"},  # Inside load_plugin.
+    "_library.py": {"torch"},  # Only to load the plugin.
 }
 
 

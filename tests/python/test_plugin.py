@@ -23,7 +23,7 @@ COMPILER = """#!/bin/sh
 cd "$(dirname "$0")"
 case "$*" in *-fsyntax-only*) exit 1 ;; esac
 if [ -e broken ]; then echo called >>failures; echo "error: no such thing" >&2; exit 1; fi
-if [ "$1" = -shared ]; then sleep 1; echo linked >>links; cp real.so "$3"; fi
+if [ "$1" = -shared ]; then sleep "${LINK_S:-0}"; echo linked >>links; cp real.so "$3"; fi
 """
 
 
@@ -111,6 +111,7 @@ def test_build_has_nothing_to_do_where_a_plugin_fits(monkeypatch):
 
 
 def test_many_processes_build_once_and_then_need_no_compiler(install, monkeypatch):
+    monkeypatch.setenv("LINK_S", "2")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     ranks = [subprocess.Popen([*COMMAND, "build"], **pipes) for _ in range(4)]
     paths, notes = zip(*(rank.communicate(timeout=120) for rank in ranks), strict=True)
@@ -149,6 +150,20 @@ def test_a_job_builds_in_place_of_a_plugin_that_does_not_load_and_imports_no_lib
     assert recscope.load("run").stats()[0].path == ("scope",)
 
 
+def test_build_finds_out_that_a_prebuilt_plugin_does_not_load(install, monkeypatch):
+    (install.prebuilt / "torch_version.txt").write_text(torch.__version__)
+    (install.prebuilt / "librecscope.so").write_text("of another ABI")
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert "the prebuilt plugin does not load" in error_of("build")
+
+
+@pytest.mark.parametrize("typed", ["./c++", "~/c++", "~/it's here"])
+def test_the_compiler_may_be_named_as_users_type_it(install, monkeypatch, typed):
+    shutil.copy(install.root / "c++", install.root / "it's here")
+    monkeypatch.setenv("CXX", typed)
+    assert build()[0].exists()
+
+
 def test_a_build_that_failed_is_tried_again_only_by_the_command(install):
     (install.root / "broken").touch()
     said = subprocess.run([*COMMAND, "build"], capture_output=True, text=True)
@@ -184,6 +199,7 @@ def test_run_says_what_is_missing_before_the_job_starts(
 def test_labels_fall_back_to_pytorchs_with_one_warning(install, imports):
     code = f"""
         import {imports}
+        import recscope._trainers
         from recscope import *
 
         @record_function("decorated")

@@ -6,6 +6,7 @@ import gc
 import multiprocessing.util
 import os
 import sys
+from typing import Protocol
 
 import torch
 
@@ -54,24 +55,44 @@ _unmarked_savers = {
 
 _ANY_RUN = 0
 
+
+class Trainer(Protocol):
+    """See training.py."""
+
+    def is_over(self) -> bool: ...
+    def end(self) -> None: ...
+
+
+# It ends the steps, for as long as it trains.
+trainer: Trainer | None = None
+
 _has_seen_an_optimizer = False
 _is_by_hand = False
 _seen_models: set[int] = set()
 
 
+def _is_training() -> bool:
+    if trainer is not None and trainer.is_over():
+        trainer.end()
+    return trainer is not None
+
+
 def step() -> None:
     """End a step of the job. Once it has been called, optimizers end none.
 
-    It does nothing unless the process is recording, nor where a scope is the step.
+    It does nothing unless the process is recording, nor where a scope is the step or a trainer's
+    integration ends the steps.
     """
     global _is_by_hand
+    if _is_training():
+        return
     _is_by_hand = True
     _C.end_steps_at_backward(False)
     _C.end_step()
 
 
 def set_training(number: int | None) -> None:
-    """A trainer calls `step` from now on, and the open step `number`. With None, it has ended."""
+    """A trainer ends the steps from now on, starting with step `number`. None ends that."""
     global _is_by_hand
     _is_by_hand = number is not None
     if number is None:
@@ -112,6 +133,7 @@ def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
     if torch.compiler.is_compiling():
         _note_compiled_optimizer()
         return
+    _is_training()  # If a training has raised, optimizers end the steps again.
     _C.note_optimizer(id(optimizer))
     memory.note_optimizer(optimizer)
     if not _has_seen_an_optimizer:  # A job need not have modules.

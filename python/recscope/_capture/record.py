@@ -1,7 +1,6 @@
 """Starts and stops a recording."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 
 from recscope import _C
@@ -15,8 +14,6 @@ from recscope._warning import warn
 
 # Where `recscope run` is recording this process, if it is.
 directory_of_run: str | None = None
-# Ends the recording that a trainer has begun. It may never be called, if the training has raised.
-end_training: Callable[[], None] | None = None
 
 
 def _note_end_of_run() -> None:
@@ -104,6 +101,7 @@ def record(
         raise ValueError(f"record needs a directory, not {os.fspath(directory)!r}")
     path = Path(directory).expanduser().absolute()
     names = printable(keep_slowest), printable(step)
-    if end_training is not None:
-        end_training()
+    # A trainer that is still at work keeps its recording, so this one is then refused.
+    if (trainer := phases.trainer) and (trainer.is_over() or directory_of_run is not None):
+        trainer.end()
     return Recording(path, ops, gpu, *names, follow_tasks, memory)

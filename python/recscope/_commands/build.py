@@ -5,7 +5,7 @@ import os
 import sys
 
 from recscope._commands import arguments
-from recscope._library import find_plugin
+from recscope._library import build_plugin
 
 
 def add_to(commands: arguments.Commands) -> None:
@@ -22,6 +22,6 @@ def add_to(commands: arguments.Commands) -> None:
 
 
 def _run(options: argparse.Namespace) -> int:
-    plugin = find_plugin("force" if options.force else "again")
+    plugin = build_plugin(options.force)
     sys.stdout.buffer.write(os.fsencode(plugin) + b"\n")
     return 0

@@ -25,6 +25,12 @@ def _tell(*event: object) -> None:
     print(json.dumps(event), flush=True)
 
 
+def _directory() -> Path:
+    if given := os.environ.get("RECSCOPE_CACHE_DIR"):
+        return Path(os.path.abspath(os.path.expanduser(given)))
+    return platformdirs.user_cache_path("recscope")
+
+
 def _name_for(torch: LibTorch) -> str:
     """It holds no path and no compiler, so that an image or a shared home can carry the cache."""
     host = [torch.library.stat().st_size, platform.machine(), platform.libc_ver()]
@@ -56,11 +62,7 @@ def _build(torch: LibTorch, directory: Path) -> None:
 
 
 def _provide(torch: LibTorch, effort: str) -> Path:
-    given = os.environ.get("RECSCOPE_CACHE_DIR")
-    cache = (
-        Path(given).expanduser().absolute() if given else platformdirs.user_cache_path("recscope")
-    )
-    directory = cache / _name_for(torch)
+    directory = _directory() / _name_for(torch)
 
     def is_done() -> bool:
         return effort != "force" and (directory / PLUGIN).exists()
@@ -99,4 +101,9 @@ def main(torch: str, effort: str) -> None:
         os._exit(1)  # Whoever asked has gone.
     except OSError as error:
         advice = "Set RECSCOPE_CACHE_DIR to a directory that can be written"
-        _tell("unavailable", f"one cannot be built: {error}. {advice}")
+        is_of_cache = Path(error.filename or _directory()).is_relative_to(_directory())
+        is_above_it = _directory().is_relative_to(error.filename or "")
+        _tell(
+            "unavailable",
+            f"one cannot be built: {error}" + f". {advice}" * (is_of_cache or is_above_it),
+        )

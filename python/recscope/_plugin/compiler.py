@@ -68,13 +68,15 @@ def jobs() -> int:
 
 
 def find_compiler() -> list[str]:
-    command = shlex.split(os.environ.get("CXX", "")) or ["c++"]
-    if shutil.which(command[0]) is None:
+    given = os.environ.get("CXX", "").strip() or "c++"
+    is_one_word = os.path.isfile(os.path.expanduser(given)) or " " not in given
+    name, *options = [given] if is_one_word else shlex.split(given)
+    if (program := shutil.which(os.path.expanduser(name))) is None:
         raise Unavailable(
-            f"there is no C++ compiler ({command[0]}). Install one, as with `apt-get install g++`, "
+            f"there is no C++ compiler ({name}). Install one, as with `apt-get install g++`, "
             "or set CXX. Then run `recscope build`"
         )
-    return command
+    return [os.path.abspath(program), *options]
 
 
 def _run(command: list[str]) -> bytes:
@@ -94,7 +96,7 @@ def build(torch: LibTorch, directory: Path, on_progress: Callable[[int, int], No
     compiler, directory = find_compiler(), directory.absolute()
     sources = [file for file in source_files() if file.suffix == ".cpp"]
     on_progress(0, len(sources))
-    cuda = cuda_headers.find(torch.root.parent)
+    cuda = cuda_headers.find(torch.root.parent, compiler)
     options = [*flags("COPTS"), "-fPIC", "-H", "-I.", "-Iinclude"]
     options += [*(f"-isystem{path}" for path in torch.include_directories), *cuda.flags()]
     included: set[bytes] = set()

@@ -50,9 +50,10 @@ def _installations(packages: Path) -> Iterator[list[Path]]:
     yield [*wheels, packages / "triton/backends/nvidia/include"]  # It has the crt/ that they lack.
 
 
-def _headers_used(source: str, directories: list[Path]) -> dict[str, str] | None:
+def _headers_used(
+    compiler: list[str], source: str, directories: list[Path]
+) -> dict[str, str] | None:
     """Compile `source`, since an installation may have a header and not what that includes."""
-    compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
     result = subprocess.run(
         [*compiler, "-fsyntax-only", "-H", "-xc++", "-", *(f"-isystem{d}" for d in directories)],
         input=source.encode(),
@@ -70,8 +71,9 @@ def _headers_used(source: str, directories: list[Path]) -> dict[str, str] | None
     }
 
 
-def find(packages: Path | None = None) -> Found:
+def find(packages: Path | None = None, compiler: list[str] | None = None) -> Found:
     """`packages` is the directory that holds torch. By default it is this Python's."""
+    compiler = compiler or shlex.split(os.environ.get("CXX", "")) or ["c++"]
     if packages is None:
         torch = importlib.util.find_spec("torch")
         packages = Path(torch.origin).parent.parent if torch and torch.origin else Path(sys.prefix)
@@ -82,7 +84,7 @@ def find(packages: Path | None = None) -> Found:
     choices = [*filter(None, existing), []]  # Last, the compiler's own directories.
     for part, source in _PROBES.items():
         for directories in [] if os.environ.get("RECSCOPE_CUDA") == "0" else choices:
-            if (headers := _headers_used(source, directories)) is not None:
+            if (headers := _headers_used(compiler, source, directories)) is not None:
                 found.defines.append(f"RECSCOPE_HAS_{part}")
                 found.directories[:] = dict.fromkeys([*found.directories, *map(str, directories)])
                 found.headers.update(headers)

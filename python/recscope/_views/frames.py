@@ -23,5 +23,7 @@ def frame_of(rows: Iterable[Any], fields: Sequence[str]) -> Any:
         [cell for field in fields for cell in _cells(field, getattr(row, field)).values()]
         for row in rows
     ]
+    frame = pandas.DataFrame(records, columns=columns, dtype=object)
     # A column with a None would otherwise become floats, which cannot hold a time in nanoseconds.
-    return pandas.DataFrame(records, columns=columns, dtype=object).convert_dtypes()
+    whole = [name for name in columns if {int} == set(map(type, frame[name].dropna()))]
+    return frame.astype(dict.fromkeys(whole, "Int64"))

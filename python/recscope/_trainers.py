@@ -1,0 +1,48 @@
+"""What the trainers' modules share. Importing it needs no plugin, so importing them needs none."""
+
+import inspect
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from recscope._launchers import RUNS
+from recscope._library import load_plugin
+
+if TYPE_CHECKING:
+    from recscope._capture.training import Training
+
+StrPath = str | os.PathLike[str]
+
+
+class Plan:
+    """How to record each training. It raises now what would otherwise wait for the model."""
+
+    def __init__(self, directory: StrPath | None, options: dict[str, Any]) -> None:
+        load_plugin()
+        from recscope._capture.record import record
+
+        if "step" in options:
+            raise TypeError("the trainer ends the steps, so there is no option 'step'")
+        inspect.signature(record).bind("", **options)
+        self._parent = None if directory is None else Path(directory)
+        self._options = options
+
+    def begin(self, caller: str) -> "Training":
+        load_plugin()  # This may be a rank that has unpickled the plan.
+        from recscope._capture.training import Training
+
+        is_asked = self._parent is not None or bool(self._options)
+        return Training(caller, self._parent or RUNS, self._options, is_asked)
+
+
+def finish(training: "Training") -> str:
+    """End it, and return its findings, or nothing if they are another's to print."""
+    training.end()
+    if (directory := training.to_summarize) is None:
+        return ""
+    from recscope._views.summary import format_brief
+
+    try:
+        return format_brief(directory)
+    except Exception as error:  # The training has succeeded.
+        return f"cannot read {directory}: {error}"
