@@ -3,6 +3,7 @@
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <frameobject.h> // Python.h lacks it before 3.11.
 
 #include <cxxabi.h>
 #include <unistd.h>
