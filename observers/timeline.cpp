@@ -121,4 +121,10 @@ Timelines::findLandmark(uint64_t thread, uint64_t node, size_t landmark) {
                                    : std::nullopt;
 }
 
+bool Timelines::haveNodesOfScopes() {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(
+      by_thread_, [](const auto& entry) { return entry.second->size() != 0; });
+}
+
 } // namespace recscope::observers

@@ -105,6 +105,9 @@ class Timelines {
   std::optional<PathId>
   findLandmark(uint64_t thread, uint64_t node, size_t landmark);
 
+  /// Whether any thread has made a node in a scope that it has since left.
+  bool haveNodesOfScopes();
+
  private:
   static constexpr size_t kMaxRetired = 1024;
   static constexpr size_t kMaxRetiredSpans = 4 * Timeline::kMaxSpans;

@@ -17,6 +17,11 @@ void withSteps(bool may_open, Action action) {
 } // namespace
 
 Frame* beginAside(Role role, uint64_t origin) {
+  if (role == Role::BackwardPass) {
+    prepareForBackwardPass();
+  } else if (role == Role::Rerun) {
+    observeNodes(); // On a device, only they tell which thread waits for which.
+  }
   const auto [thread, session] = threadInRecording(false);
   return thread != nullptr ? thread->enterAside(role, origin, session)
                            : nullptr;
@@ -58,6 +63,7 @@ Beginning communication() {
 }
 
 void joinGroup(const recording::Group& group) {
+  observeNodes(); // The waits for collectives lie between them.
   withSteps(true, [&](Steps& steps, auto&&...) { steps.joinGroup(group); });
 }
 

@@ -44,4 +44,9 @@ struct ThreadInRecording {
 /// the recorder.
 ThreadInRecording threadInRecording(bool may_open);
 
+/// So are these, which decide whether autograd's nodes are observed. See
+/// node_callback.h.
+void observeNodes();
+void prepareForBackwardPass();
+
 } // namespace recscope::observers

@@ -8,6 +8,7 @@
 #include "observers/memory/cuda_allocator.h"
 #include "observers/memory/uses.h"
 #include "observers/recorder/memory.h"
+#include "observers/recorder/node_callback.h"
 #include "observers/recorder/phases.h"
 #include "observers/recorder/thread_recorder.h"
 #include "observers/steps/watch.h"
@@ -24,6 +25,7 @@ struct Recorder {
   bool gives_way = false; // The recording was not begun by this program.
   recording::Place place;
   std::atomic<bool> must_open{false}; // It has no file yet.
+  NodeCallback node_callback;
   std::unique_ptr<Session> owned_session;
   std::atomic<Session*> session{nullptr};
   std::shared_ptr<GpuCollector> gpu; // Of that session.
@@ -150,7 +152,23 @@ C10_ALWAYS_INLINE ThreadRecorder& thisThread() {
   return *thread;
 }
 
+// PyTorch opens these in every job, and they seldom hold a forward pass.
+bool isOfEveryJob(std::string_view name) {
+  using enum recording::Mark;
+  const recording::Mark mark = recording::markOf(name, std::nullopt);
+  return mark == Data || mark == OptimizerStep || mark == Optimizer;
+}
+
+C10_NOINLINE void noteLabel(std::string_view name) {
+  if (!isOfEveryJob(name)) {
+    observeNodes();
+  }
+}
+
 void* beginScope(const Opening& opening) {
+  if (recorder->node_callback.dependsOnLabels()) [[unlikely]] {
+    noteLabel(opening.name);
+  }
   return thisThread().enter(opening, recorder->session);
 }
 
@@ -159,6 +177,10 @@ void endScope(void* record) {
 }
 
 std::unique_ptr<at::ObserverContext> onStart(const at::RecordFunction& fn) {
+  if (recorder->node_callback.dependsOnLabels() &&
+      fn.scope() == at::RecordScope::USER_SCOPE) [[unlikely]] {
+    noteLabel(fn.name());
+  }
   return std::unique_ptr<at::ObserverContext>(
       thisThread().enter(fn, recorder->session));
 }
@@ -170,7 +192,7 @@ void onEnd(const at::RecordFunction& fn, at::ObserverContext* context) {
   endFrame(static_cast<Frame*>(context));
 }
 
-void addCallbacks(bool ops) {
+void addCallbacks(const RecordingOptions& options) {
   using at::RecordScope;
   const at::RecordFunctionCallback callback(&onStart, &onEnd);
   // Apart, so that asking for a label's args boxes no operator's inputs.
@@ -179,9 +201,12 @@ void addCallbacks(bool ops) {
   auto rest = callback;
   rest.scopes(
       {RecordScope::BACKWARD_FUNCTION,
-       ops ? RecordScope::FUNCTION : RecordScope::BACKWARD_FUNCTION});
+       options.ops ? RecordScope::FUNCTION : RecordScope::BACKWARD_FUNCTION});
   recorder->callbacks = {
       at::addGlobalCallback(scopes), at::addGlobalCallback(rest)};
+  if (!options.ops && !options.gpu && !options.memory) {
+    recorder->node_callback.manage(recorder->callbacks.back());
+  }
 }
 
 // With no lock held: it waits for the GPU, whose callbacks may open scopes.
@@ -217,6 +242,7 @@ void stopWithLock() {
   if (const auto gpu = std::move(recorder->gpu)) {
     gpu->stop(GpuCollector::Reason::RecordingEnds);
   }
+  recorder->node_callback.forget();
   for (const at::CallbackHandle callback :
        std::exchange(recorder->callbacks, {})) {
     at::removeCallback(callback);
@@ -254,6 +280,7 @@ void afterForkInChild() {
   }
   recorder->invitation = std::move(parent->invitation);
   recorder->callbacks = std::move(parent->callbacks);
+  recorder->node_callback.inherit(parent->node_callback);
   recorder->place = {.is_child = true, .membership = parent->place.membership};
   recorder->gives_way = true;
   recorder->must_open = recorder->invitation.has_value();
@@ -321,7 +348,7 @@ Invitation startRecorder(
   recorder->gpu = std::move(gpu);
   publish(std::move(session));
   recorder->gives_way = false;
-  addCallbacks(options.ops);
+  addCallbacks(options);
   Invitation invitation{
       .directory = plan.directory,
       .options = options,
@@ -340,7 +367,7 @@ void joinRecording(const Invitation& invitation) {
     recorder->gives_way = true;
     recorder->place.is_child = true;
     recorder->must_open = true;
-    addCallbacks(invitation.options.ops);
+    addCallbacks(invitation.options);
   }
 }
 
@@ -356,7 +383,7 @@ void hostRecording(const Invitation& invitation) {
   publish(std::move(session));
   recorder->invitation = invitation;
   recorder->gives_way = true;
-  addCallbacks(invitation.options.ops);
+  addCallbacks(invitation.options);
 }
 
 void setRank(int32_t rank, uint32_t world_size) {
@@ -431,6 +458,27 @@ void resumeThreads() {
 
 void openFile() {
   thisThread();
+}
+
+void observeNodes() {
+  if (!recorder->node_callback.isSettled()) {
+    const std::scoped_lock lock(recorder->mutex);
+    recorder->node_callback.need();
+  }
+}
+
+void prepareForBackwardPass() {
+  if (recorder->node_callback.isSettled()) {
+    return;
+  }
+  // It may lie in an optimizer's step, or in a checkpoint's node.
+  const bool is_nested =
+      static_cast<PathId>(currentOrigin()) != recording::kRootPath ||
+      torch_private::currentBackwardPass() != -1;
+  const std::scoped_lock lock(recorder->mutex);
+  const auto& session = recorder->owned_session;
+  recorder->node_callback.beginPass(
+      is_nested || (session && session->timelines.haveNodesOfScopes()));
 }
 
 void endFrame(Frame* frame) {
