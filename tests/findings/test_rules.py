@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pytest
 
 from recordings import checked_for_numbering
+from recscope._analysis import slowdown
 from recscope._analysis.facts import MS, SECOND, Facts, Workers
 from recscope._analysis.findings import findings_of
 from recscope._reading.steps import Frame, Phase, Pulse, Steps
@@ -287,6 +288,23 @@ def test_a_gradual_slowdown_is_dated(first):
     finding = only(found, "slowdown", sum(range(STEPS - first)), location="train.py:30")
     assert finding.step == pytest.approx(first, abs=5)
     assert "steadily" in finding.text
+
+
+@pytest.mark.parametrize(("cold_ms", "slower_from"), [(200, 15), (0, 8)])
+def test_an_early_slowdown_is_found_once_the_windows_have_merged(cold_ms, slower_from):
+    def work_of(window):
+        extra = cold_ms if window < 8 else 200 * (window >= slower_from)
+        return [*healthy(), Work(Phase.OTHER, extra, LOG)]
+
+    made_up, first_step = MadeUp(work_of), 0
+    for window, (_, *span, usual, slow) in enumerate(made_up.rows):
+        steps = 1 if window < 8 else 1000
+        _, first, compiles, host, *rest = usual if usual[0] else slow
+        merged = (steps, first, compiles, [ns * steps for ns in host], *rest)
+        made_up.rows[window] = (first_step, *span, merged, slow if usual[0] else usual)
+        first_step += steps
+    (finding,) = slowdown.find(Facts(Steps(made_up), PATHS.__getitem__))
+    assert finding.step == 8 + 1000 * (slower_from - 8)
 
 
 def test_an_excess_spread_over_layers_blames_their_parent():

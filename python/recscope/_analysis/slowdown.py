@@ -56,9 +56,17 @@ def _date_and_cost(windows: Sequence[Span], phases: Sequence[Phase]) -> tuple[Tr
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    windows = facts.windows
-    if len(windows) < _LEAST_WINDOWS:
+    if len(facts.windows) < _LEAST_WINDOWS:
         return
+    # The first windows keep one step each. In a long run, those few cold steps would count for as
+    # much as thousands, so they are used only for a slowdown that the other windows do not show.
+    least = statistics.median(window.steps for window in facts.windows) / 8
+    full = [window for window in facts.windows if window.steps >= least]
+    found = list(_find_in(facts, full))
+    yield from found if found or len(full) == len(facts.windows) else _find_in(facts, facts.windows)
+
+
+def _find_in(facts: Facts, windows: Sequence[Span]) -> Iterator[Finding]:
     profiles = [typical_of(window) for window in windows]
     values = _smoothed([mean_of([profile]) for profile in profiles])
     trend = fit([window.first_step + window.steps / 2 for window in windows], values)
