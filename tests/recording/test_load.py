@@ -54,6 +54,30 @@ def test_each_format_version_loads_whole(version, tmp_path):
     assert json.loads(json.dumps(found)) == expected
 
 
+def facts_in(directory):
+    run = load(directory)
+    report = json.loads(recscope("report", "--json", directory).stdout)
+    return {
+        **{key: report[key] for key in ("scopes", "collectives", "memory", "losses")},
+        "steps": run.steps(),
+        "history": run.history(),
+        "slowest": run.slowest(),
+        # These come from the samples, the failed allocation and the trainer's numbers.
+        "findings": [(each.kind, each.location, each.step) for each in run.findings()],
+    }
+
+
+def test_every_section_of_version_3_loads(tmp_path):
+    data = lzma.decompress((FIXTURES / "version3_every_section.recscope.xz").read_bytes())
+    (tmp_path / "old.recscope").write_bytes(data)
+    expected = json.loads((FIXTURES / "version3_every_section.json").read_text())
+    assert json.loads(json.dumps(facts_in(tmp_path))) == expected
+    assert [(kind, step) for kind, _, step in expected["findings"]] == [
+        ("out_of_memory", 1030),
+        ("stall", 1020),
+    ]
+
+
 def test_paths_as_users_type_them(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
