@@ -3,6 +3,7 @@
 #pragma once
 
 #include <ATen/record_function.h>
+#include <recscope/recscope.h>
 
 #include <string_view>
 
@@ -31,6 +32,9 @@ C10_ALWAYS_INLINE void* beginRecord(
 
 /// `record` is not null.
 void endRecord(void* record) noexcept;
+
+/// A Scope that takes over `record`, which may be null.
+Scope ownerOf(void* record) noexcept;
 
 /// What a MoveListener knows a record as.
 const void* identityOf(const void* record);

@@ -101,6 +101,12 @@ void endRecord(void* record) noexcept {
   }
 }
 
+Scope ownerOf(void* record) noexcept {
+  Scope scope;
+  scope.record_ = record;
+  return scope;
+}
+
 Scope::Scope(std::string_view name) : record_(beginRecord(name, {}, {})) {}
 
 Scope::Scope(std::string_view name, std::string_view args)

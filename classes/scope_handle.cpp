@@ -30,6 +30,17 @@ c10::intrusive_ptr<ScopeHandle> ScopeHandle::adopt(
   return handle;
 }
 
+c10::intrusive_ptr<ScopeHandle> ScopeHandle::adopt(
+    Scope scope,
+    std::string name,
+    std::optional<std::string> args) {
+  auto handle =
+      c10::make_intrusive<ScopeHandle>(std::move(name), std::move(args));
+  handle->scope_ = std::move(scope);
+  handle->state_ = State::Open;
+  return handle;
+}
+
 bool ScopeHandle::claim(State from) {
   return state_.compare_exchange_strong(
       from, State::Changing, std::memory_order_acquire);

@@ -30,6 +30,10 @@ class RECSCOPE_API ScopeHandle final : public torch::CustomClassHolder {
   static c10::intrusive_ptr<ScopeHandle> adopt(
       std::shared_ptr<at::RecordFunction> record);
 
+  /// A handle for a scope that has begun.
+  static c10::intrusive_ptr<ScopeHandle>
+  adopt(Scope scope, std::string name, std::optional<std::string> args);
+
   /// Begins the scope, unless it is open.
   void begin();
 

@@ -17,6 +17,7 @@
 #include "observers/recorder/recorder.h"
 #include "observers/recorder/tasks.h"
 #include "observers/steps/watch.h"
+#include "ops/profiler_handle.h"
 #include "ops/slots.h"
 
 namespace recscope {
@@ -259,6 +260,8 @@ constexpr RecscopeInterface kInterface = {
         [](const RecscopeScope* scope, RecscopeMove move) {
           moveRecord(scope, static_cast<Move>(move));
         },
+    .offer_scope =
+        [](RecscopeScope* scope) { ops::offerScope(ownerOf(scope)); },
     .exchange_slots = &ops::exchangeSlots,
 
     .set_task_hook = &setTaskHook,

@@ -10,7 +10,7 @@
 extern "C" {
 
 /// Raise it with every change to this file.
-constexpr uint32_t kRecscopeInterfaceVersion = 4;
+constexpr uint32_t kRecscopeInterfaceVersion = 5;
 
 /// UTF-8, or a path's bytes. It is absent if `data` is null.
 struct RecscopeText {
@@ -191,6 +191,8 @@ struct RecscopeInterface {
   RecscopeScope* (*begin_call)(RecscopeText name, RecscopeText module_class);
   void (*end_scope)(RecscopeScope* scope);
   void (*move_scope)(const RecscopeScope* scope, RecscopeMove move);
+  // Gives up the scope, for the thread's next call of recscope::_take_scope.
+  void (*offer_scope)(RecscopeScope* scope);
   RecscopeSlots (*exchange_slots)(RecscopeSlots slots);
 
   // What the plugin asks of the interpreter. See classes/context.h.

@@ -1,6 +1,10 @@
 #include "ops/profiler_handle.h"
 
+#include <torch/custom_class.h>
+
 #include <memory>
+
+#include "classes/registration.h"
 
 namespace recscope::ops {
 namespace {
@@ -45,7 +49,32 @@ class ForwardingHandle final : public torch_private::StockHandle {
   c10::intrusive_ptr<ScopeHandle> scope_;
 };
 
+thread_local std::optional<Scope> offered;
+
+// With nothing on offer, the handle is one whose scope has ended.
+void takeScope(torch::jit::Stack& stack) {
+  auto args = torch::jit::pop(stack).toOptional<std::string>();
+  std::string name = stack.back().toStringRef();
+  auto scope = std::exchange(offered, std::nullopt);
+  stack.back() = toProfilerHandle(
+      scope
+          ? ScopeHandle::adopt(
+                std::move(*scope), std::move(name), std::move(args))
+          : c10::make_intrusive<ScopeHandle>(std::move(name), std::move(args)));
+}
+
+const AtLoad registration([] {
+  torch_private::defineJitOperator(
+      "recscope::_take_scope(str name, str? args) -> "
+      "__torch__.torch.classes.profiler._RecordFunction",
+      &takeScope);
+});
+
 } // namespace
+
+void offerScope(Scope scope) {
+  offered = std::move(scope);
+}
 
 ProfilerHandle toProfilerHandle(c10::intrusive_ptr<ScopeHandle> scope) {
   return c10::make_intrusive<ForwardingHandle>(std::move(scope));

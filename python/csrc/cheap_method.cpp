@@ -5,14 +5,14 @@
 namespace recscope::python {
 namespace {
 
-using FastCall = PyObject* (*)(PyObject*, PyObject* const*, Py_ssize_t);
-
-// Stands in the type's dictionary in place of `standard`, and lives as long.
+// Stands in the type's dictionary in place of `standard`.
 struct Descriptor {
   PyObject base;
+  vectorcallfunc vectorcall;
+  PyObject* weak_references;
   PyObject* standard;
   PyTypeObject* owner;
-  FastCall function;
+  Method function;
 };
 
 struct Bound {
@@ -24,7 +24,7 @@ struct Bound {
 
 FreeList<Bound> free_list;
 
-// The method that CPython would have made, for all that is not a plain call.
+// The method that CPython would have made, for all but a call.
 Ref bindAsUsual(const Descriptor& descriptor, PyObject* self) {
   return Ref(Py_TYPE(descriptor.standard)
                  ->tp_descr_get(
@@ -39,13 +39,8 @@ PyObject* call(
     size_t nargsf,
     PyObject* keywords) {
   const auto* bound = reinterpret_cast<Bound*>(object);
-  if (keywords == nullptr) {
-    return bound->descriptor->function(
-        bound->self, args, PyVectorcall_NARGS(nargsf));
-  }
-  const Ref usual = bindAsUsual(*bound->descriptor, bound->self);
-  return usual ? PyObject_Vectorcall(usual.get(), args, nargsf, keywords)
-               : nullptr;
+  return bound->descriptor->function(
+      bound->self, args, PyVectorcall_NARGS(nargsf), keywords);
 }
 
 PyObject* getAttribute(PyObject* object, PyObject* name) {
@@ -74,10 +69,13 @@ PyTypeObject bound_type = {
 
 PyObject* bind(PyObject* object, PyObject* self, PyObject* /*type*/) {
   const auto* descriptor = reinterpret_cast<Descriptor*>(object);
-  // An instance of a subclass may be part of a cycle, which needs the
-  // collector.
   if (self == nullptr || Py_TYPE(self) != descriptor->owner) {
     return bindAsUsual(*descriptor, self).release();
+  }
+  // An instance that may be part of a cycle needs a method that the collector
+  // can see.
+  if (PyType_IS_GC(descriptor->owner)) {
+    return PyMethod_New(object, self);
   }
   Bound* bound = free_list.allocate(&bound_type);
   if (bound != nullptr) {
@@ -88,34 +86,70 @@ PyObject* bind(PyObject* object, PyObject* self, PyObject* /*type*/) {
   return reinterpret_cast<PyObject*>(bound);
 }
 
+// Dynamo takes a descriptor from its class's dictionary without binding it, and
+// gives up on a whole frame unless that looks like a function.
+PyObject* getAttributeOfUsual(PyObject* object, PyObject* name) {
+  return PyObject_GetAttr(
+      reinterpret_cast<Descriptor*>(object)->standard, name);
+}
+
+PyObject* callUnbound(
+    PyObject* object,
+    PyObject* const* args,
+    size_t nargsf,
+    PyObject* keywords) {
+  const auto* descriptor = reinterpret_cast<Descriptor*>(object);
+  const Py_ssize_t count = PyVectorcall_NARGS(nargsf);
+  return count != 0 && Py_TYPE(args[0]) == descriptor->owner
+      ? descriptor->function(args[0], args + 1, count - 1, keywords)
+      : PyObject_Vectorcall(descriptor->standard, args, nargsf, keywords);
+}
+
 PyTypeObject descriptor_type = {
     .ob_base = {PyObject_HEAD_INIT(nullptr) 0},
     .tp_name = "recscope._C.method_descriptor",
     .tp_basicsize = sizeof(Descriptor),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_vectorcall_offset = offsetof(Descriptor, vectorcall),
+    .tp_call = &PyVectorcall_Call,
+    .tp_getattro = &getAttributeOfUsual,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL,
+    .tp_weaklistoffset = offsetof(Descriptor, weak_references),
     .tp_descr_get = &bind,
 };
 
 } // namespace
 
-bool makeCheapToBind(PyTypeObject* type, const char* name) {
+Ref makeCheapMethod(PyTypeObject* owner, PyObject* usual, Method method) {
   if (PyType_Ready(&bound_type) < 0 || PyType_Ready(&descriptor_type) < 0) {
-    return false;
+    return nullptr;
   }
   auto* descriptor = PyObject_New(Descriptor, &descriptor_type);
   if (descriptor == nullptr) {
+    return nullptr;
+  }
+  descriptor->vectorcall = &callUnbound;
+  descriptor->weak_references = nullptr;
+  descriptor->standard = Py_NewRef(usual);
+  descriptor->owner = owner;
+  descriptor->function = method;
+  // The extra reference stands for those of the bound methods.
+  return Ref(Py_NewRef(&descriptor->base));
+}
+
+bool makeCheapToBind(PyTypeObject* type, const char* name) {
+  PyObject* usual = PyDict_GetItemString(type->tp_dict, name);
+  const PyCFunction function =
+      reinterpret_cast<PyMethodDescrObject*>(usual)->d_method->ml_meth;
+  const Ref descriptor = makeCheapMethod(
+      type,
+      usual,
+      reinterpret_cast<Method>(reinterpret_cast<void (*)()>(function)));
+  if (!descriptor ||
+      PyDict_SetItemString(type->tp_dict, name, descriptor.get()) < 0) {
     return false;
   }
-  const Ref owned(reinterpret_cast<PyObject*>(descriptor));
-  descriptor->standard = Py_NewRef(PyDict_GetItemString(type->tp_dict, name));
-  descriptor->owner = type;
-  const PyMethodDef* method =
-      reinterpret_cast<PyMethodDescrObject*>(descriptor->standard)->d_method;
-  descriptor->function =
-      reinterpret_cast<FastCall>(reinterpret_cast<void (*)()>(method->ml_meth));
-  const int status = PyDict_SetItemString(type->tp_dict, name, owned.get());
   PyType_Modified(type);
-  return status == 0;
+  return true;
 }
 
 } // namespace recscope::python

@@ -146,7 +146,18 @@ void deallocate(PyObject* self) {
   }
 }
 
-bool checkCount(const char* method, Py_ssize_t given, Py_ssize_t expected) {
+bool checkCall(
+    const char* method,
+    Py_ssize_t given,
+    Py_ssize_t expected,
+    PyObject* keywords) {
+  if (keywords != nullptr && PyTuple_GET_SIZE(keywords) != 0) [[unlikely]] {
+    PyErr_Format(
+        PyExc_TypeError,
+        "record_function.%s() takes no keyword arguments",
+        method);
+    return false;
+  }
   if (given != expected) {
     PyErr_Format(
         PyExc_TypeError,
@@ -187,9 +198,13 @@ bool begin(Label& label) {
   return static_cast<bool>(args);
 }
 
-PyObject* enter(PyObject* self, PyObject* const* /*values*/, Py_ssize_t count) {
+PyObject* enter(
+    PyObject* self,
+    PyObject* const* /*values*/,
+    Py_ssize_t count,
+    PyObject* keywords) {
   try {
-    if (!checkCount("__enter__", count, 0) || !begin(*asLabel(self))) {
+    if (!checkCall("__enter__", count, 0, keywords) || !begin(*asLabel(self))) {
       return nullptr;
     }
   } catch (const std::bad_alloc&) {
@@ -199,8 +214,12 @@ PyObject* enter(PyObject* self, PyObject* const* /*values*/, Py_ssize_t count) {
   return Py_NewRef(self);
 }
 
-PyObject* exit(PyObject* self, PyObject* const* /*values*/, Py_ssize_t count) {
-  if (!checkCount("__exit__", count, 3)) {
+PyObject* exit(
+    PyObject* self,
+    PyObject* const* /*values*/,
+    Py_ssize_t count,
+    PyObject* keywords) {
+  if (!checkCall("__exit__", count, 3, keywords)) {
     return nullptr;
   }
   Entries& entries = asLabel(self)->entries;
@@ -286,8 +305,14 @@ PyObject* represent(PyObject* self) {
 }
 
 std::array<PyMethodDef, 7> methods = {{
-    {"__enter__", asMethod(&enter), METH_FASTCALL, "Begin a scope."},
-    {"__exit__", asMethod(&exit), METH_FASTCALL, "End the caller's scope."},
+    {"__enter__",
+     asMethod(&enter),
+     METH_FASTCALL | METH_KEYWORDS,
+     "Begin a scope."},
+    {"__exit__",
+     asMethod(&exit),
+     METH_FASTCALL | METH_KEYWORDS,
+     "End the caller's scope."},
     {"_call_end_callbacks_on_future",
      asMethod(&endOnFuture),
      METH_VARARGS | METH_KEYWORDS,

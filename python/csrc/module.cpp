@@ -3,6 +3,7 @@
 #include "python/csrc/hooks.h"
 #include "python/csrc/label.h"
 #include "python/csrc/module_calls.h"
+#include "python/csrc/torch_label.h"
 
 namespace recscope::python {
 
@@ -45,6 +46,7 @@ PYBIND11_MODULE(_C, module) {
   bindObservers(module);
   bindRecorder(module);
   bindPhases(module);
+  bindTorchLabel(module);
 }
 
 } // namespace recscope::python

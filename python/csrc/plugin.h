@@ -62,6 +62,11 @@ class Scope {
     }
   }
 
+  /// The caller owns the scope from now on.
+  RecscopeScope* release() {
+    return std::exchange(scope_, nullptr);
+  }
+
   void move(RecscopeMove kind) const {
     plugin.move_scope(scope_, kind);
   }

@@ -14,6 +14,7 @@ from recscope._compile.fence import fence_compiled_scopes  # noqa: E402
 from recscope._compile.strip import strip_labels  # noqa: E402
 from recscope._labels import tasks as _tasks  # noqa: E402
 from recscope._labels.modules import ModuleLabels, label_modules  # noqa: E402
+from recscope._labels.torch_labels import TorchLabels, replace_torch_labels  # noqa: E402
 from recscope._legacy.handles import (  # noqa: E402
     forbid_legacy_ops,
     legacy_uses,
@@ -29,6 +30,7 @@ __all__ = [
     "ModuleLabels",
     "Observer",
     "Recording",
+    "TorchLabels",
     "fence_compiled_scopes",
     "forbid_legacy_ops",
     "label_modules",
@@ -36,6 +38,7 @@ __all__ = [
     "observe",
     "record",
     "record_function",
+    "replace_torch_labels",
     "step",
     "strip_labels",
     "to_object_handle",

@@ -162,6 +162,19 @@ def is_recording_for_the_job() -> bool:
     return torch.compiler.is_exporting() or not is_a_compilers
 
 
+def is_in_selective_checkpoint() -> bool:
+    for at in range(torch._C._len_torch_dispatch_stack()):
+        if type(torch._C._get_dispatch_stack_at(at)).__module__ == "torch.utils.checkpoint":
+            return True
+    return False
+
+
+def take_offered_scope(name: str, args: str | None) -> object:
+    """Return PyTorch's handle for it, unseen by a mode of the job's. See ops/profiler_handle.h."""
+    with torch._C.DisableTorchFunction():
+        return torch.ops.recscope._take_scope(name, args)
+
+
 def is_exporting_to_onnx() -> bool:
     return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 

@@ -13,7 +13,7 @@ load_plugin()
 
 from recscope import _C  # noqa: E402
 from recscope._capture import collectives, gpu, memory, phases, record, roles, tasks  # noqa: E402
-from recscope._labels import automatic  # noqa: E402
+from recscope._labels import automatic, torch_labels  # noqa: E402
 
 _HOSTED = "RECSCOPE_RUN_HOSTED"
 
@@ -52,5 +52,7 @@ def join_run(plan: dict[str, Any], is_main: bool) -> None:
     if is_host:
         os.environ[_HOSTED] = str(plan["run"])
     record.directory_of_run = plan["directory"]
+    if not plan["keep_torch_labels"]:
+        torch_labels.replace_torch_labels()
     if plan["modules"]:
         automatic.label_every_module()

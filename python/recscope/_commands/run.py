@@ -63,6 +63,11 @@ def add_to(commands: arguments.Commands) -> None:
         metavar="NAME",
         help="keep the five slowest scopes of this name, with all that ran inside them",
     )
+    parser.add_argument(
+        "--keep-torch-labels",
+        action="store_true",
+        help="leave torch.profiler.record_function as it is; default: make it cheaper",
+    )
     parser.add_argument("-q", "--quiet", action="store_true", help="print no summary")
     parser.set_defaults(run=_run)
 
@@ -144,6 +149,7 @@ def _run(options: argparse.Namespace) -> int:
         "step": options.step,
         "follow_tasks": options.follow_tasks,
         "memory": options.memory,
+        "keep_torch_labels": options.keep_torch_labels,
         "run": int.from_bytes(os.urandom(8), "little") | 1 << 63,
         "epoch_ns": time.time_ns() - time.monotonic_ns(),
         "main": [os.uname().nodename, os.getpid()],

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from torch._dynamo.guards import GuardBuilder
+from torch._dynamo.variables.torch import supported_ctx_manager_classes
 
 from recscope._C import record_function
 from recscope._compile.dynamo_text import NO_ARGS, Text
@@ -12,6 +13,9 @@ from recscope._compile.graph_break import Resumed
 
 
 def wrap(original: Callable[..., Any], builder: Any, value: Any) -> Any:
+    if value is record_function:
+        # It is there if the job has given it the name of PyTorch's label, which Dynamo drops.
+        supported_ctx_manager_classes.pop(value, None)
     if type(value) not in (record_function, Resumed):
         return original(builder, value)
     builder.install_guards(GuardBuilder.TYPE_MATCH)

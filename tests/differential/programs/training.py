@@ -175,6 +175,30 @@ def custom_function_and_second_derivative():
 
 
 @program
+def pytorchs_labels_and_datapipes():
+    from torch.utils._python_dispatch import TorchDispatchMode
+    from torch.utils.data.datapipes.iter import IterableWrapper
+
+    seen = []
+
+    class Operators(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            seen.append(str(operator))
+            return operator(*args, **(kwargs or {}))
+
+    model, pipe = Net(), IterableWrapper([batch(), batch()]).batch(1)
+    model.label = torch.profiler.record_function("forward", "args")
+    torch.save(model.label, "label.bin")
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for (rows,) in pipe:
+        with model.label:
+            model(rows).sum().backward()
+        with Operators():
+            optimizer.step()
+    return seen, list(vars(pipe)), list(vars(model.label)), type(model.label.record).__name__
+
+
+@program
 def modes_see_the_same_operators():
     from torch.utils._python_dispatch import TorchDispatchMode
     from torch.utils.flop_counter import FlopCounterMode

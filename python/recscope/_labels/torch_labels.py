@@ -1,0 +1,133 @@
+"""Serves PyTorch's own labels at recscope's price. python/csrc/torch_label.h says how."""
+
+import functools
+import inspect
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from recscope import _C, _patching, _torch_private
+from recscope._labels import datapipes
+from recscope._names import printable
+
+# Taken now, since a job may go on to give this name to another class.
+_LABEL: Any = torch.autograd.profiler.record_function
+_METHODS = {
+    "__init__": ["self", "name", "args"],
+    "__enter__": ["self"],
+    "__exit__": ["self", "exc_type", "exc_value", "traceback"],
+}
+_IS_PROFILING = "_is_profiler_enabled"
+
+
+class Stock(NamedTuple):
+    """What the extension needs to know of PyTorch's class."""
+
+    owner: type
+    attributes: dict[str, object]  # What __init__ sets, after the name and the args.
+    globals: dict[str, Any]  # Those of its module, which say whether torch.profiler runs.
+    needs_operators: Callable[[], bool]  # Asked while there is a TorchDispatchMode.
+    take_handle: Callable[[Any], object]  # Makes PyTorch's handle for the scope on offer.
+    ended_handle: object  # The `record` of every label that has been left.
+
+
+def _needs_operators() -> bool:
+    # A selective checkpoint raises if its rerun has an operator that the first run lacked, and
+    # FSDP2 opens some labels only in one of them.
+    return not _torch_private.is_in_selective_checkpoint()
+
+
+def _take_handle(label: Any) -> object:
+    args = label.args if isinstance(label.args, str | bytes) else None
+    return _torch_private.take_offered_scope(printable(str(label.name)) or "", printable(args))
+
+
+def _check_methods() -> None:
+    for name, parameters in _METHODS.items():
+        method = vars(_LABEL)[name]
+        if not inspect.isfunction(method) or method.__globals__ is not _globals():
+            raise TypeError(f"something else has replaced record_function.{name}")
+        if list(inspect.signature(method).parameters) != parameters:
+            raise TypeError(f"record_function.{name} takes {inspect.signature(method)}")
+
+
+def _globals() -> dict[str, Any]:
+    return vars(sys.modules[_LABEL.__module__])
+
+
+@functools.cache
+def _replacements() -> dict[str, object]:
+    attributes = dict(vars(_LABEL("name", "args")))
+    is_known = (
+        (attributes.pop("name"), attributes.pop("args")) == ("name", "args")
+        and {"record", "run_callbacks_on_exit"} <= attributes.keys()
+        and all(value is None or isinstance(value, int) for value in attributes.values())
+        and isinstance(_globals()[_IS_PROFILING], bool)
+    )
+    if not is_known:
+        raise TypeError(f"a record_function has the attributes {attributes}")
+    _torch_private.never_compile(_needs_operators, _take_handle, recursively=True)
+    ended = _torch_private.take_offered_scope("", None)
+    stock = Stock(_LABEL, attributes, _globals(), _needs_operators, _take_handle, ended)
+    return _C.make_torch_label_replacements(stock)
+
+
+def _replace() -> None:
+    with _patching.optional("replacing PyTorch's labels"):
+        _check_methods()
+        for name, replacement in _replacements().items():
+            setattr(_LABEL, name, replacement)
+        _replaced.update(_replacements())
+        with _patching.optional("the labels of DataPipes"):
+            datapipes.show_stages()
+
+
+def _restore() -> None:
+    datapipes.hide_stages()
+    for name in _METHODS:
+        if name in _replaced and vars(_LABEL).get(name) is _replaced.pop(name):
+            setattr(_LABEL, name, getattr(_LABEL, name))  # The class answers with PyTorch's own.
+    # A label that is open needs the descriptor to end, and it changes nothing for the others.
+    if not _C.has_open_torch_labels() and _replaced.pop("record", None) is not None:
+        del _LABEL.record
+
+
+# The lock guards the other two.
+_lock = threading.RLock()
+_users: set[object] = set()
+_replaced: dict[str, object] = {}
+
+
+class TorchLabels:
+    """What `replace_torch_labels` returns. Also a context manager."""
+
+    def __init__(self) -> None:
+        with _lock:
+            if not _users:
+                _replace()
+            _users.add(self)
+
+    def remove(self) -> None:
+        """Restore PyTorch's class, unless another call still wants it replaced."""
+        with _lock:
+            if self in _users:
+                _users.remove(self)
+                if not _users:
+                    _restore()
+
+    def __enter__(self) -> "TorchLabels":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.remove()
+
+
+def replace_torch_labels() -> TorchLabels:
+    """Make `torch.profiler.record_function` cheap, wherever it has been imported.
+
+    It also turns on the labels that PyTorch gives the stages of a DataPipe.
+    """
+    return TorchLabels()
