@@ -1,12 +1,12 @@
-// Callbacks that do nothing, for the kinds that `ops=True` records. What they
-// cost is LibTorch's part of observing, which no observer can avoid.
+// Callbacks that do nothing, for the kinds that a recording observes. What
+// they cost is LibTorch's part of observing, which no observer can avoid.
 
 #include <ATen/record_function.h>
 #include <recscope/recscope.h>
 
 extern "C" {
 
-RECSCOPE_API at::CallbackHandle addEmptyObserver() {
+RECSCOPE_API at::CallbackHandle addEmptyObserver(bool ops) {
   return at::addGlobalCallback(
       at::RecordFunctionCallback(
           [](const at::RecordFunction& /*fn*/) {
@@ -15,7 +15,7 @@ RECSCOPE_API at::CallbackHandle addEmptyObserver() {
           [](const at::RecordFunction& /*fn*/, at::ObserverContext* /*ctx*/) {})
           .scopes(
               {at::RecordScope::USER_SCOPE,
-               at::RecordScope::FUNCTION,
+               ops ? at::RecordScope::FUNCTION : at::RecordScope::USER_SCOPE,
                at::RecordScope::BACKWARD_FUNCTION}));
 }
 

@@ -31,10 +31,20 @@ class Row:
     near: bool = False
 
     @property
-    def ratio(self) -> float:
+    def ratios(self) -> list[float]:
         # Samples of one round are neighbours in time, so their ratio drifts least.
-        pairs = zip(self.ours, self.peer, strict=True)
-        return statistics.median(a / b if b else math.inf for a, b in pairs)
+        return sorted(a / b if b else math.inf for a, b in zip(self.ours, self.peer, strict=True))
+
+    @property
+    def ratio(self) -> float:
+        return statistics.median(self.ratios)
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Holds the true median 95 times in 100, whatever the distribution of the rounds."""
+        ratios = self.ratios
+        outside = math.floor((len(ratios) - 1.96 * math.sqrt(len(ratios))) / 2 + 0.5)
+        return (ratios[outside - 1], ratios[-outside]) if outside > 0 else None
 
     @property
     def is_met(self) -> bool:
@@ -45,17 +55,23 @@ class Row:
         return self.ratio <= self.target and not (self.near and self.ratio < 1 / self.target)
 
     def __str__(self) -> str:
+        ends = self.interval or ()
         if self.cheaper:
             result, goal = f"{1 / self.ratio:.1f}x cheaper", f"at least {self.target}x"
+            interval = " to ".join(f"{1 / end:.1f}" for end in reversed(ends))
         else:
             result = f"{self.ratio:.3f}x"
             goal = f"{'within' if self.near else 'at most'} {self.target}x"
+            interval = " to ".join(f"{end:.3f}" for end in ends)
         verdict = "" if self.target is None else f"{goal:<16}{'met' if self.is_met else 'MISSED'}"
-        ours, peer = statistics.median(self.ours), statistics.median(self.peer)
-        return f"{self.what:<66}{ours:>17,.1f}{peer:>18,.1f}{result:>16}  {verdict}"
+        if self.target is not None and ends:
+            limit = 1 / self.target if self.cheaper else self.target
+            verdict += ", but not resolved" * (ends[0] < limit < ends[-1])
+        times = f"{statistics.median(self.ours):>17,.1f}{statistics.median(self.peer):>18,.1f}"
+        return f"{self.what:<66}{times}{result:>16}{interval:>18}  {verdict}"
 
 
-HEADER = f"{'':<66}{'recscope, ns':>17}{'peer, ns':>18}{'ratio':>16}  target"
+HEADER = f"{'':<66}{'recscope, ns':>17}{'peer, ns':>18}{'ratio':>16}{'95% interval':>18}  target"
 
 
 def interleave(samplers: Mapping[str, Sampler], rounds: int) -> dict[str, list[float]]:

@@ -8,7 +8,7 @@ import torch
 from harness import Row, Sampler, google_benchmark, interleave, statement
 from torch._C._profiler import _RecordFunctionFast
 
-from recscope import record_function
+from recscope import record_function, replace_torch_labels
 
 
 def scope(label: Any, number: int) -> Sampler:
@@ -27,6 +27,14 @@ def _profiled(sampler: Sampler) -> Sampler:
     return sample
 
 
+def _replaced(sampler: Sampler) -> Sampler:
+    def sample() -> float:
+        with replace_torch_labels():
+            return sampler()
+
+    return sample
+
+
 def rows() -> Iterator[Row]:
     idle = interleave(
         {
@@ -34,12 +42,15 @@ def rows() -> Iterator[Row]:
             "torch.profiler.record_function": scope(torch.profiler.record_function, 2_000),
             "_RecordFunctionFast": scope(_RecordFunctionFast, 50_000),
             "nvtx.annotate": scope(nvtx.annotate, 50_000),
+            "replaced": _replaced(scope(torch.profiler.record_function, 30_000)),
         },
         rounds=41,
     )
     targets = {"torch.profiler.record_function": 40, "_RecordFunctionFast": 1.7, "nvtx.annotate": 1}
     for peer, target in targets.items():
         yield Row(f"Idle, against {peer}", idle["ours"], idle[peer], target, cheaper=True)
+    stock = idle["torch.profiler.record_function"]
+    yield Row("PyTorch's label, replaced against stock", idle["replaced"], stock, 10, cheaper=True)
 
     profiled = interleave(
         {

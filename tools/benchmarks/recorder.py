@@ -32,10 +32,10 @@ def _steady_recording(ops: bool = False) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _empty_observer() -> Iterator[None]:
+def _empty_observer(ops: bool = True) -> Iterator[None]:
     library = ctypes.CDLL("tools/benchmarks/empty_observer.so")
     library.addEmptyObserver.restype = ctypes.c_uint64
-    handle = library.addEmptyObserver()
+    handle = library.addEmptyObserver(ctypes.c_bool(ops))
     try:
         yield
     finally:
@@ -56,7 +56,7 @@ def _scopes() -> Iterator[Row]:
     ours = _inside(_steady_recording, sampler, sampler)
     times = interleave({"ours": ours, "peer": scope(torch.profiler.record_function, 4_000)}, 31)
     what = "Recorded, against an idle torch.profiler.record_function"
-    yield Row(what, times["ours"], times["peer"], 25, cheaper=True)
+    yield Row(what, times["ours"], times["peer"], 45, cheaper=True)
 
     cpp = google_benchmark("^recorded")
     one, two = cpp["recordedScope/threads:1"], cpp["recordedScope/threads:2"]
@@ -64,6 +64,29 @@ def _scopes() -> Iterator[Row]:
     yield Row("C++ recorded on two threads, against one", two, one, 1.15)
     one, two = cpp["recordedPeerIdle/threads:1"], cpp["recordedPeerIdle/threads:2"]
     yield Row("C++ idle on two threads, against one", two, one, None)
+
+
+def _nodes(count: int = 2000) -> Iterator[Row]:
+    def node() -> float:
+        chain = torch.ones(1, requires_grad=True)
+        with record_function("layer"):
+            for _ in range(count):
+                chain = torch.ops.aten.alias.default(chain)  # Its node does nothing.
+        one_pass = statement("chain.backward(retain_graph=True)", 5, chain=chain)
+        return one_pass() / count
+
+    one_scope = scope(record_function, 20_000)
+    samplers = {
+        "plain": _inside(contextlib.nullcontext, node, node),
+        "ours": _inside(_steady_recording, node, node),
+        "empty": _inside(lambda: _empty_observer(ops=False), node, node),
+        "scope": _inside(_steady_recording, one_scope, one_scope),
+    }
+    times = interleave(samplers, rounds=61)
+    for name, what, target in [("ours", "a recording", 1.5), ("empty", "empty callbacks", None)]:
+        added = [time - plain for time, plain in zip(times[name], times["plain"], strict=True)]
+        what = f"Added to a node by {what}, against a recorded scope"
+        yield Row(what, added, times["scope"], target)
 
 
 def _steps(width: int) -> Iterator[Row]:
@@ -99,8 +122,8 @@ def _steps(width: int) -> Iterator[Row]:
             [time - plain for time, plain in zip(times[name], times["plain"], strict=True)]
             for name in ("ops", "empty", "peer")
         )
-        yield Row("Added by ops=True, against added by torch.profiler", ops, peer, 0.5)
-        yield Row("Added by empty callbacks, against added by torch.profiler", empty, peer, None)
+        yield Row("Added by ops=True, against added by empty callbacks", ops, empty, 1.5)
+        yield Row("Added by ops=True, against added by torch.profiler", ops, peer, None)
 
 
 def _footprint() -> Iterator[Row]:
@@ -143,6 +166,7 @@ def _reading() -> Iterator[Row]:
 def rows() -> Iterator[Row]:
     yield from _footprint()
     yield from _scopes()
+    yield from _nodes()
     yield from _steps(128)
     yield from _steps(32)
     yield from _reading()

@@ -10,9 +10,11 @@ from pathlib import Path
 from harness import HEADER
 
 # The soak is first, since memory that other suites have freed would hide a leak.
-SUITES = ["soak", "labels", "modules", "bystanders", "compiled", "recorder", "steps", "reading"]
-# The first two download a model, the next needs a GPU, and the last takes 20 GB of disk.
-ON_REQUEST = ["compiled_backward", "memory", "gpu", "ranks"]
+SUITES = ["soak", "labels", "modules", "bystanders", "compiled", "recorder"]
+SUITES += ["steps", "jobs", "reading"]
+# The first two download a model, the next needs a GPU, `ranks` takes 20 GB of disk, and the last
+# takes minutes.
+ON_REQUEST = ["compiled_backward", "memory", "gpu", "ranks", "long_run"]
 
 
 def main() -> None:

@@ -1,0 +1,88 @@
+"""Compares ways to run one job, each of which changes its process for good.
+
+Two processes differ by more than the effects measured. So one process forks a child of each kind
+for each round. The machine's pace drifts by more too, so the children take short turns, and those
+that wait are stopped, with their threads.
+"""
+
+import multiprocessing
+import os
+import random
+import signal
+import statistics
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from multiprocessing.connection import Connection
+
+import recscope
+
+Step = Callable[[], object]
+# It is entered in a child, so it need undo nothing.
+Contender = Callable[[], AbstractContextManager[Step]]
+Clock = Callable[[], int]
+
+TURNS = 10
+# A turn is long enough to include the sampler's and the heartbeat's threads.
+TURN_NS = 50_000_000
+WARM_UP_NS = 100_000_000
+
+
+def wrap_the_rings() -> None:
+    """Touching each of their pages for the first time is paid once in a job's life."""
+    # The recorder knows this name. Any other would make a job with no labels one that has some.
+    label = recscope.record_function("Optimizer.zero_grad#filler")
+    for _ in range(300_000):
+        with label:
+            pass
+
+
+def _mean_ns(step: Step, least_ns: int, clock: Clock) -> float:
+    start, steps = clock(), 0
+    while (ns := clock() - start) < least_ns:
+        step()
+        steps += 1
+    return ns / steps
+
+
+def _take_turns(contender: Contender, clock: Clock, times: Connection) -> None:
+    with contender() as step:
+        step()
+        _mean_ns(step, WARM_UP_NS, clock)
+        turns = []
+        for _ in range(TURNS):
+            os.kill(os.getpid(), signal.SIGSTOP)
+            step()  # Another child has had the cache.
+            turns.append(_mean_ns(step, TURN_NS, clock))
+        os.kill(os.getpid(), signal.SIGSTOP)
+    times.send(statistics.mean(turns))
+
+
+def _round(contenders: Mapping[str, Contender], clock: Clock) -> dict[str, float]:
+    children = {}
+    for contender in contenders.values():
+        receiver, sender = multiprocessing.Pipe(duplex=False)
+        if (pid := os.fork()) == 0:
+            try:
+                _take_turns(contender, clock, sender)
+            except BaseException:
+                traceback.print_exc()
+            os._exit(0)
+        sender.close()
+        children[pid] = receiver
+    for pid in children:
+        os.waitpid(pid, os.WUNTRACED)
+    for pid in list(children) * (TURNS + 1):
+        os.kill(pid, signal.SIGCONT)
+        os.waitpid(pid, os.WUNTRACED)
+    return dict(zip(contenders, (receiver.recv() for receiver in children.values()), strict=True))
+
+
+def compare(
+    contenders: Mapping[str, Contender], rounds: int, clock: Clock = time.perf_counter_ns
+) -> dict[str, list[float]]:
+    """Return the mean time of each one's step in each round."""
+    shuffler, pairs = random.Random(0), list(contenders.items())
+    found = [_round(dict(shuffler.sample(pairs, len(pairs))), clock) for _ in range(rounds)]
+    return {name: [each[name] for each in found] for name in contenders}
