@@ -26,7 +26,7 @@ ROOT = Path(__file__).absolute().parents[2]
 # Under Bazel, ROOT has only the manual, as links into the checkout.
 CHECKOUT = (ROOT / "README.md").resolve().parent
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
-GUIDE, REFERENCE = "docs/guide.md", "docs/reference.md"
+GUIDE, LABELS, REFERENCE = "docs/guide.md", "docs/labels.md", "docs/reference.md"
 
 # Every other command of a shell block is run.
 CANNOT_RUN = {
@@ -44,11 +44,14 @@ MAY_EXIT_WITH_1 = r"--fail-above|migrate --check"
 # What the commands print, where a page shows or promises it.
 OUTPUT = {
     GUIDE: [
-        r"The slowest step took",
-        r"Rank 1 has been late",
+        r"Waiting for data .* train.py:12 in __getitem__",
+        r"(?m)^  self_attn +50 ",
+        r"slower since step .* slower.py:15",
+        r"Rank 1 has been late since step .* ranks.py:11",
+        r"Step 30 has made no progress .* hang.py:14",
         r"made mostly at leak.py:12",
-        r"(?m)^decode +1 ",
     ],
+    LABELS: [r"(?m)^decode +1 "],
     "docs/migration.md": [r"2 found, 2 convertible", r"2 converted, 0 left"] * HAS_TORCHSCRIPT,
 }
 PROGRAMS = {
@@ -188,7 +191,7 @@ def test_the_examples_run(page, runs):
 def test_the_torchscript_examples_are_among_them():
     if not HAS_TORCHSCRIPT:
         pytest.skip(f"torch {torch.__version__} has no public TorchScript functions")
-    assert "torch.jit.script" in python_script(GUIDE)
+    assert "torch.jit.script" in python_script(LABELS)
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -214,9 +217,11 @@ def test_the_readme_lists_the_pages():
         "format",
         "gpu",
         "guide",
+        "labels",
         "memory",
         "migration",
         "monitoring",
+        "plugin",
         "ranks",
         "reference",
     ]
@@ -264,12 +269,13 @@ def test_the_reference_has_every_python_name(tmp_path):
         recscope.record(tmp_path) as recording,
         recscope.observe(events.append) as observer,
         recscope.label_modules(torch.nn.ReLU()) as labels,
+        recscope.replace_torch_labels() as replaced,
         recscope.record_function("step") as label,
     ):
         recscope.step()
     run = recscope.load(tmp_path)
     things = [recording, observer, labels, label, run, events[0], run.stats()[0], run.events()[0]]
-    things += [run.steps()[0], run.history()[0], recscope.Finding("gc", "", "")]
+    things += [replaced, run.steps()[0], run.history()[0], recscope.Finding("gc", "", "")]
     classes = [getattr(recscope, name) for name in recscope.__all__]
     assert set(map(type, things)) == {each for each in classes if isinstance(each, type)}
     names = [name for thing in [recscope, *things] for name in public(thing)]

@@ -245,7 +245,7 @@ def test_it_installs_from_source_with_no_flags(venv, sources, shared_cache, inst
 def test_a_cpp_program_links_the_wheels_plugin(venv):
     environment = venv(*CONDA_TORCH)
     environment.install("pip", WHEELS["3.13"])
-    guide = (ROOT / "docs/guide.md").read_text().partition("## Label C++")[2]
+    guide = (ROOT / "docs/labels.md").read_text().partition("## Label C++")[2]
     program, commands = re.findall(r"```\w+\n(.*?)```", guide, re.DOTALL)[:2]
     (environment.work / "main.cpp").write_text(program)
     # The guide's flags are split at spaces, and this environment's name has one.
