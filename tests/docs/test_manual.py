@@ -46,7 +46,7 @@ OUTPUT = {
     GUIDE: [
         r"Waiting for data .* train.py:12 in __getitem__",
         r"(?m)^  self_attn +50 ",
-        r"slower since step .* slower.py:15",
+        r"slower.py:15",  # If the job waits for a CPU meanwhile, it is a hot spot instead.
         r"Rank 1 has been late since step .* ranks.py:11",
         r"Step 30 has made no progress .* hang.py:14",
         r"made mostly at leak.py:12",

@@ -673,8 +673,8 @@ TEST_F(DeviceJob, TheSlowPhaseIsBlamedThoughTheHostWaitsElsewhere) {
   EXPECT_EQ(lost(Loss::DeviceTimesMissing), 0);
 }
 
-// As under NCCL, whose collectives the host only launches.
 TEST_F(DeviceJob, TheTotalsHaveTheDevicesTimeOfTheStepsThatItHasFinished) {
+  use();
   launchAndWait(3);
   const StepTotals before = steps.totals(0);
   launchAndWait(4);
@@ -684,6 +684,7 @@ TEST_F(DeviceJob, TheTotalsHaveTheDevicesTimeOfTheStepsThatItHasFinished) {
       after.device_phases[Backward] - before.device_phases[Backward], 80 * kMs);
 }
 
+// As under NCCL, whose collectives the host only launches.
 TEST_F(DeviceJob, AWaitForOtherRanksIsCommunicationOnTheDevice) {
   use();
   const recording::Group group{.id = 1, .size = 2};

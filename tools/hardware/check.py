@@ -42,7 +42,7 @@ def checks(build: Path) -> list[Case]:
             test.name,
             [sys.executable, TESTS, "--verbose", f"{owner.name}.{test.name}"],
             limit=SLOW_TESTS.get(test.name, 60),
-            reserve=15,
+            reserve=13,
             variables={**variables, "RECSCOPE_CASE": test.name},
         )
         for owner in ast.parse((ROOT / TESTS).read_text()).body
