@@ -4,7 +4,7 @@ load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 load(":flags.bzl", "COPTS")
 
 def recscope_library(name, deps = [], **kwargs):
-    """A directory's C++, found as setup.py finds it: every .cpp and .h."""
+    """A directory's C++, found as the package's own build finds it: every .cpp and .h."""
     cc_library(
         name = name,
         srcs = native.glob(["*.cpp"]),
@@ -17,14 +17,14 @@ def recscope_library(name, deps = [], **kwargs):
         **kwargs
     )
 
-def recscope_cc_test(name, deps = [], **kwargs):
+def recscope_cc_test(name, **kwargs):
     """The GoogleTest cases in NAME.cpp, against the real librecscope.so."""
     cc_test(
         name = name,
         size = "medium",
         srcs = [name + ".cpp"],
         copts = COPTS,
-        deps = deps + [
+        deps = [
             "//:recscope",
             "//tests/support:event_log",
             "@com_google_googletest//:gtest_main",
