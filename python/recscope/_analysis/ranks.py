@@ -3,14 +3,10 @@
 from recscope._reading.snapshot import Snapshot, State, is_collective
 
 
-def ranks_of(snapshot: Snapshot) -> list[int]:
-    return list(snapshot.rank_processes)
-
-
 def missing_ranks(snapshot: Snapshot) -> set[int]:
     # Bounded, since the size comes from a file.
     world_size = min(max(process.world_size for process in snapshot.processes), 2**20)
-    ranks = ranks_of(snapshot)
+    ranks = snapshot.rank_processes
     return set(range(world_size)) - set(ranks) if ranks else set()
 
 

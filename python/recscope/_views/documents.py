@@ -5,7 +5,7 @@ from typing import Any
 
 from recscope._analysis import slowest, straggler
 from recscope._analysis.findings import Diagnosis, diagnose
-from recscope._reading.snapshot import Event, Snapshot, State
+from recscope._reading.snapshot import Snapshot, State
 from recscope._views import heat, memory, ranks, samples
 
 _TOP_KERNELS = 10
@@ -14,10 +14,6 @@ _TOP_KERNELS = 10
 def _figures(snapshot: Snapshot, node: int) -> dict[str, Any]:
     kernels = [kernel._asdict() for kernel in snapshot.kernels[node][:_TOP_KERNELS]]
     return {**snapshot.scopes[node].figures(), "kernels": kernels}
-
-
-def place_of(event: Event) -> str:
-    return f"pid {event.pid}" if event.rank is None else f"rank {event.rank}"
 
 
 def _findings(diagnosis: Diagnosis) -> dict[str, Any]:
@@ -72,7 +68,7 @@ def for_page(
             "scope": index[step.event.node],
             "name": step.event.name,
             "args": step.event.args,
-            "where": place_of(step.event),
+            "where": ranks.name_process(step.event),
             "at_ns": step.event.start_ns - snapshot.first_ns,
             "duration_ns": step.event.duration_ns,
             "typical_ns": step.parts[0].typical_ns,

@@ -14,7 +14,7 @@ from recscope._reading.snapshot import Snapshot
 from recscope._reading.steps import Phase
 from recscope._reading.words import format_bytes
 from recscope._views import terminal
-from recscope._views.samples import name_process
+from recscope._views.ranks import name_process
 from recscope._views.text import align, format_share
 
 _MOST_ROWS = 6
@@ -36,7 +36,8 @@ def _fullest(snapshot: Snapshot, diagnosis: Diagnosis) -> tuple[str, Facts, list
     if not tracked:
         return None
     facts = dict(diagnosis.processes)[index := max(tracked)[-1]]
-    return name_process(snapshot, index), facts, sorted(facts.steps.devices, key=weight)[::-1]
+    name = name_process(snapshot.processes[index])
+    return name, facts, sorted(facts.steps.devices, key=weight)[::-1]
 
 
 def _beside_reserved(device: Device, live_bytes: int, reserved_bytes: int) -> str:

@@ -7,7 +7,7 @@ from recscope._analysis.compiling import compiling_ns
 from recscope._analysis.findings import diagnose
 from recscope._reading.snapshot import Snapshot
 from recscope._reading.words import count_of, escape, format_duration, format_path
-from recscope._views import documents, memory, ranks, terminal
+from recscope._views import memory, ranks, terminal
 from recscope._views.findings import describe_steps, print_findings
 from recscope._views.table import format_losses
 
@@ -20,7 +20,7 @@ def of(snapshot: Snapshot, kept: list[slowest.Step]) -> list[str]:
         culprit = step.culprit
         sentences.append(
             f"The slowest {escape(step.event.name)} took {format_duration(step.event.duration_ns)} "
-            f"on {documents.place_of(step.event)}, and a typical one "
+            f"on {ranks.name_process(step.event)}, and a typical one "
             f"{format_duration(step.parts[0].typical_ns)}."
         )
         if 2 * step.collective_ns > step.event.duration_ns:

@@ -1,14 +1,18 @@
 """Sentences about a run's processes and ranks."""
 
 from recscope._analysis import standstill, straggler
-from recscope._analysis.ranks import missing_ranks, ranks_of, stuck_ranks
-from recscope._reading.snapshot import Snapshot, State
+from recscope._analysis.ranks import missing_ranks, stuck_ranks
+from recscope._reading.snapshot import Event, Process, Snapshot, State
 from recscope._reading.words import capital, count_of, format_duration, name_ranks
+
+
+def name_process(of: Process | Event) -> str:
+    return f"pid {of.pid}" if of.rank is None else f"rank {of.rank}"
 
 
 def facts(snapshot: Snapshot) -> list[str]:
     """Return what there is to say of the run as a whole, in a few words each."""
-    processes, ranks = snapshot.processes, ranks_of(snapshot)
+    processes, ranks = snapshot.processes, snapshot.rank_processes
     found = []
     if ranks:
         found.append(count_of(len(ranks), "rank") if len(ranks) > 1 else name_ranks(ranks))
@@ -37,7 +41,7 @@ def note_attempts(snapshot: Snapshot) -> list[str]:
 
 def note_waits(snapshot: Snapshot) -> list[str]:
     """Return what there is to say of ranks that wait for each other, where no finding says it."""
-    if len(ranks_of(snapshot)) < 2:
+    if len(snapshot.rank_processes) < 2:
         return []
     stuck = standstill.of(snapshot)
     if stuck and standstill.is_hang(snapshot, stuck):
@@ -47,7 +51,7 @@ def note_waits(snapshot: Snapshot) -> list[str]:
         left = name_ranks(rank for ranks in stuck.waiting.values() for rank in ranks)
         sentence = f"{capital(name_ranks(stuck.ended))} ended first, and left {left} waiting."
     elif inside := stuck_ranks(snapshot):
-        absent = set(ranks_of(snapshot)) - set(inside)
+        absent = set(snapshot.rank_processes) - set(inside)
         others = f" Not there: {name_ranks(absent)}." if absent else ""
         sentence = f"Still in a collective: {name_ranks(inside)}.{others} See recscope stacks."
     return [sentence] if sentence else []

@@ -7,21 +7,17 @@ from recscope._analysis.facts import Facts
 from recscope._analysis.findings import Diagnosis
 from recscope._reading.snapshot import Snapshot
 from recscope._reading.steps import PHASES, Phase, Steps, by_name
+from recscope._views.ranks import name_process
 
 _NO_STEP = 0  # A Stratum of recording/format/steps.h.
 _MOST_WORKERS = 2
-
-
-def name_process(snapshot: Snapshot, index: int) -> str:
-    process = snapshot.processes[index]
-    return f"pid {process.pid}" if process.rank is None else f"rank {process.rank}"
 
 
 def history_of(snapshot: Snapshot, diagnosis: Diagnosis) -> dict[str, Any] | None:
     for index, facts in diagnosis.processes:
         if facts is diagnosis.leader:
             return {
-                "title": name_process(snapshot, index),
+                "title": name_process(snapshot.processes[index]),
                 "phases": PHASES,
                 "windows": _windows(snapshot, facts),
                 "numbering": facts.number.entries,
@@ -72,7 +68,7 @@ def _frames(steps: Steps) -> list[dict[str, Any]]:
 def samples_of(snapshot: Snapshot, diagnosis: Diagnosis) -> list[dict[str, Any]]:
     named = []
     for index, facts in diagnosis.processes:
-        name = name_process(snapshot, index)
+        name = name_process(snapshot.processes[index])
         named.append((name, facts.steps))
         if len(named) == 1:
             busiest = sorted(facts.workers.sampled, key=lambda w: -sum(x.ns for x in w.loading()))
