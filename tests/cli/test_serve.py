@@ -21,7 +21,7 @@ from browser import chromium_page
 from commands import Terminal, error_of, recscope, wait_for
 from recordings import as_rank, pause
 from recscope import _analysis, load, record, record_function, step
-from recscope._commands.reading import read_quietly
+from recscope._reading.snapshot import read_quietly
 from recscope._views import live, metrics
 from recscope._views.server import Server
 from serving import NAMES, ask, parse, serving

@@ -10,7 +10,7 @@ import pytest
 from browser import cells, chromium_page
 from commands import error_of, recscope
 from recscope import load
-from recscope._commands.reading import read_quietly
+from recscope._reading.snapshot import read_quietly
 from recscope._views import metrics
 from serving import parse
 

@@ -26,13 +26,3 @@ def read(
     for problem in reader.problems():
         _tell(problem)
     return Snapshot(reader)
-
-
-def read_quietly(
-    directory: Path,
-    rank: int | None = None,
-    attempt: int | None = None,
-    since_ns: int | None = None,
-) -> Snapshot:
-    """Read it once more, and print nothing."""
-    return Snapshot(Reader(os.fsencode(directory), lambda _: None, rank, since_ns, attempt=attempt))

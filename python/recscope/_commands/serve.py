@@ -6,8 +6,8 @@ import signal
 import sys
 
 from recscope._commands import arguments
-from recscope._commands.reading import read_quietly
 from recscope._launchers import RUNS
+from recscope._reading.snapshot import read_quietly
 from recscope._reading.words import escape
 from recscope._warning import warn
 

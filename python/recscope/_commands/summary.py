@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 
 from recscope._commands import execute
-from recscope._commands.reading import read, read_quietly
-from recscope._reading.snapshot import Snapshot, State
+from recscope._commands.reading import read
+from recscope._reading.snapshot import Snapshot, State, read_quietly
 from recscope._reading.words import escape
 from recscope._views.summary import print_summary
 

@@ -6,7 +6,8 @@ import sys
 import time
 
 from recscope._commands import arguments
-from recscope._commands.reading import read, read_quietly
+from recscope._commands.reading import read
+from recscope._reading.snapshot import read_quietly
 from recscope._views import terminal
 from recscope._views.top import Options, Sample, format_sample, watch
 

@@ -1,9 +1,11 @@
 """What the reader found, with names for its fields. It needs no torch."""
 
 import enum
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from recscope._reader import Reader
@@ -260,3 +262,13 @@ class Snapshot:
             ordered.append(pending.pop())
             pending += children.pop(ordered[-1], [])
         return ordered
+
+
+def read_quietly(
+    directory: Path,
+    rank: int | None = None,
+    attempt: int | None = None,
+    since_ns: int | None = None,
+) -> Snapshot:
+    """Read a recording, and tell nobody of its problems."""
+    return Snapshot(Reader(os.fsencode(directory), lambda _: None, rank, since_ns, attempt=attempt))

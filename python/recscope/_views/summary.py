@@ -1,14 +1,12 @@
 """The short report with which `recscope run` ends."""
 
-import os
 import shlex
 from pathlib import Path
 
 from recscope._analysis.compiling import inside_compilation
 from recscope._analysis.findings import diagnose
-from recscope._reader import Reader
 from recscope._reading.selection import Selection, largest
-from recscope._reading.snapshot import ROOT, Snapshot
+from recscope._reading.snapshot import ROOT, Snapshot, read_quietly
 from recscope._reading.words import count_of, escape
 from recscope._views import notes, terminal
 from recscope._views.findings import describe_steps, format_findings
@@ -49,7 +47,7 @@ def print_summary(snapshot: Snapshot, directory: Path) -> None:
 
 def format_brief(directory: Path) -> str:
     """Return only the findings, for a trainer that prints much of its own."""
-    diagnosis = diagnose(Snapshot(Reader(os.fsencode(directory), lambda _: None)))
+    diagnosis = diagnose(read_quietly(directory))
     lines = [describe_steps(diagnosis), *format_findings(diagnosis, _MOST_FINDINGS)]
     return "\n".join(filter(None, [*lines, _for_more(directory)]))
 
