@@ -41,6 +41,8 @@ class Scope:
     max_ns: int | None
     p50_ns: int | None
 
+    folded = 1  # How many siblings it stands for. Only a group has more than one.
+
     def __init__(self, node: int, figures: list[Any]) -> None:
         self.node = node
         vars(self).update(zip((column.name for column in COLUMNS), figures, strict=True))

@@ -29,8 +29,6 @@ def words_of(name: str) -> tuple[str, ...]:
 class _Group(Scope):
     """The figures of several paths together."""
 
-    folded = 1
-
     def figures(self) -> dict[str, Any]:
         return super().figures() | ({"folded": self.folded} if self.folded > 1 else {})
 
@@ -124,8 +122,6 @@ class ByLayer(_Grouped):
         group = self._add_group(parent, fold_numbers(names), members)
         self._member_names[group.node] = names
         group.folded = max(Counter(self.parents[node] for node in members).values())
-        if group.folded > 1:
-            self.folded[group.node] = group.folded
         return group.node
 
 

@@ -84,8 +84,6 @@ class Snapshot:
         nodes = reader.nodes()
         self.parents = [parent for parent, _ in nodes]
         self.names = [UNATTRIBUTED, *(name for _, name in nodes[1:])]
-        # By node, how many siblings it stands for. Only a grouped snapshot has any.
-        self.folded: dict[int, int] = {}
         self._paths: dict[int, tuple[str, ...]] = {}
         self._steps: dict[int, Steps] = {}
 

@@ -36,7 +36,8 @@ def format_name(
         label = indent(abbreviate(name, snapshot.names[snapshot.parents[node]]), depth)
     else:
         label = indent(name, depth)
-    return f"{label} (x{snapshot.folded[node]:,})" if node in snapshot.folded else label
+    folded = snapshot.scopes[node].folded
+    return f"{label} (x{folded:,})" if folded > 1 else label
 
 
 class _Field(NamedTuple):
