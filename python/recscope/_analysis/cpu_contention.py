@@ -17,7 +17,7 @@ def find(facts: Facts) -> Iterator[Finding]:
     ns = min(ns, facts.wall_ns)
     is_throttled = 2 * sum(profile.throttled_ns for profile in facts.profiles) > ns
     step = facts.onset(lambda profile: profile.starved_ns)
-    since = f" since step {facts.number(step):,}" if step else ""
+    since = facts.describe_onset(step)
     what = "was throttled by its cgroup's quota" if is_throttled else "waited for a free CPU"
     yield Finding(
         "cpu_contention",

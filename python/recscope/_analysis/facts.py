@@ -3,11 +3,13 @@
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from recscope._reading.memory import Pressure
 from recscope._reading.steps import Frame, Numbering, Phase, Profile, Pulse, Span, Steps, by_name
 from recscope._reading.words import format_duration
+
+_Item = TypeVar("_Item")
 
 MS = 1_000_000
 SECOND = 1000 * MS
@@ -38,6 +40,12 @@ def profiles_of(windows: Iterable[Span]) -> list[Profile]:
 
 def typical_of(window: Span) -> Profile:
     return window.usual if window.usual.steps else window.slow
+
+
+def in_parts(items: Sequence[_Item], most: int) -> list[Sequence[_Item]]:
+    """Cut `items` into at most so many runs of about one length."""
+    count = min(len(items), most)
+    return [items[i * len(items) // count : (i + 1) * len(items) // count] for i in range(count)]
 
 
 class Workers(NamedTuple):
@@ -119,6 +127,10 @@ class Facts:
 
     def describe_cost(self, ns: float) -> str:
         return f"{format_duration(self.cost(ns))} ({min(ns / self.total_ns, 1):.0%})"
+
+    def describe_onset(self, step: int) -> str:
+        """Return " since step 3", or nothing for what was there from the start."""
+        return f" since step {self.number(step):,}" if step else ""
 
     def onset(self, amount: Callable[[Profile], float]) -> int:
         """Return the step from which `amount` has been large: that before which it was furthest

@@ -17,7 +17,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         return
     where = line_of_phase(facts, Phase.GC)
     step = facts.onset_of(Phase.GC)
-    since = f" since step {facts.number(step):,}" if step else ""
+    since = facts.describe_onset(step)
     yield Finding(
         "gc",
         f"Garbage collection{since} cost {facts.describe_cost(ns)}{where.clause}.",

@@ -12,6 +12,7 @@ from recscope._reading.words import format_duration
 LEAST_NS = 5 * SECOND
 # The first step, and any that compiles or saves, has nothing to be compared with.
 _LEAST_WITHOUT_A_PEER_NS = 600 * SECOND
+ADVICE = "Look at what that line waits for. `recscope stacks` shows where every process is."
 
 
 def _has_left_the_loop(facts: Facts, stack: Sequence[Frame]) -> bool:
@@ -59,7 +60,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         "hang",
         f"Step {facts.number(step):,} has made no progress for {format_duration(pulse.idle_ns)}, "
         f"in {phase.shown}." + (f" {seen} {where.words}." if frame else ""),
-        "Look at what that line waits for. `recscope stacks` shows where every process is.",
+        ADVICE,
         pulse.idle_ns,
         phase.shown,
         location=where.location,

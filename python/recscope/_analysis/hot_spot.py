@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from recscope._analysis.blame import Blame, own_frame
-from recscope._analysis.facts import LEAST_WARM_UP, MS, Facts, steps_in, time_in
+from recscope._analysis.facts import LEAST_WARM_UP, MS, Facts, in_parts, steps_in, time_in
 from recscope._reading.rows import Finding
 from recscope._reading.snapshot import ROOT
 from recscope._reading.steps import Frame, Phase, Profile, Spot
@@ -38,14 +38,13 @@ def _is_passing(facts: Facts, usual: Sequence[Profile], spot: Spot, sampled_ns: 
             line.ns for line in lines if line.phase == spot.phase and is_under_it(line.frame)
         )
 
-    count = min(_PARTS, len(usual))
-    parts = [usual[i * len(usual) // count : (i + 1) * len(usual) // count] for i in range(count)]
+    parts = in_parts(usual, _PARTS)
     times = list(map(time_of, parts))
     if 2 * sum(times) < sampled_ns:  # The windows keep only their largest lines.
         return False
     least_ns = sum(times) / steps_in(usual) / 4
     busy = [part for part, ns in zip(parts, times, strict=True) if ns >= least_ns * steps_in(part)]
-    return 2 * len(busy) <= count
+    return 2 * len(busy) <= len(parts)
 
 
 def find(facts: Facts) -> Iterator[Finding]:

@@ -53,7 +53,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         if is_in_a_library and ns < _LEAST_SHARE_IN_A_LIBRARY * facts.total_ns:
             continue
         step = facts.onset(lambda each: waits.get((each.window, each.is_slow), 0))  # noqa: B023
-        since = f" since step {facts.number(step):,}" if step else ""
+        since = facts.describe_onset(step)
         yield Finding(
             "input_bound",
             f"Waiting for {what}{since} cost {facts.describe_cost(ns)}{where.clause}.",

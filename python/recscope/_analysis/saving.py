@@ -25,7 +25,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         return
     where = line_of_phase(facts, phase)
     step = facts.onset_of(phase)
-    since = f" since step {facts.number(step):,}" if step else ""
+    since = facts.describe_onset(step)
     yield Finding(
         "hot_spot",
         f"Frequent saving{since} cost {facts.describe_cost(ns)}{where.clause}.",

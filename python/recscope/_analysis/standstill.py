@@ -174,7 +174,7 @@ def describe(snapshot: Snapshot, standstill: Standstill) -> Finding:
     if not absences:
         advice = "Check that every rank calls the same collectives in one order, and the network."
     elif standstill.absent and not standstill.ended:
-        advice = "Look at what that line waits for. `recscope stacks` shows where every process is."
+        advice = hang.ADVICE
     else:
         advice = "Look in that rank's output, and in its host's log, for why it is gone."
     return Finding(

@@ -32,6 +32,13 @@ def escape(name: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in name)
 
 
+def elide(text: str, longest: int) -> str:
+    """Cut from the middle of a text that has more than `longest` characters."""
+    if len(text) <= longest:
+        return text
+    return f"{text[: longest // 2]}...{text[3 - longest // 2 :]}"
+
+
 def abbreviate(name: str, parent: str) -> str:
     """Leave out the name of the parent, so that `layers.0.attn` under `layers.0` is `.attn`.
 

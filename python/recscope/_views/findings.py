@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from recscope._analysis.facts import Facts, profiles_of, steps_in, time_in
+from recscope._analysis.facts import Facts, in_parts, profiles_of, steps_in, time_in
 from recscope._analysis.findings import Diagnosis
-from recscope._reading.steps import Span
 from recscope._reading.words import count_of, format_bytes, format_duration
 from recscope._views import terminal
 
@@ -23,20 +22,13 @@ def describe_steps(diagnosis: Diagnosis) -> str:
     return f"{steps} in {span}. A typical step takes {format_duration(facts.typical_ns)}."
 
 
-def format_findings(diagnosis: Diagnosis, limit: int | None = None) -> list[str]:
+def format_findings(diagnosis: Diagnosis, limit: int | None) -> list[str]:
     lines = []
     for number, finding in enumerate(diagnosis.findings[:limit], 1):
         lines += [f"{number}. {finding.text}", f"   {finding.advice}"]
     if limit is not None and len(diagnosis.findings) > limit:
         lines.append(f"and {count_of(len(diagnosis.findings) - limit, 'more finding')}")
     return lines + ([diagnosis.verdict] if diagnosis.verdict else [])
-
-
-def _cells(windows: Sequence[Span]) -> list[Sequence[Span]]:
-    count = min(len(windows), _CELLS)
-    return [
-        windows[i * len(windows) // count : (i + 1) * len(windows) // count] for i in range(count)
-    ]
 
 
 def _sparkline(values: Sequence[float]) -> str:
@@ -47,19 +39,19 @@ def _sparkline(values: Sequence[float]) -> str:
 
 def format_history(facts: Facts) -> list[str]:
     """Return step time and resident memory over the run, without its warm-up."""
-    windows, phases = facts.shown_windows, facts.phase_totals
-    cells = [profiles_of(cell) for cell in _cells(windows)]
+    parts, phases = in_parts(facts.shown_windows, _CELLS), facts.phase_totals
+    cells = [profiles_of(part) for part in parts]
     total_ns = max(sum(phases.values()), 1)
     shares = [f"{name} {ns / total_ns:.0%}" for name, ns in phases.items() if 100 * ns >= total_ns]
     times = _sparkline([time_in(cell) / steps_in(cell) for cell in cells])
     lines = [f"step   {times}  {'  '.join(shares)}"]
-    sizes = [max(window.rss_bytes for window in cell) for cell in _cells(windows)]
+    sizes = [max(window.rss_bytes for window in part) for part in parts]
     if any(sizes):
         lines.append(f"memory {_sparkline(sizes)}  peak {format_bytes(max(sizes))}")
     return lines
 
 
-def print_findings(diagnosis: Diagnosis, limit: int | None = None) -> None:
+def print_findings(diagnosis: Diagnosis, limit: int | None) -> None:
     terminal.print_sentences([*format_findings(diagnosis, limit), ""], indent="   ")
     if facts := diagnosis.leader:
         terminal.print_sentences([*format_history(facts), ""], indent=" " * len("memory "))

@@ -5,7 +5,7 @@ import html
 from recscope._analysis.findings import Diagnosis, diagnose
 from recscope._reading.selection import largest
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.words import count_of, escape
+from recscope._reading.words import count_of, elide, escape
 from recscope._views import ranks
 from recscope._views.findings import describe_steps
 from recscope._views.summary import fold_layers
@@ -25,10 +25,7 @@ def format_repr(snapshot: Snapshot, title: str) -> str:
 
 
 def _text(text: str, longest: int = _LONGEST_SENTENCE) -> str:
-    text = escape(text)
-    if len(text) > longest:
-        text = f"{text[: longest // 2]}...{text[3 - longest // 2 :]}"
-    return html.escape(text)
+    return html.escape(elide(escape(text), longest))
 
 
 def _paragraph(text: str | None) -> str:

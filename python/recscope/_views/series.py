@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 
 from recscope._reading.snapshot import Snapshot
+from recscope._reading.words import elide
 
 _Key = TypeVar("_Key", bound=Hashable)
 _LONGEST_LABEL = 200
@@ -26,10 +27,8 @@ class Roster(Generic[_Key]):
         return len(new[room:])
 
     def _unique(self, name: str) -> str:
-        if len(name) > _LONGEST_LABEL:
-            name = f"{name[: _LONGEST_LABEL // 2]}...{name[3 - _LONGEST_LABEL // 2 :]}"
         # To Prometheus, an empty label is no label.
-        label = name = name or '""'
+        label = name = elide(name, _LONGEST_LABEL) or '""'
         taken, number = set(self.labels.values()), 1
         while label in taken:
             number += 1
