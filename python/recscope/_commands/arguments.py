@@ -31,16 +31,18 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def rank(text: str) -> int:
-    if not text.isdecimal() or int(text) >= 2**31:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a rank")
+def below(limit: int, text: str, what: str) -> int:
+    if not text.isdecimal() or int(text) >= limit:
+        raise argparse.ArgumentTypeError(f"{text!r} is not {what}")
     return int(text)
+
+
+def rank(text: str) -> int:
+    return below(2**31, text, "a rank")
 
 
 def attempt(text: str) -> int:
-    if not text.isdecimal() or int(text) >= 2**31:
-        raise argparse.ArgumentTypeError(f"{text!r} is not the number of an attempt")
-    return int(text)
+    return below(2**31, text, "the number of an attempt")
 
 
 def amount(text: str) -> float:

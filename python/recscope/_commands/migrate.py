@@ -4,6 +4,7 @@ import argparse
 import functools
 import sys
 
+from recscope._commands import arguments
 from recscope._legacy.report import MigrationError
 
 # As for grep and diff, 1 is an answer and 2 is trouble.
@@ -11,7 +12,7 @@ _HAS_LEGACY_CALLS = 1
 _FAILED = 2
 
 
-def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def add_to(commands: arguments.Commands) -> None:
     parser = commands.add_parser(
         "migrate",
         usage="%(prog)s (OLD NEW | --check OLD)",

@@ -13,9 +13,7 @@ from recscope._warning import warn
 
 
 def _port(text: str) -> int:
-    if not text.isdecimal() or int(text) >= 2**16:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a port")
-    return int(text)
+    return arguments.below(2**16, text, "a port")
 
 
 def _host(text: str) -> str:
