@@ -12,19 +12,15 @@ from recscope._names import printable
 load_plugin()
 
 from recscope import _C  # noqa: E402
-from recscope._capture import collectives, gpu, memory, phases, record, roles, tasks  # noqa: E402
+from recscope._capture import gpu, record  # noqa: E402
 from recscope._labels import automatic, torch_labels  # noqa: E402
 
 _HOSTED = "RECSCOPE_RUN_HOSTED"
 
 
 def join(invitation: Invitation, is_host: bool = False) -> None:
-    roles.watch()
-    phases.watch()
-    (_C.host_recording if is_host else _C.join_recording)(invitation)
-    tasks.follow(invitation.follow_tasks)
-    collectives.watch()
-    memory.watch(invitation.memory)
+    with record.beginning(invitation):
+        (_C.host_recording if is_host else _C.join_recording)(invitation)
     if invitation.gpu:
         gpu.attach_when_cuda_starts(invitation.run)
 

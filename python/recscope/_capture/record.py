@@ -1,6 +1,8 @@
 """Starts and stops a recording."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from recscope import _C
@@ -26,6 +28,17 @@ def _note_end_of_run() -> None:
         )
 
 
+@contextlib.contextmanager
+def beginning(invitation: Invitation) -> Iterator[None]:
+    """Watch the job, whose process begins to record inside the block."""
+    roles.watch()
+    phases.watch()
+    yield
+    tasks.follow(invitation.follow_tasks)
+    collectives.watch()
+    _memory.watch(invitation.memory)
+
+
 class Recording:
     """What `record` returns. Also a context manager."""
 
@@ -42,12 +55,8 @@ class Recording:
         self.directory = directory
         asked = Invitation(os.fsencode(directory), bool(ops), bool(gpu), keep_slowest, step)
         asked = asked._replace(follow_tasks=bool(follow_tasks), memory=bool(memory))
-        roles.watch()
-        phases.watch()
-        run, epoch_ns = _C.start_recording(asked)
-        tasks.follow(asked.follow_tasks)
-        collectives.watch()
-        _memory.watch(asked.memory)
+        with beginning(asked):
+            run, epoch_ns = _C.start_recording(asked)
         _memory.note_earlier_tensors()
         _note_end_of_run()
         if gpu:
