@@ -25,7 +25,7 @@ from browser import show as show
 def slow_step(*times, name="step", args=None, where="rank 1"):
     """`times` are (this step, typical) in ms, for the scopes in order."""
     parts = [
-        {"scope": index, "count": 1, "total_ns": ms * MS, "self_ns": 0, "typical_ns": typical * MS}
+        {"scope": index, "count": 1, "total_ns": ms * MS, "typical_ns": typical * MS}
         for index, (ms, typical) in enumerate(times)
     ]
     return {

@@ -17,7 +17,6 @@ class Part(NamedTuple):
     node: int
     count: int  # type: ignore[assignment]
     total_ns: int
-    self_ns: int
     typical_ns: int
     own_excess_ns: int  # What its children do not explain of its time beyond the typical.
 
@@ -119,6 +118,6 @@ def _take_apart(snapshot: Snapshot, step: Event, events: Sequence[Event]) -> Ste
     for node in filter(shown.__contains__, inside):
         self_ns = max(totals[node] - children_ns[node], 0)
         excess_ns = self_ns - max(typical[node] - children_typical_ns[node], 0)
-        parts.append(Part(node, counts[node], totals[node], self_ns, typical[node], excess_ns))
+        parts.append(Part(node, counts[node], totals[node], typical[node], excess_ns))
     collectives = (_shared_ns(step, e) for e in events if e.name.startswith(COLLECTIVES))
     return Step(step, parts, max([0, *collectives]))

@@ -10,7 +10,7 @@ from recscope import _C, _torch_private
 # Not a task's address, which a later task may get while a scope of its is still open.
 # A WeakKeyDictionary would run Python as a task dies, where a signal's handler raises in vain.
 _ids: dict["weakref.ref[object]", int] = {}
-_new_ids = itertools.count(2, 4)  # See classes/context.h.
+_new_ids = itertools.count(2, 4)  # See RecscopeTask in interface/interface.h.
 
 
 def _running_task() -> int:
