@@ -48,21 +48,13 @@ struct Period {
 };
 
 /// All of a file but its finished events.
-struct Contents {
+struct Contents : Vitals {
   Header header{};
   std::vector<Path> paths;
   std::vector<Event> open;
   /// The slow scopes that were kept, without what ran meanwhile.
   std::vector<Event> kept;
   EventIndex index;
-  Pulse pulse{};
-  bool has_steps = false;
-  std::vector<Renumbering> renumberings;
-  Waiting waiting{};
-  std::vector<GroupRecord> groups;
-  Pressure pressure{};
-  MemoryByPath::Head memory{};
-  std::vector<PathMemory> path_memory;
   /// No time in the file is outside these.
   uint64_t first_ns = 0;
   uint64_t last_ns = 0;

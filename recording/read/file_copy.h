@@ -103,15 +103,8 @@ uint64_t visitChunks(
     uint64_t since_ns,
     const ChunkVisitor& visit);
 
-/// All that is in use, but for the events. Only sizes have been checked.
-struct FileCopy {
-  /// With `visit`, it also reads the events, so that the sums are complete.
-  FileCopy(
-      const Source& source,
-      const Header& header,
-      SectionReader& sections,
-      const ChunkVisitor& visit);
-
+/// The small sections that need no decoding. What a file lacks stays empty.
+struct Vitals {
   Pulse pulse{};
   bool has_steps = false;
   std::vector<Renumbering> renumberings;
@@ -120,6 +113,17 @@ struct FileCopy {
   Pressure pressure{};
   MemoryByPath::Head memory{};
   std::vector<PathMemory> path_memory;
+};
+
+/// All that is in use, but for the events. Only sizes have been checked.
+struct FileCopy : Vitals {
+  /// With `visit`, it also reads the events, so that the sums are complete.
+  FileCopy(
+      const Source& source,
+      const Header& header,
+      SectionReader& sections,
+      const ChunkVisitor& visit);
+
   std::vector<OpenSlot> open;
   std::vector<Cell> cells;
   std::vector<Octave> octaves;

@@ -224,8 +224,9 @@ size_t mostRecordsIn(const EventIndex& index) {
 } // namespace
 
 Contents readContents(const Source& source) {
-  Contents contents{.header = readHeader(source)};
+  Contents contents;
   Header& header = contents.header;
+  header = readHeader(source);
   if (header.stop_ns != 0) {
     // The first copy may have caught stop_ns, but not all that came before it.
     header = readHeader(source);
@@ -252,18 +253,11 @@ Contents readContents(const Source& source) {
   for (const EventIndex::Block& block : copy.index.blocks) {
     contents.last_ns = std::max(contents.last_ns, block.last_end_ns);
   }
-  contents.pulse = copy.pulse;
-  contents.has_steps = copy.has_steps;
-  contents.renumberings = std::move(copy.renumberings);
-  contents.waiting = copy.waiting;
-  contents.groups = std::move(copy.groups);
-  contents.pressure = copy.pressure;
-  contents.memory = copy.memory;
-  contents.path_memory = std::move(copy.path_memory);
+  static_cast<Vitals&>(contents) = static_cast<Vitals&&>(copy);
   for (const PathMemory& each : contents.path_memory) {
     requireIntact(each.path < contents.paths.size(), "memory");
   }
-  contents.last_ns = std::max(contents.last_ns, copy.pulse.heartbeat_ns);
+  contents.last_ns = std::max(contents.last_ns, contents.pulse.heartbeat_ns);
   contents.index = std::move(copy.index);
   return contents;
 }
