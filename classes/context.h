@@ -48,7 +48,7 @@ enum class Move : uint8_t {
   Detach, // Alone and for good: a future will end it.
 };
 
-RECSCOPE_API void moveScope(const Scope& scope, Move move);
+void moveScope(const Scope& scope, Move move);
 void moveRecord(const void* record, Move move);
 
 /// `record` is the scope's RecordFunction, or what a Shortcut returned for it.

@@ -76,7 +76,7 @@ class RECSCOPE_API Scope {
   }
 
  private:
-  friend RECSCOPE_API void moveScope(const Scope& scope, Move move);
+  friend void moveScope(const Scope& scope, Move move);
   friend Scope ownerOf(void* record) noexcept;
   static void finish(void* record) noexcept;
 

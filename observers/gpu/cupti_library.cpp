@@ -7,7 +7,7 @@
 
 #include <filesystem>
 
-#include "observers/gpu/cupti.h"
+#include "observers/gpu/gpu_unavailable.h"
 
 namespace recscope::observers::cupti {
 namespace {

@@ -107,7 +107,7 @@ Window merged(Window first, const Window& second) {
 
 } // namespace
 
-uint64_t HistoryWriter::addRecent(const Step& step) {
+void HistoryWriter::addRecent(const Step& step) {
   StepRecord& record = file_.steps[num_recent_ % kMaxRecentSteps];
   retract(record.number, 0);
   record.start_ns = step.start_ns;
@@ -115,8 +115,7 @@ uint64_t HistoryWriter::addRecent(const Step& step) {
   record.rss_bytes = step.rss_bytes;
   record.phases = step.phases;
   record.has_device_phases = 0;
-  publish(record.number, num_recent_ + 1);
-  return num_recent_++;
+  publish(record.number, ++num_recent_);
 }
 
 bool HistoryWriter::renumber(uint64_t number) {

@@ -29,8 +29,7 @@ class HistoryWriter {
  public:
   explicit HistoryWriter(Store& store) : file_(store.file()) {}
 
-  /// Returns the step's index.
-  uint64_t addRecent(const Step& step);
+  void addRecent(const Step& step);
 
   /// Adds each step again, in the same order, once its device phases are known
   /// or given up. Returns how it counts.
