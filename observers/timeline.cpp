@@ -9,17 +9,12 @@ using recording::kRootPath;
 void Timeline::closeSpan(uint64_t next_node, uint64_t now_ns) {
   const std::scoped_lock lock(lock_);
   const PathId path = path_.load(std::memory_order_relaxed);
-  if (spans_.empty() ? path != kRootPath : path != spans_.back().path) {
-    if (spans_.size() == kMaxSpans) {
-      spans_.pop_front();
-    }
-    spans_.push_back({.since = since_, .path = path});
+  const Span* latest = spans_.latest();
+  if (path != (latest != nullptr ? latest->path : kRootPath)) {
+    spans_.add({.since = since_, .path = path});
   }
   if (path != kRootPath) {
-    if (moments_.size() == kMaxMoments) {
-      moments_.pop_front();
-    }
-    moments_.push_back({.since = since_, .ns = now_ns});
+    moments_.add({.since = since_, .ns = now_ns});
   }
   since_ = next_node;
 }
@@ -29,20 +24,13 @@ std::optional<Origin> Timeline::find(uint64_t node) const {
   if (node >= since_) {
     return Origin{path_.load(std::memory_order_relaxed), {Origin::kNow, tid_}};
   }
-  const auto covering = [node](const auto& entries) {
-    const auto after = std::ranges::upper_bound(
-        entries, node, {}, [](const auto& entry) -> uint64_t {
-          return entry.since;
-        });
-    return after == entries.begin() ? nullptr : &*std::prev(after);
-  };
-  if (const Span* span = covering(spans_)) {
-    const Moment* moment = covering(moments_);
+  if (const Span* span = spans_.covering(node)) {
+    const Moment* moment = moments_.covering(node);
     return Origin{
         static_cast<PathId>(span->path),
         {moment != nullptr ? moment->ns : 0, tid_}};
   }
-  const bool is_forgotten = spans_.size() == kMaxSpans && node >= first_node_;
+  const bool is_forgotten = spans_.isFull() && node >= first_node_;
   return is_forgotten ? std::nullopt : std::optional(Origin());
 }
 

@@ -10,6 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "observers/node_ranges.h"
 #include "observers/spin_lock.h"
 #include "recording/format/format.h"
 
@@ -84,12 +85,12 @@ class Timeline {
   const uint32_t tid_;
   const uint64_t first_node_;
   mutable SpinLock lock_; // The writer takes it to change all but path_.
-  std::deque<Span> spans_;
+  NodeRanges<Span, kMaxSpans> spans_;
   // In the middle, so that no other thread's memory shares their cache line.
   // Aligning the whole would fragment the heap as threads come and go.
   uint64_t since_;
   std::atomic<PathId> path_{recording::kRootPath};
-  std::deque<Moment> moments_;
+  NodeRanges<Moment, kMaxMoments> moments_;
   std::deque<Graph> graphs_;
   size_t num_landmarks_ = 0; // Each graph's own memory counts as some, too.
 };
