@@ -32,7 +32,7 @@ def inner_scope(number):
     return "abc"[number % 3], str(number) * (number % 9)
 
 
-def kill_and_check(directory, wait, after_start):
+def kill_and_check(directory, wait, after_start, has_steps):
     # The last number that each of two threads began, and whether recording has begun.
     progress = memoryview(mmap.mmap(-1, 24)).cast("q")
 
@@ -41,10 +41,12 @@ def kill_and_check(directory, wait, after_start):
             progress[thread] = number
             with record_function(f"thread {thread}", str(number)):
                 with record_function(*inner_scope(number)):
-                    pass
+                    if has_steps:
+                        torch.empty(16)
 
     def job():
-        record(directory, keep_slowest="a" if wait % 0.002 < 0.001 else None)
+        options = {"step": "thread 0", "memory": True} if has_steps else {}
+        record(directory, keep_slowest="a" if wait % 0.002 < 0.001 else None, **options)
         progress[2] = 1
         threading.Thread(target=work, args=[1]).start()
         work(0)
@@ -77,16 +79,23 @@ def kill_and_check(directory, wait, after_start):
     counted = {row.path: row.count for row in run.stats()}
     for thread in (0, 1):
         assert 0 <= progress[thread] - counted.get((f"thread {thread}",), 0) <= 1
+    if has_steps:
+        numbers = [step.index for step in run.steps()]
+        assert numbers == sorted(set(numbers))
+        assert 0 <= progress[0] - sum(window.steps for window in run.history()) <= 1
+        assert all(row.allocated_bytes in (None, 0) or len(row.path) == 2 for row in run.stats())
+        assert "out_of_memory" not in [finding.kind for finding in run.findings()]
     return len(events)
 
 
-def test_kill_at_200_random_moments(tmp_path):
+@pytest.mark.parametrize("has_steps", [False, True], ids=["scopes", "steps and memory"])
+def test_kill_at_200_random_moments(tmp_path, has_steps):
     moments = random.Random(0)
     found = []
     for trial in range(200):
         # A quarter come as the file is made, and a few once the rings have wrapped.
         wait = moments.uniform(0.4, 0.8) if trial % 70 == 0 else moments.uniform(0, 0.012)
-        found.append(kill_and_check(tmp_path / "run", wait, after_start=trial % 4 != 1))
+        found.append(kill_and_check(tmp_path / "run", wait, trial % 4 != 1, has_steps))
         shutil.rmtree(tmp_path / "run", ignore_errors=True)
     assert sum(map(bool, found)) >= 50
 

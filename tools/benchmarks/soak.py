@@ -33,7 +33,7 @@ def run_steps(first: int) -> None:
 def rows() -> Iterator[Row]:
     memory = []
     with tempfile.TemporaryDirectory() as directory:
-        with recscope.record(directory, keep_slowest="step"):
+        with recscope.record(directory, keep_slowest="step", step="step", memory=True):
             for done in range(0, SCOPES, 2 * PER_THREAD):
                 firsts = (done // PER_STEP, (done + PER_THREAD) // PER_STEP)
                 threads = [threading.Thread(target=run_steps, args=[first]) for first in firsts]
@@ -42,7 +42,8 @@ def rows() -> Iterator[Row]:
                 for thread in threads:
                     thread.join()
                 memory.append(float(resident_bytes()))
-        counted = sum(row.count for row in recscope.load(directory).stats())
+        run = recscope.load(directory)
+    counted = sum(row.count for row in run.stats())
     tenth = len(memory) // 10
     early, late = memory[tenth : 2 * tenth], memory[-tenth:]
     what = "Median bytes in the last 10M scopes, against in the second"
@@ -50,3 +51,5 @@ def rows() -> Iterator[Row]:
     what = "Most bytes of the process in 100M scopes, against in 10M"
     yield Row(what, [max(memory)], [max(memory[:tenth])], 1.01)
     yield Row("Scopes counted, against run", [counted], [SCOPES], 1, near=True)
+    steps = sum(window.steps for window in run.history())
+    yield Row("Steps in the history, against run", [steps], [SCOPES // PER_STEP], 1, near=True)
