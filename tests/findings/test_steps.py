@@ -516,3 +516,25 @@ def test_the_switch_for_device_phases_leaves_graphs_alone(tmp_path, switch, is_p
             print(torch.cuda.CUDAGraph.capture_begin is not original)
     """
     assert run_python(code, tmp_path, RECSCOPE_DEVICE_PHASES=switch).stdout == f"{is_patched}\n"
+
+
+def test_a_recording_that_fails_to_begin_leaves_no_collection_callback(tmp_path):
+    (tmp_path / "file").touch()
+    before = list(gc.callbacks)
+    with pytest.raises(OSError):
+        recscope.record(tmp_path / "file")
+    assert gc.callbacks == before
+
+
+def test_a_refused_recording_leaves_steps_by_hand_as_they_are(tmp_path):
+    job = Job()
+    compiled_step = torch.compile(job.optimizer.step, backend="eager")
+    with recscope.record(tmp_path):
+        recscope.step()
+        with pytest.raises(RuntimeError, match="already recording"):
+            recscope.record(tmp_path / "second")
+        for _ in range(3):
+            job.backward()
+            compiled_step()
+        recscope.step()
+    assert len(recscope.load(tmp_path).steps()) == 2

@@ -42,7 +42,7 @@ def _recorded(job: Job, is_labelled: bool, has_steps: bool) -> Iterator[turns.St
     if is_labelled:
         recscope.label_modules(job.model)
     if not has_steps:
-        mock.patch.object(phases, "watch").start()
+        mock.patch.multiple(phases, install=mock.DEFAULT, watch=mock.DEFAULT).start()
     step = None if has_steps else "never opened"
     with tempfile.TemporaryDirectory() as directory, recscope.record(directory, step=step):
         turns.wrap_the_rings()

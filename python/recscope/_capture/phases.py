@@ -147,7 +147,8 @@ def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
 
 
 @functools.cache
-def _install() -> None:
+def install() -> None:
+    """Call it before the process begins to record."""
     _torch_private.never_compile(_look_at, _after_step, recursively=True)
     _torch_private.call_while_tracing(_note_compiled_optimizer)
     for feature, (phase, targets) in _IN_TORCH.items():
@@ -164,9 +165,8 @@ def _install() -> None:
 
 
 def watch() -> None:
-    """Call it before the process begins to record."""
+    """Call it once the process has begun to record."""
     global _has_seen_an_optimizer, _is_by_hand
-    _install()
     _has_seen_an_optimizer = _is_by_hand = False
     _seen_models.clear()
     _C.mark_outermost_calls(_look_at)

@@ -32,8 +32,9 @@ def _note_end_of_run() -> None:
 def beginning(invitation: Invitation) -> Iterator[None]:
     """Watch the job, whose process begins to record inside the block."""
     roles.watch()
+    phases.install()
+    yield  # If the recording is refused, one that is running must stay as it is.
     phases.watch()
-    yield
     tasks.follow(invitation.follow_tasks)
     collectives.watch()
     _memory.watch(invitation.memory)
