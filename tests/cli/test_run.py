@@ -222,7 +222,7 @@ def test_modules_shows_compiling_apart_from_the_model(tmp_path):
     assert "pass 7" not in result.stderr
     for text in (result.stderr, recscope("report", tmp_path).stdout):
         assert "Compiling took" in text
-        assert "no backward time of their own" in text
+        assert "only Inductor divides backward time" in " ".join(text.split())
 
 
 def test_options_reach_the_recorder_and_the_summary_is_of_this_run_alone(tmp_path):

@@ -43,8 +43,8 @@ def _note_compilation(snapshot: Snapshot) -> list[str]:
     return [
         f"Compiling took {format_duration(total_ns)}, which is part of the total or backward time "
         "of the scopes that waited for it.",
-        "Scopes inside a compiled graph have no backward time of their own, and a fused kernel "
-        "counts toward the last scope that has work in it.",
+        "In a compiled graph, a fused kernel's forward time counts toward the last scope that has "
+        "work in it, and only Inductor divides backward time among the graph's scopes.",
     ]
 
 
