@@ -22,8 +22,8 @@ struct Stack {
 };
 
 /// Which scopes are open in each context, innermost last. Scopes may end in any
-/// order. A Node has `Stack<Node>* stack` and `const void* record`, the address
-/// of its RecordFunction. Not thread-safe.
+/// order. A Node has `Stack<Node>* stack` and `const void* record`, by which a
+/// Move names it. Not thread-safe.
 template <typename Node>
 class Nesting {
  public:

@@ -165,7 +165,7 @@ class alignas(64) ThreadRecorder {
 
   SpinLock lock_; // Guards all of this, and the frames.
   Session* session_ = nullptr;
-  uint64_t session_number_ = 0; // Counts joins, which makes older frames stale.
+  uint64_t session_number_ = 0; // A frame with an older number is stale.
   std::unique_ptr<recording::Lane> lane_;
   recording::Clock clock_{false};
   Nesting<Frame> nesting_;

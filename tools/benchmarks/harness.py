@@ -1,5 +1,7 @@
 """Times contenders in turn, so that a drifting machine slows them all alike."""
 
+import contextlib
+import ctypes
 import json
 import math
 import os
@@ -8,7 +10,7 @@ import statistics
 import subprocess
 import timeit
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -127,6 +129,18 @@ def google_benchmark(pattern: str) -> dict[str, list[float]]:
                 run["real_time"] * run["threads"]  # It divides the wall time among the threads.
             )
     return samples
+
+
+@contextlib.contextmanager
+def empty_observer(ops: bool = True) -> Iterator[None]:
+    """What this costs is LibTorch's own part of observing."""
+    library = ctypes.CDLL("tools/benchmarks/empty_observer.so")
+    library.addEmptyObserver.restype = ctypes.c_uint64
+    handle = library.addEmptyObserver(ctypes.c_bool(ops))
+    try:
+        yield
+    finally:
+        library.removeEmptyObserver(ctypes.c_uint64(handle))
 
 
 def resident_bytes() -> int:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 import torch
 import torch.distributed as dist
 import turns
-from harness import Row
+from harness import Row, empty_observer
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -77,6 +77,13 @@ def _under_run(make: Callable[[], turns.Step], modules: bool) -> Iterator[turns.
         assert recscope.load(directory).steps()
 
 
+@contextlib.contextmanager
+def _with_empty_callbacks(make: Callable[[], turns.Step]) -> Iterator[turns.Step]:
+    """Whoever charges backward time to modules pays this much before doing anything."""
+    with empty_observer(ops=False):
+        yield make()
+
+
 def _measure(job: str) -> dict[str, list[float]]:
     make = {"demo": _demo, "overhead": _overhead, "sharded": _sharded}[job]
     if job != "sharded":  # A process group does not survive a fork.
@@ -89,6 +96,8 @@ def _measure(job: str) -> dict[str, list[float]]:
     if job == "sharded":
         return turns.compare(contenders, ROUNDS, time.process_time_ns)
     contenders["modules"] = functools.partial(_under_run, make, modules=True)
+    if job == "overhead":
+        contenders["empty"] = functools.partial(_with_empty_callbacks, make)
     return turns.compare(contenders, ROUNDS)
 
 
@@ -105,6 +114,8 @@ def rows() -> Iterator[Row]:
         for name, target in targets.items():
             how = "run --modules" if name == "modules" else "run"
             yield Row(f"{what} under {how}, against plain", times[name], times["plain"], target)
+        if "empty" in times:
+            yield Row(f"{what} with empty callbacks", times["empty"], times["plain"], None)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """What recording costs, with statistics and backward attribution on."""
 
 import contextlib
-import ctypes
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from harness import Row, Sampler, google_benchmark, interleave, resident_bytes, statement
+from harness import Row, Sampler, empty_observer, google_benchmark, interleave, resident_bytes, statement
 from labels import profile, scope
 from transformer import Transformer, train_step
 
@@ -29,17 +28,6 @@ def _steady_recording(ops: bool = False) -> Iterator[None]:
     with _recording(ops):
         scope(record_function, 300_000)()
         yield
-
-
-@contextlib.contextmanager
-def _empty_observer(ops: bool = True) -> Iterator[None]:
-    library = ctypes.CDLL("tools/benchmarks/empty_observer.so")
-    library.addEmptyObserver.restype = ctypes.c_uint64
-    handle = library.addEmptyObserver(ctypes.c_bool(ops))
-    try:
-        yield
-    finally:
-        library.removeEmptyObserver(ctypes.c_uint64(handle))
 
 
 def _inside(context: Callable[[], Any], warm_up: Sampler, sampler: Sampler) -> Sampler:
@@ -66,7 +54,9 @@ def _scopes() -> Iterator[Row]:
     yield Row("C++ idle on two threads, against one", two, one, None)
 
 
-def _nodes(count: int = 2000) -> Iterator[Row]:
+def _nodes() -> Iterator[Row]:
+    count = 2000
+
     def node() -> float:
         chain = torch.ones(1, requires_grad=True)
         with record_function("layer"):
@@ -79,7 +69,7 @@ def _nodes(count: int = 2000) -> Iterator[Row]:
     samplers = {
         "plain": _inside(contextlib.nullcontext, node, node),
         "ours": _inside(_steady_recording, node, node),
-        "empty": _inside(lambda: _empty_observer(ops=False), node, node),
+        "empty": _inside(lambda: empty_observer(ops=False), node, node),
         "scope": _inside(_steady_recording, one_scope, one_scope),
     }
     times = interleave(samplers, rounds=61)
@@ -111,7 +101,7 @@ def _steps(width: int) -> Iterator[Row]:
     if width == 32:
         samplers |= {
             "ops": labelled(lambda: _steady_recording(ops=True)),
-            "empty": labelled(_empty_observer),
+            "empty": labelled(empty_observer),
             "peer": labelled(profile),
         }
     times = interleave(samplers, rounds=301)
