@@ -6,7 +6,8 @@
 
 extern "C" {
 
-RECSCOPE_API at::CallbackHandle addEmptyObserver(bool ops) {
+RECSCOPE_API at::CallbackHandle addEmptyObserver(bool nodes, bool ops) {
+  using enum at::RecordScope;
   return at::addGlobalCallback(
       at::RecordFunctionCallback(
           [](const at::RecordFunction& /*fn*/) {
@@ -14,9 +15,9 @@ RECSCOPE_API at::CallbackHandle addEmptyObserver(bool ops) {
           },
           [](const at::RecordFunction& /*fn*/, at::ObserverContext* /*ctx*/) {})
           .scopes(
-              {at::RecordScope::USER_SCOPE,
-               ops ? at::RecordScope::FUNCTION : at::RecordScope::USER_SCOPE,
-               at::RecordScope::BACKWARD_FUNCTION}));
+              {USER_SCOPE,
+               nodes ? BACKWARD_FUNCTION : USER_SCOPE,
+               ops ? FUNCTION : USER_SCOPE}));
 }
 
 RECSCOPE_API void removeEmptyObserver(at::CallbackHandle handle) {

@@ -132,11 +132,11 @@ def google_benchmark(pattern: str) -> dict[str, list[float]]:
 
 
 @contextlib.contextmanager
-def empty_observer(ops: bool = True) -> Iterator[None]:
+def empty_observer(nodes: bool = True, ops: bool = True) -> Iterator[None]:
     """What this costs is LibTorch's own part of observing."""
     library = ctypes.CDLL("tools/benchmarks/empty_observer.so")
     library.addEmptyObserver.restype = ctypes.c_uint64
-    handle = library.addEmptyObserver(ctypes.c_bool(ops))
+    handle = library.addEmptyObserver(ctypes.c_bool(nodes), ctypes.c_bool(ops))
     try:
         yield
     finally:

@@ -22,7 +22,7 @@ from transformer import Transformer, train_step
 import recscope
 from recscope._capture.joining import join_run
 
-ROUNDS = 41
+ROUNDS = {"demo": 61, "overhead": 101, "sharded": 21}
 
 
 def _demo() -> turns.Step:
@@ -78,9 +78,8 @@ def _under_run(make: Callable[[], turns.Step], modules: bool) -> Iterator[turns.
 
 
 @contextlib.contextmanager
-def _with_empty_callbacks(make: Callable[[], turns.Step]) -> Iterator[turns.Step]:
-    """Whoever charges backward time to modules pays this much before doing anything."""
-    with empty_observer(ops=False):
+def _with_empty_callbacks(make: Callable[[], turns.Step], nodes: bool) -> Iterator[turns.Step]:
+    with empty_observer(nodes, ops=False):
         yield make()
 
 
@@ -94,11 +93,12 @@ def _measure(job: str) -> dict[str, list[float]]:
         "defaults": functools.partial(_under_run, make, modules=False),
     }
     if job == "sharded":
-        return turns.compare(contenders, ROUNDS, time.process_time_ns)
+        return turns.compare(contenders, ROUNDS[job], time.process_time_ns)
     contenders["modules"] = functools.partial(_under_run, make, modules=True)
     if job == "overhead":
-        contenders["empty"] = functools.partial(_with_empty_callbacks, make)
-    return turns.compare(contenders, ROUNDS)
+        contenders["labels"] = functools.partial(_with_empty_callbacks, make, nodes=False)
+        contenders["nodes"] = functools.partial(_with_empty_callbacks, make, nodes=True)
+    return turns.compare(contenders, ROUNDS[job])
 
 
 def rows() -> Iterator[Row]:
@@ -114,8 +114,8 @@ def rows() -> Iterator[Row]:
         for name, target in targets.items():
             how = "run --modules" if name == "modules" else "run"
             yield Row(f"{what} under {how}, against plain", times[name], times["plain"], target)
-        if "empty" in times:
-            yield Row(f"{what} with empty callbacks", times["empty"], times["plain"], None)
+        for name in sorted(times.keys() & {"labels", "nodes"}):
+            yield Row(f"{what}, with empty callbacks for {name}", times[name], times["plain"], None)
 
 
 if __name__ == "__main__":

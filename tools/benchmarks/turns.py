@@ -48,6 +48,9 @@ def _mean_ns(step: Step, least_ns: int, clock: Clock) -> float:
 
 def _take_turns(contender: Contender, clock: Clock, times: Connection) -> None:
     with contender() as step:
+        if os.environ.get("OMP_NUM_THREADS") == "1":
+            # Cores differ in pace too. This binds only the job's thread, not the recording's.
+            os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
         step()
         _mean_ns(step, WARM_UP_NS, clock)
         turns = []
