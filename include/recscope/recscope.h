@@ -158,7 +158,9 @@ class RECSCOPE_API Observer {
   std::shared_ptr<State> state_;
 };
 
-struct RecordingOptions {
+// A struct's tag changes with its layout. A program that was compiled for
+// another layout then fails to load, where it would have read the wrong bytes.
+struct [[gnu::abi_tag("v2")]] RecordingOptions {
   /// Also record operators and autograd nodes, under their scopes.
   bool ops = false;
   /// Keep the slowest scopes of this name, with all that ran inside them.
@@ -195,7 +197,7 @@ class RECSCOPE_API Recording {
 };
 
 /// One path's statistics. A figure that was not measured is missing.
-struct PathStats {
+struct [[gnu::abi_tag("v2")]] PathStats {
   std::vector<std::string> path;
   uint64_t count = 0;
   uint64_t total_ns = 0;

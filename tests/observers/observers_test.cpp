@@ -1,5 +1,6 @@
 #include <ATen/core/ivalue.h>
 #include <ATen/ops/ones.h>
+#include <dlfcn.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <recscope/recscope.h>
@@ -151,6 +152,16 @@ TEST(Recording, StartsAndStopsWhileThreadsRun) {
     }
     EXPECT_EQ(handed_over, 1);
     std::filesystem::remove_all(directory);
+  }
+}
+
+TEST(Recording, OffersNoSymbolToAProgramCompiledForSmallerStructs) {
+  EXPECT_NE(dlsym(RTLD_DEFAULT, "_ZN8recscope9Recording4stopEv"), nullptr);
+  for (const char* symbol :
+       {"_ZN8recscope9loadStatsERKNSt10filesystem7__cxx114pathE",
+        "_ZN8recscope9RecordingC1ERKNSt10filesystem7__cxx114pathERKNS_"
+        "16RecordingOptionsE"}) {
+    EXPECT_EQ(dlsym(RTLD_DEFAULT, symbol), nullptr) << symbol;
   }
 }
 
