@@ -83,7 +83,9 @@ def kill_and_check(directory, wait, after_start, has_steps):
         numbers = [step.index for step in run.steps()]
         assert numbers == sorted(set(numbers))
         assert 0 <= progress[0] - sum(window.steps for window in run.history()) <= 1
-        assert all(row.allocated_bytes in (None, 0) or len(row.path) == 2 for row in run.stats())
+        allocated = {row.path: row.allocated_bytes or 0 for row in run.stats()}
+        for thread in (0, 1):
+            assert 0 <= progress[thread] - allocated.get((f"thread {thread}",), 0) // 64 <= 1
         assert "out_of_memory" not in [finding.kind for finding in run.findings()]
     return len(events)
 
