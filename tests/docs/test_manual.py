@@ -49,6 +49,8 @@ OUTPUT = {
         r"slower.py:15",  # If the job waits for a CPU meanwhile, it is a hot spot instead.
         r"Rank 1 has been late since step .* ranks.py:11",
         r"Step 30 has made no progress .* hang.py:14",
+        r"latest sample: hang.py:14",
+        r"An allocation of 363.8 TiB on cpu failed in step 20, .* too_long.py:8",
         r"made mostly at leak.py:12",
     ],
     LABELS: [r"(?m)^decode +1 "],

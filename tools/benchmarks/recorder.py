@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from harness import Row, Sampler, empty_observer, google_benchmark, interleave, resident_bytes, statement
+from harness import (
+    Row,
+    Sampler,
+    empty_observer,
+    google_benchmark,
+    interleave,
+    resident_bytes,
+    statement,
+)
 from labels import profile, scope
 from transformer import Transformer, train_step
 
