@@ -366,7 +366,7 @@ def test_a_driver_without_libcupti(variables, tmp_path):
     driver.write_bytes(Path(variables["STAND_IN"]).read_bytes())
     result = run_python(
         """
-        import ctypes, sys, pytest, recscope
+        import ctypes, sys, pytest, torch, recscope
         if "libcupti" in open("/proc/self/maps").read():
             sys.exit(77)
         ctypes.CDLL(sys.argv[1])

@@ -36,8 +36,7 @@ struct SimulatedDevice {
   bool is_stream_capturing = false; // The stream itself says so.
 };
 
-class SimulatedGuard final
-    : public c10::impl::NoOpDeviceGuardImpl<SimulatedDevice::kType> {
+class SimulatedGuard final : public c10::impl::DeviceGuardImplInterface {
  public:
   /// Events outlive a test, so one guard serves the device of each in turn.
   static void plugIn(SimulatedDevice* device) {
@@ -45,6 +44,29 @@ class SimulatedGuard final
     static const c10::impl::DeviceGuardImplRegistrar registrar(
         SimulatedDevice::kType, &guard);
     guard.device_ = device;
+  }
+
+  c10::DeviceType type() const override {
+    return SimulatedDevice::kType;
+  }
+
+  c10::DeviceIndex deviceCount() const noexcept override {
+    return 1;
+  }
+
+  c10::Device getDevice() const override {
+    return {SimulatedDevice::kType, -1};
+  }
+
+  c10::Device exchangeDevice(c10::Device /*device*/) const override {
+    return getDevice();
+  }
+
+  void setDevice(c10::Device /*device*/) const override {}
+  void uncheckedSetDevice(c10::Device /*device*/) const noexcept override {}
+
+  c10::Stream exchangeStream(c10::Stream stream) const override {
+    return getStream(stream.device());
   }
 
   c10::Stream getStream(c10::Device device) const noexcept override {
