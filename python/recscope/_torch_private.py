@@ -209,6 +209,10 @@ def order_as_effect(op: Any) -> None:
     torch.fx.node.has_side_effect(torch.ops.prims._sink_tokens.default)
 
 
+def is_profiling() -> bool:
+    return bool(torch.autograd.profiler._is_profiler_enabled)
+
+
 def effect_of(node: torch.fx.Node) -> tuple[Any, tuple[Any, ...]]:
     """Return what a node calls and with what, looking through functionalization's wrapper."""
     if node.target is effects.with_effects:

@@ -31,23 +31,14 @@ def block(name, x, ms):
         return sleep(x, 0, ms)
 
 
-def figures(directory, column="backward_ns"):
-    """By path, without the scope that torch 2.9 opens around each compiled graph."""
-    sums = Counter()
-    for row in stats(directory).values():
-        if not row.path[-1].startswith("##"):
-            path = "/".join(name for name in row.path if not name.startswith("##"))
-            sums[path] += getattr(row, column) or 0
-    return dict(sums)
-
-
 def charges(directory, function, *args):
     """Each scope's backward time, in whole units of 40 ms."""
     x = torch.ones(4, requires_grad=True)
     function(x, *args).sum().backward()
     with record(directory), record_function("call"):
         function(x, *args).sum().backward()
-    return {path: ns // (40 * MS) for path, ns in figures(directory).items() if "(" not in path}
+    rows = stats(directory).items()
+    return {path: (row.backward_ns or 0) // (40 * MS) for path, row in rows if "(" not in path}
 
 
 @pytest.fixture(autouse=True)
@@ -115,8 +106,8 @@ def test_a_compiled_checkpoint_is_rerun(tmp_path):
 
     compiled = torch.compile(lambda x: checkpoint(region, x, use_reentrant=False), fullgraph=True)
     assert charges(tmp_path, compiled) == {"call": 1, "call/slow": 1, "call/fast": 0}
-    reruns = figures(tmp_path, "rerun_ns")
-    assert reruns["call/slow"] >= 40 * MS and reruns["call/fast"] == 0
+    rows = stats(tmp_path)
+    assert (rows["call/slow"].rerun_ns >= 40 * MS, rows["call/fast"].rerun_ns) == (True, None)
 
 
 def test_a_kernel_that_is_fused_across_scopes_goes_to_their_parent(tmp_path):
@@ -129,7 +120,7 @@ def test_a_kernel_that_is_fused_across_scopes_goes_to_their_parent(tmp_path):
                 return x.cos()
 
     charges(tmp_path, fused)
-    charged = [path for path, ns in figures(tmp_path).items() if ns]
+    charged = [path for path, row in stats(tmp_path).items() if row.backward_ns]
     assert charged == ["call", "call/parent", "(unattributed)"]
 
 

@@ -8,6 +8,7 @@ The labels cut a graph into segments, numbered from zero.
 """
 
 import bisect
+import contextlib
 import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -18,7 +19,7 @@ from torch._inductor.virtualized import V
 from torch.utils._pytree import tree_leaves
 
 from recscope._labels.tracing import BEGIN_SLOT, END_SLOT, LABEL_OPS
-from recscope._torch_private import effect_of
+from recscope._torch_private import effect_of, is_profiling
 
 _SEGMENT = "recscope_segment"
 
@@ -30,6 +31,14 @@ def _is_fence(node: torch.fx.Node) -> bool:
 
 def _is_label(node: Any) -> bool:
     return getattr(node, "op_overload", None) in LABEL_OPS
+
+
+def label_graph(original: Callable[..., Any], *args: Any) -> Any:
+    """Open Inductor's label around a graph only for torch.profiler, as later releases do.
+
+    It would cut in two the row of any scope that spans a graph break.
+    """
+    return original(*args) if is_profiling() else contextlib.nullcontext()
 
 
 def is_mutation_op(original: Callable[..., bool], node: torch.fx.Node) -> bool:

@@ -7,6 +7,7 @@ nothing in a graph that has no labels.
 
 import functools
 import os
+import sys
 
 from recscope import _patching
 from recscope._import_hook import when_imported
@@ -79,6 +80,9 @@ INDUCTOR: list[_Row] = [
     ("scheduler:Scheduler.flush", "self", None),
 ]
 
+# Only torch 2.9 needs this one.
+_GRAPH_LABEL: _Row = ("output_code:record_function", "...", "inductor:label_graph")
+
 # By the compiler's package: the import after which it can be patched, the rows, and what they do.
 _COMPILERS = {
     "torch._dynamo": ("torch._dynamo", DYNAMO, "labels inside torch.compile and strict export"),
@@ -97,6 +101,8 @@ def apply_on_import() -> None:
 
 def _apply(package: str) -> None:
     _, rows, feature = _COMPILERS[package]
+    if hasattr(sys.modules.get(f"{package}.output_code"), "record_function"):
+        rows = [*rows, _GRAPH_LABEL]
     patches = (
         _patching.Patch(f"{package}.{target}", parameters, wrapper and f"{__package__}.{wrapper}")
         for target, parameters, wrapper in rows
