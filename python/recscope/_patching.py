@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
+import importlib
 import inspect
-import pkgutil
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -48,10 +48,16 @@ def apply(feature: str, patches: Iterable[Patch]) -> bool:
     return False
 
 
+def _resolve(name: str) -> Any:
+    # Not pkgutil: torch 2.9 has not imported it, so a file of the job's could run in its place.
+    module, _, path = name.partition(":")
+    return functools.reduce(getattr, filter(None, path.split(".")), importlib.import_module(module))
+
+
 def _prepare(patch: Patch) -> Iterator[tuple[object, str, object]]:
     module, _, path = patch.target.partition(":")
     holder, _, name = path.rpartition(".")
-    owner = pkgutil.resolve_name(f"{module}:{holder}")
+    owner = _resolve(f"{module}:{holder}")
     original = getattr(owner, name)
     _check_parameters(patch, original)
     if patch.wrap is not None:
@@ -60,7 +66,7 @@ def _prepare(patch: Patch) -> Iterator[tuple[object, str, object]]:
         yield owner, name, _C.as_method(wrapper) if isinstance(owner, type) else wrapper
     extension = patch.extension
     if extension is not None:
-        function = pkgutil.resolve_name(extension) if isinstance(extension, str) else extension
+        function = _resolve(extension) if isinstance(extension, str) else extension
         extended = _extend(original, function)
         is_static = isinstance(inspect.getattr_static(owner, name), staticmethod)
         yield owner, name, staticmethod(extended) if is_static else extended
