@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from commands import Terminal, error_of, recscope, script
 from recordings import MS, counts, stats
@@ -136,8 +137,10 @@ def test_modules_gives_an_unlabelled_script_a_table_of_layers(tmp_path):
     """
     result = recscope("run", "-o", tmp_path, "--modules", script(tmp_path, MODEL + code))
     rows = stats(tmp_path)
-    for path in ("Net", "Net/layers.0", "Net/layers.1", "MSELoss"):
-        assert (rows[path].count, rows[path].backward_ns > 0) == (3, True)
+    calls = dict.fromkeys(["Net", "Net/layers.0", "Net/layers.1", "MSELoss"], 3)
+    calls["Net"] += torch.__version__.startswith("2.9.")  # Its strict export calls the model.
+    for path, count in calls.items():
+        assert (rows[path].count, rows[path].backward_ns > 0) == (count, True)
     assert "\n  layers.* (x" in result.stderr
     assert "(unattributed) is backward time" in result.stderr
     assert "compiling" not in result.stderr.lower()
