@@ -292,4 +292,5 @@ def test_compiled_code_can_call_the_methods_that_are_phases(tmp_path):
         step(torch.ones(2, 2))
         print(model.module.num_batches_tracked.item())
     """
-    assert run_python(code, tmp_path).stdout.splitlines()[-1] == "2"  # Gloo may print too.
+    lines = run_python(code, tmp_path).stdout.splitlines()
+    assert [line for line in lines if not line.startswith("[Gloo]")] == ["2"]

@@ -268,7 +268,8 @@ def labelled(x):
 
 def test_tracers_record_the_same():
     x = torch.rand(2)
-    assert "sin" in on_both(lambda: make_fx(labelled)(x).code)  # torch 2.9 drops the label.
+    has_label = "_record_function_enter_new" in on_both(lambda: make_fx(labelled)(x).code)
+    assert has_label != torch.__version__.startswith("2.9.")  # That release drops the label.
     kinds = on_both(lambda: [node.kind() for node in jit.trace(labelled, x).graph.nodes()])
     assert "profiler::_record_function_enter_new" in kinds
 
