@@ -40,8 +40,8 @@ struct ThreadInRecording {
   const std::atomic<Session*>& session;
 };
 
-/// With `may_open`, a child that has no file yet gets one. It is defined beside
-/// the recorder.
+/// With `may_open`, a child that has no file yet gets one. It is defined in
+/// routing.cpp.
 ThreadInRecording threadInRecording(bool may_open);
 
 /// So are these, which decide whether autograd's nodes are observed. See

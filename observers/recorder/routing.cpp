@@ -1,0 +1,186 @@
+// How scopes and autograd nodes reach the calling thread's ThreadRecorder.
+
+#include <pthread.h>
+
+#include "observers/memory/uses.h"
+#include "observers/recorder/phases.h"
+#include "observers/recorder/state.h"
+
+namespace recscope::observers {
+
+constinit thread_local ThreadRecorder* this_thread = nullptr;
+
+namespace {
+
+// So many idle ThreadRecorders keep their place in the file. Were it none, each
+// short thread would take a whole block.
+constexpr size_t kMaxReadyThreads = 8;
+
+// A key's destructor runs after those of thread_local objects, which may
+// themselves open scopes.
+const pthread_key_t thread_exit_key = [] {
+  pthread_key_t key{};
+  pthread_key_create(&key, [](void* /*unused*/) {
+    if (ThreadRecorder* thread = std::exchange(this_thread, nullptr)) {
+      thread->release();
+      const std::scoped_lock lock(recorder->mutex);
+      if (const auto& session = recorder->owned_session) {
+        session->steps.forgetThread(static_cast<uint32_t>(gettid()));
+      }
+      auto& idle = recorder->idle_threads;
+      idle.push_back(thread);
+      if (idle.size() > kMaxReadyThreads) {
+        idle[idle.size() - kMaxReadyThreads - 1]->trim();
+      }
+    }
+  });
+  return key;
+}();
+
+C10_ALWAYS_INLINE ThreadRecorder& thisThread() {
+  ThreadRecorder* thread = this_thread;
+  if (thread == nullptr || recorder->must_open.load(std::memory_order_relaxed))
+      [[unlikely]] {
+    thread = prepareThread();
+  }
+  return *thread;
+}
+
+// PyTorch opens these in every job, and they seldom hold a forward pass.
+bool isOfEveryJob(std::string_view name) {
+  using enum recording::Mark;
+  const recording::Mark mark = recording::markOf(name, std::nullopt);
+  return mark == Data || mark == OptimizerStep || mark == Optimizer;
+}
+
+C10_NOINLINE void noteLabel(std::string_view name) {
+  if (!isOfEveryJob(name)) {
+    observeNodes();
+  }
+}
+
+void* beginScope(const Opening& opening) {
+  if (recorder->node_callback.dependsOnLabels()) [[unlikely]] {
+    noteLabel(opening.name);
+  }
+  return thisThread().enter(opening, recorder->session);
+}
+
+void endScope(void* record) {
+  endFrame(static_cast<Frame*>(record));
+}
+
+std::unique_ptr<at::ObserverContext> onStart(const at::RecordFunction& fn) {
+  if (recorder->node_callback.dependsOnLabels() &&
+      fn.scope() == at::RecordScope::USER_SCOPE) [[unlikely]] {
+    noteLabel(fn.name());
+  }
+  return std::unique_ptr<at::ObserverContext>(
+      thisThread().enter(fn, recorder->session));
+}
+
+void onEnd(const at::RecordFunction& fn, at::ObserverContext* context) {
+  if (fn.scope() == at::RecordScope::BACKWARD_FUNCTION && memory::isOn()) {
+    memory::noteGradientOf(fn);
+  }
+  endFrame(static_cast<Frame*>(context));
+}
+
+template <auto Method, typename... Arguments>
+void ifRecording(Arguments... arguments) {
+  if (ThreadRecorder* thread = threadInRecording(false).thread) {
+    (thread->*Method)(arguments...);
+  }
+}
+
+[[maybe_unused]] const bool is_installed = [] {
+  setShortcut({.callback = &onStart, .begin = &beginScope, .end = &endScope});
+  addMoveListener([](const void* record, Move move) {
+    if (const auto [thread, session] = threadInRecording(false); thread) {
+      thread->apply(record, move, session);
+    }
+  });
+  landmark_listener = {
+      .pass = &ifRecording<&ThreadRecorder::passLandmark>,
+      .go_back_to = &ifRecording<&ThreadRecorder::goBackToLandmark>};
+  return true;
+}();
+
+} // namespace
+
+C10_NOINLINE ThreadRecorder* prepareThread(bool may_open) {
+  const std::scoped_lock lock(recorder->mutex);
+  if (may_open && recorder->must_open && recorder->invitation) {
+    openLateSession(*recorder->invitation);
+    recorder->must_open = false;
+  }
+  if (this_thread == nullptr) {
+    if (recorder->idle_threads.empty()) {
+      recorder->idle_threads.push_back(
+          recorder->threads.emplace_back(new ThreadRecorder));
+    }
+    this_thread = recorder->idle_threads.back();
+    recorder->idle_threads.pop_back();
+    this_thread->adopt();
+    pthread_setspecific(thread_exit_key, this_thread);
+  }
+  return this_thread;
+}
+
+void addCallbacks(const RecordingOptions& options) {
+  using at::RecordScope;
+  const at::RecordFunctionCallback callback(&onStart, &onEnd);
+  // Apart, so that asking for a label's args boxes no operator's inputs.
+  auto scopes = callback;
+  scopes.scopes({RecordScope::USER_SCOPE}).needsInputs(true);
+  auto rest = callback;
+  rest.scopes(
+      {RecordScope::BACKWARD_FUNCTION,
+       options.ops ? RecordScope::FUNCTION : RecordScope::BACKWARD_FUNCTION});
+  recorder->callbacks = {
+      at::addGlobalCallback(scopes), at::addGlobalCallback(rest)};
+  if (!options.ops && !options.gpu && !options.memory) {
+    recorder->node_callback.manage(recorder->callbacks.back());
+  }
+}
+
+void openFile() {
+  thisThread();
+}
+
+void observeNodes() {
+  if (!recorder->node_callback.isSettled()) {
+    const std::scoped_lock lock(recorder->mutex);
+    recorder->node_callback.need();
+  }
+}
+
+void prepareForBackwardPass() {
+  if (recorder->node_callback.isSettled()) {
+    return;
+  }
+  // It may lie in an optimizer's step, or in a checkpoint's node.
+  const bool is_nested =
+      static_cast<PathId>(currentOrigin()) != recording::kRootPath ||
+      torch_private::currentBackwardPass() != -1;
+  const std::scoped_lock lock(recorder->mutex);
+  const auto& session = recorder->owned_session;
+  recorder->node_callback.beginPass(
+      is_nested || (session && session->timelines.haveNodesOfScopes()));
+}
+
+void endFrame(Frame* frame) {
+  if (frame != nullptr && !frame->owner->is_abandoned) {
+    frame->owner->exit(frame);
+  }
+}
+
+ThreadInRecording threadInRecording(bool may_open) {
+  const std::atomic<Session*>& session = recorder->session;
+  const bool is_recording =
+      session.load(std::memory_order_relaxed) != nullptr ||
+      (may_open && recorder->must_open.load(std::memory_order_relaxed));
+  return {is_recording ? &thisThread() : nullptr, session};
+}
+
+} // namespace recscope::observers

@@ -1,0 +1,153 @@
+// Plays jobs to Steps on a fake clock, and reads what it wrote.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include "observers/steps/steps.h"
+#include "tests/steps/simulated_device.h"
+
+namespace recscope::observers {
+
+using enum recording::Phase;
+using recording::Activity;
+using recording::Loss;
+using recording::StepContents;
+
+constexpr uint64_t kMs = 1'000'000;
+
+// Milliseconds by the name of the phase, so that a failure is easy to read.
+using Times = std::map<std::string_view, uint64_t>;
+
+inline Times inMs(const recording::PhaseTimes& phases) {
+  Times times;
+  for (size_t i = 0; i < phases.ns.size(); ++i) {
+    if (const uint64_t ms = (phases.ns[i] + (kMs / 2)) / kMs; ms != 0) {
+      times[recording::kPhaseNames[i]] = ms;
+    }
+  }
+  return times;
+}
+
+class Job : public ::testing::Test {
+ protected:
+  explicit Job(std::optional<std::string> step_scope = std::nullopt)
+      : plan(
+            recording::Plan::create(
+                ::testing::TempDir() + "steps",
+                std::nullopt,
+                std::move(step_scope))) {
+    SimulatedGuard::plugIn(&device);
+  }
+
+  void TearDown() override {
+    std::filesystem::remove_all(plan.directory);
+  }
+
+  static Thread threadNumbered(uint32_t tid) {
+    Thread numbered = Thread::current();
+    numbered.tid = tid;
+    return numbered;
+  }
+
+  Moment now() const {
+    return {.ns = device.host_ns, .next_node = next_node};
+  }
+
+  void pass(uint64_t ms) {
+    device.host_ns += ms * kMs;
+  }
+
+  // Time in which autograd's graph grows, as it does for a loss.
+  void compute(uint64_t ms) {
+    pass(ms);
+    ++next_node;
+  }
+
+  uint64_t begin(const Beginning& what) {
+    return steps.beginPhase(tally, thread, what, now());
+  }
+
+  void end(uint64_t token, uint64_t optimizer = 0) {
+    steps.endPhase(tally, token, now(), optimizer);
+  }
+
+  void run(const Beginning& what, uint64_t ms, uint64_t device_ms = 0) {
+    const uint64_t token = begin(what);
+    device.launch(device_ms * kMs);
+    pass(ms);
+    end(token);
+  }
+
+  uint64_t beginOptimizer() {
+    return begin({.phase = Optimizer, .is_optimizer_step = true});
+  }
+
+  void optimize(uint64_t ms, uint64_t optimizer = 1) {
+    const uint64_t token = beginOptimizer();
+    pass(ms);
+    end(token, optimizer);
+  }
+
+  void collect(uint64_t ms, bool is_full = false) {
+    steps.beginCollection(thread, is_full, now());
+    pass(ms);
+    steps.endCollection(thread, now());
+  }
+
+  void batch() {
+    run({Data}, 3);
+    run({Forward}, 10);
+    compute(1);
+    run({Backward}, 20);
+  }
+
+  void train(int count) {
+    for (int i = 0; i < count; ++i) {
+      batch();
+      optimize(5);
+    }
+  }
+
+  static Times plainStep(Times others = {}) {
+    others.insert(
+        {{"data", 3}, {"forward", 11}, {"backward", 20}, {"optimizer", 5}});
+    return others;
+  }
+
+  void sample(uint32_t line, uint64_t ms, uint64_t gc_ms = 0) {
+    const auto stack = std::to_array<recording::SampledFrame>(
+        {{"train.py", "main", line}, {"/site-packages/a.py", "call", 1}});
+    steps.addSample(
+        steps.targets().at(0), stack, Activity::Python, ms * kMs, gc_ms * kMs);
+  }
+
+  StepContents read() {
+    return writer.store().readBack([](const recording::Source& source) {
+      return recording::readSteps(source);
+    });
+  }
+
+  StepContents finish() {
+    steps.finish();
+    return read();
+  }
+
+  Times lastStep() {
+    const auto recent = read().recent;
+    return recent.empty() ? Times() : inMs(recent.back().phases);
+  }
+
+  uint64_t lost(Loss loss) {
+    return writer.store().file().header.losses[static_cast<size_t>(loss)];
+  }
+
+  SimulatedDevice device{.host_ns = 1000 * kMs};
+  uint64_t next_node = 0;
+  Thread thread = threadNumbered(1);
+  Tally* tally = nullptr;
+  recording::Plan plan;
+  recording::Writer writer{plan};
+  Steps steps{writer, thread, device.host_ns};
+};
+
+} // namespace recscope::observers
