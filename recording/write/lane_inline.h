@@ -60,6 +60,16 @@ matches(const Site& site, PathId parent, std::string_view name, PathKind kind) {
   return site.parent == parent && site.kind == kind && isSame(site.name, name);
 }
 
+[[gnu::always_inline]] inline void fetchStatistics(const Site& site) {
+  __builtin_prefetch(site.cell, /*for writing*/ 1);
+  // The lines on either side reach durations that differ by about a fifth.
+  const auto bucket = reinterpret_cast<uintptr_t>(site.last_bucket);
+  for (const uintptr_t line : {bucket - 64, bucket, bucket + 64}) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may be outside any object
+    __builtin_prefetch(reinterpret_cast<void*>(line), /*for writing*/ 1);
+  }
+}
+
 } // namespace detail
 
 [[gnu::always_inline]] inline Site**
@@ -84,6 +94,7 @@ Lane::predict(PathId parent, std::string_view name, PathKind kind) {
   }
   if (site != nullptr) {
     __builtin_prefetch(site->successor);
+    __builtin_prefetch(site->octaves.data()); // They begin its second line.
   }
   return last_site_ = site;
 }
@@ -103,14 +114,8 @@ Lane::predict(PathId parent, std::string_view name, PathKind kind) {
     prepareSlowly(scope, parent, name, kind, args);
   }
   scope.record.path = scope.site->path;
-  __builtin_prefetch(scope.site->cell, /*for writing*/ 1);
   if (!scope.site->is_shared) {
-    // The lines on either side reach durations that differ by about a fifth.
-    const auto bucket = reinterpret_cast<uintptr_t>(scope.site->last_bucket);
-    for (const uintptr_t line : {bucket - 64, bucket, bucket + 64}) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): it may be outside any object
-      __builtin_prefetch(reinterpret_cast<void*>(line), /*for writing*/ 1);
-    }
+    detail::fetchStatistics(*scope.site);
   }
 }
 
@@ -207,6 +212,12 @@ Lane::addDuration(Site& site, uint64_t ns, uint64_t self_ns) {
     uint64_t idle_ns) {
   if (idle_ns != 0) [[unlikely]] {
     noteIdleTime(scope, idle_ns);
+  }
+  if (scope.site->kind == PathKind::Operator && last_site_ != nullptr &&
+      last_site_->successor != nullptr) {
+    // The next may be so short that what it fetches itself arrives too late.
+    __builtin_prefetch(last_site_->successor->name.data());
+    detail::fetchStatistics(*last_site_->successor);
   }
   append(scope.record, end_ns, scope.text, pid_);
   if (scope.slot != nullptr) {
