@@ -1,6 +1,7 @@
 // Seeded random programs on threads that really do race. They are for the
 // sanitizers above all; test_generated.py checks paths against a model.
 
+#include <c10/core/CPUAllocator.h>
 #include <gtest/gtest.h>
 #include <recscope/recscope.h>
 
@@ -10,12 +11,16 @@
 #include <thread>
 
 #include "classes/context.h"
+#include "observers/recorder/phases.h"
+#include "observers/recorder/public.h"
 #include "observers/recorder/tasks.h"
+#include "observers/steps/watch.h"
 
 namespace recscope {
 namespace {
 
 constexpr int kThreads = 3;
+constexpr size_t kBytes = 1024;
 
 // Stands in for the interpreter's context variable.
 thread_local observers::SharedScope::Ptr handed;
@@ -25,6 +30,32 @@ constexpr RecscopeTaskHooks kTaskHooks = {
       handed = observers::SharedScope::Ptr::reclaim_copy(
           reinterpret_cast<observers::SharedScope*>(scope));
     }};
+
+// Stands in for the interpreter's sampler.
+std::atomic<int> samples_taken{0};
+
+void sampleOneLine(const RecscopeSampling* request) {
+  const RecscopeFrame frame{{"job.py", 6}, {"main", 4}, 1};
+  for (size_t thread = 0; thread < request->num_threads; ++thread) {
+    const RecscopeStack stack{thread, &frame, 1, /*held_the_gil=*/true};
+    request->report(request->context, &stack);
+    ++samples_taken;
+  }
+}
+
+// Allocates a block, and frees the one before, which may be another thread's.
+class Blocks {
+ public:
+  void replace() {
+    c10::DataPtr block = c10::GetCPUAllocator()->allocate(kBytes);
+    const std::scoped_lock lock(mutex_);
+    std::swap(block, latest_);
+  }
+
+ private:
+  std::mutex mutex_;
+  c10::DataPtr latest_;
+};
 
 // Opens and ends scopes in any order. It swaps open ones with other threads,
 // and shares a generator and hands scopes on to them.
@@ -39,6 +70,7 @@ class Workload {
         const std::string name(1, static_cast<char>('a' + (random() % 3)));
         open.push_back(choice == 0 ? Scope(name, "args") : Scope(name));
         ++opened_;
+        blocks_.replace();
       } else if (choice == 7) {
         const std::scoped_lock lock(mutex_);
         std::swap(open.back(), shared_);
@@ -92,6 +124,7 @@ class Workload {
     finishes ? generator_.end() : moveScope(generator_, Move::Suspend);
   }
 
+  Blocks blocks_;
   std::mutex mutex_;
   Scope shared_;
   Scope generator_;
@@ -114,6 +147,7 @@ class Concurrency : public ::testing::TestWithParam<uint32_t> {
 
   void SetUp() override {
     observers::task_hooks = GetParam() % 2 == 0 ? &kTaskHooks : nullptr;
+    observers::Watch::setSampler(&sampleOneLine);
   }
 
   void TearDown() override {
@@ -150,7 +184,7 @@ TEST_P(Concurrency, AnObserverSeesEveryScopeWhileRecordingsComeAndGo) {
   auto threads = workload.start(GetParam(), 50'000);
   uint64_t recorded = 0;
   while (workload.isRunning()) {
-    Recording recording(directory);
+    Recording recording(directory, {.step = "a", .memory = true});
     const uint64_t live = countRecorded();
     recording.stop();
     EXPECT_GE(countRecorded(), live);
@@ -161,6 +195,43 @@ TEST_P(Concurrency, AnObserverSeesEveryScopeWhileRecordingsComeAndGo) {
   const uint64_t opened = workload.finish();
   EXPECT_EQ(exits, opened);
   EXPECT_LE(recorded, opened);
+}
+
+TEST_P(Concurrency, StepsAndBytesAreExactWhileThreadsAreSampled) {
+  Recording recording(directory, {.step = "request", .memory = true});
+  Blocks blocks;
+  std::atomic<uint64_t> requests = 0;
+  samples_taken = 0;
+  const auto serve = [&] {
+    for (; samples_taken < 30; ++requests) {
+      const Scope request("request");
+      const uint64_t phase = observers::beginPhase({recording::Phase::Forward});
+      blocks.replace();
+      observers::endPhase(phase);
+    }
+  };
+  std::vector<std::jthread> threads(kThreads);
+  std::ranges::generate(threads, [&] { return std::jthread(serve); });
+  threads.clear();
+  recording.stop();
+
+  const PathStats row = loadStats(directory).at(0);
+  EXPECT_EQ(row.count, requests);
+  EXPECT_EQ(row.allocated_bytes, requests * kBytes);
+  EXPECT_EQ(row.live_bytes, kBytes);
+
+  const recording::StepContents contents =
+      observers::readAndWarn(directory).processes().at(0).steps(
+          [](const std::string& problem) { ADD_FAILURE() << problem; });
+  uint64_t steps = 0;
+  for (const recording::Window& window : contents.windows) {
+    steps += window.usual.steps + window.slow.steps;
+  }
+  EXPECT_EQ(steps, requests);
+  ASSERT_FALSE(contents.samples.empty());
+  for (const recording::SampleCell& sample : contents.samples) {
+    EXPECT_EQ(contents.frames.at(sample.key.frame).file, "job.py");
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, Concurrency, ::testing::Values(1, 2, 3));
