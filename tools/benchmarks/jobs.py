@@ -22,7 +22,7 @@ from transformer import Transformer, train_step
 import recscope
 from recscope._capture.joining import join_run
 
-ROUNDS = {"demo": 61, "overhead": 101, "sharded": 21}
+ROUNDS = {"demo": 301, "overhead": 101, "sharded": 21}
 
 
 def _demo() -> turns.Step:
@@ -98,7 +98,7 @@ def _measure(job: str) -> dict[str, list[float]]:
     if job == "overhead":
         contenders["labels"] = functools.partial(_with_empty_callbacks, make, nodes=False)
         contenders["nodes"] = functools.partial(_with_empty_callbacks, make, nodes=True)
-    return turns.compare(contenders, ROUNDS[job])
+    return turns.compare(contenders, ROUNDS[job], rewarms=job != "demo")
 
 
 def rows() -> Iterator[Row]:

@@ -46,7 +46,7 @@ def _mean_ns(step: Step, least_ns: int, clock: Clock) -> float:
     return ns / steps
 
 
-def _take_turns(contender: Contender, clock: Clock, times: Connection) -> None:
+def _take_turns(contender: Contender, clock: Clock, rewarms: bool, times: Connection) -> None:
     with contender() as step:
         if os.environ.get("OMP_NUM_THREADS") == "1":
             # Cores differ in pace too. This binds only the job's thread, not the recording's.
@@ -56,19 +56,20 @@ def _take_turns(contender: Contender, clock: Clock, times: Connection) -> None:
         turns = []
         for _ in range(TURNS):
             os.kill(os.getpid(), signal.SIGSTOP)
-            step()  # Another child has had the cache.
+            if rewarms:
+                step()
             turns.append(_mean_ns(step, TURN_NS, clock))
         os.kill(os.getpid(), signal.SIGSTOP)
     times.send(statistics.mean(turns))
 
 
-def _round(contenders: Mapping[str, Contender], clock: Clock) -> dict[str, float]:
+def _round(contenders: Mapping[str, Contender], clock: Clock, rewarms: bool) -> dict[str, float]:
     children = {}
     for contender in contenders.values():
         receiver, sender = multiprocessing.Pipe(duplex=False)
         if (pid := os.fork()) == 0:
             try:
-                _take_turns(contender, clock, sender)
+                _take_turns(contender, clock, rewarms, sender)
             except BaseException:
                 traceback.print_exc()
             os._exit(0)
@@ -83,9 +84,17 @@ def _round(contenders: Mapping[str, Contender], clock: Clock) -> dict[str, float
 
 
 def compare(
-    contenders: Mapping[str, Contender], rounds: int, clock: Clock = time.perf_counter_ns
+    contenders: Mapping[str, Contender],
+    rounds: int,
+    clock: Clock = time.perf_counter_ns,
+    rewarms: bool = True,
 ) -> dict[str, list[float]]:
-    """Return the mean time of each one's step in each round."""
+    """Return the mean time of each one's step in each round.
+
+    With `rewarms`, each turn begins with a step that is not timed, since another child has had the
+    cache. A long step refills the cache so early on that it needs none.
+    """
     shuffler, pairs = random.Random(0), list(contenders.items())
-    found = [_round(dict(shuffler.sample(pairs, len(pairs))), clock) for _ in range(rounds)]
+    orders = (dict(shuffler.sample(pairs, len(pairs))) for _ in range(rounds))
+    found = [_round(order, clock, rewarms) for order in orders]
     return {name: [each[name] for each in found] for name in contenders}
