@@ -7,6 +7,8 @@ from browser import (
     MARKUP,
     MS,
     STEP,
+    box,
+    boxes,
     cells,
     extent,
     frame,
@@ -127,7 +129,7 @@ def test_percentages_go_under_their_figures_where_they_do_not_fit_beside(page, s
         page.wait_for_selector("#table.stacked")
         assert overflow(page, "#table") == 0
         page.press("#table", "End")
-        table, row = (page.locator(each).bounding_box() for each in ["#table", "#selected-row"])
+        table, row = (box(page, each) for each in ["#table", "#selected-row"])
         assert row["y"] + row["height"] == pytest.approx(table["y"] + table["height"], abs=1)
         assert texts(page, "#selected-row .percent") == ["<0.1%", "<0.1%", "", "100%"]
 
@@ -179,7 +181,7 @@ def test_distribution_is_logarithmic_and_shows_a_lone_outlier(page, show):
         "p90 10.0 ms",
         "p99 10.0 ms",
     ]
-    fast, middle, slow = (bar.bounding_box() for bar in page.locator(".bar").all())
+    fast, middle, slow = boxes(page, ".bar")
     assert middle["x"] - fast["x"] == pytest.approx(slow["x"] - middle["x"], abs=0.1)
     assert middle["height"] == pytest.approx(fast["height"] / 2)
     assert min(slow["width"], slow["height"]) > 2.9

@@ -2,7 +2,7 @@
 
 import pytest
 
-from browser import MARKUP, MS, finding, overflow, press, texts, window_width
+from browser import MARKUP, MS, boxes, finding, overflow, press, texts, window_width
 from browser import page as page
 from browser import show as show
 
@@ -30,12 +30,6 @@ def history(*windows, first_step=0):
         first_step += each["steps"]
         at_ns += each["duration_ns"]
     return {"title": "rank 0, host time", "phases": PHASES, "windows": placed}
-
-
-def boxes(page, selector):
-    return page.locator(selector).evaluate_all(
-        "all => all.map(each => each.getBoundingClientRect().toJSON())"
-    )
 
 
 def heights(page, selector):

@@ -6,6 +6,7 @@ import browser
 from browser import (
     MARKUP,
     MS,
+    box,
     cells,
     extent,
     finding,
@@ -62,10 +63,6 @@ PEAK = occasion(
 )
 FAILURE = occasion("failure", holder(6, "gradients"), at=14)
 END = occasion("end", holder(3, "optimizer state"), at=16)
-
-
-def box(page, selector):
-    return page.locator(selector).evaluate("each => each.getBoundingClientRect().toJSON()")
 
 
 def middle(page, selector):

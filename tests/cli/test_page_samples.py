@@ -1,6 +1,6 @@
 """The HTML report's flame graph of stack samples."""
 
-from browser import MARKUP, MS, cells, extent, finding, frame, overflow, texts, window_width
+from browser import MARKUP, MS, box, cells, extent, finding, frame, overflow, texts, window_width
 from browser import page as page
 from browser import show as show
 
@@ -87,9 +87,9 @@ def test_a_phase_and_a_process_can_be_chosen(page, show):
 
 def test_a_zoom_outlasts_unfolding_but_not_a_phase_without_it(page, show):
     show(samples=processes())
-    height = page.locator("#stack-view").bounding_box()["height"]
+    height = box(page, "#stack-view")["height"]
     frame(page, "stacks", "__next__ \u2026").click()
-    assert page.locator("#stack-view").bounding_box()["height"] == height
+    assert box(page, "#stack-view")["height"] == height
     page.uncheck("#fold")
     assert extent(page, "stacks", "wait") == (0, 1)
     page.click("#reset-samples")
@@ -136,9 +136,7 @@ def test_thousands_of_frames_128_deep(page, show):
     assert page.locator("#stacks .own").count() == 128
     assert texts(page, "#stacks .rest") == ["5,000 narrow frames"]
     page.click("#findings >> text=a.py")
-    view, selected = (
-        page.locator(each).bounding_box() for each in ["#stack-view", "#stacks .selected"]
-    )
+    view, selected = (box(page, each) for each in ["#stack-view", "#stacks .selected"])
     assert 0 <= selected["y"] - view["y"] <= view["height"] - selected["height"] < 500
     page.click("#findings >> text=b.py")
     assert drawn(page, ".selected") == ["g4999"]

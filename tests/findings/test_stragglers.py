@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from browser import cells, chromium_page
+from browser import box, cells, chromium_page
 from commands import error_of, recscope
 from recscope import load
 from recscope._reading.snapshot import read_quietly
@@ -235,8 +235,8 @@ def test_the_heat_map_leads_to_a_ranks_phases(tmp_path):
         page.press("#heat", "Home")
         assert page.inner_text("#rank-title") == "Rank 0, on node0"
         # Its band has three ranks, of which the map shows the latest.
-        box = page.locator("#heat svg").bounding_box()
-        spot = {"x": 0.9 * box["width"], "y": box["height"] * 67.5 / 87}
+        heat = box(page, "#heat svg")
+        spot = {"x": 0.9 * heat["width"], "y": heat["height"] * 67.5 / 87}
         page.click("#heat", position=spot)
         assert page.input_value("#rank") == "201"
         page.hover("#heat", position=spot | {"x": spot["x"] + 1})

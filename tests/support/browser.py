@@ -105,6 +105,7 @@ def show(page, tmp_path):
         ]
         file.write_text(render({**data, "scopes": scopes}), encoding="utf-8")
         page.goto(file.as_uri())
+        settle(page)
 
     for event, listener in listeners.items():
         page.on(event, listener)
@@ -132,11 +133,35 @@ def frame(page, graph, name):
     return page.locator(f"#{graph} .frame", has=page.get_by_text(name, exact=True))
 
 
+def settle(page):
+    """Wait until the page has redrawn whatever was resized or revealed.
+
+    It sees the new width in one frame and redraws in the next, which replaces the elements.
+    """
+    page.evaluate(
+        "async () => { for (let i = 0; i < 3; i++) await new Promise(requestAnimationFrame); }"
+    )
+
+
+def boxes(page, selector):
+    """The rectangle of each element that a selector or a locator matches."""
+    settle(page)
+    return (
+        page.locator(":root")
+        .locator(selector)
+        .evaluate_all("all => all.map(each => each.getBoundingClientRect().toJSON())")
+    )
+
+
+def box(page, selector):
+    (only,) = boxes(page, selector)
+    return only
+
+
 def extent(page, graph, name):
     """A frame's left edge and width, as fractions of its graph's width."""
-    whole = page.locator(f"#{graph}").bounding_box()
-    box = frame(page, graph, name).bounding_box()
-    fractions = ((box["x"] - whole["x"]) / whole["width"], box["width"] / whole["width"])
+    whole, part = box(page, f"#{graph}"), box(page, frame(page, graph, name))
+    fractions = ((part["x"] - whole["x"]) / whole["width"], part["width"] / whole["width"])
     return pytest.approx(fractions, abs=0.003)
 
 
@@ -146,6 +171,7 @@ def press(page, name):
 
 def overflow(page, selector):
     """How many pixels an element could scroll sideways."""
+    settle(page)
     return page.locator(selector).evaluate("e => e.scrollWidth - e.clientWidth")
 
 
@@ -153,6 +179,7 @@ def overflow(page, selector):
 def window_width(page, width):
     before = page.viewport_size
     page.set_viewport_size({**before, "width": width})
+    settle(page)
     try:
         yield
     finally:
