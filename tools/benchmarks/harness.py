@@ -73,6 +73,30 @@ class Row:
         return f"{self.what:<66}{times}{result:>16}{interval:>18}  {verdict}"
 
 
+class AddedRow(Row):
+    """Compares two costs that are each the difference of two noisy times.
+
+    In one round, such a cost is often near zero or below it. That would pull the median of the
+    rounds' ratios toward zero, so this takes the ratio of the two medians.
+    """
+
+    @property
+    def ratio(self) -> float:
+        return _ratio_of_medians(list(zip(self.ours, self.peer, strict=True)))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Holds the middle 95% of the ratios that come from drawing the rounds again at random."""
+        rounds, draw = list(zip(self.ours, self.peer, strict=True)), random.Random(0)
+        ratios = sorted(_ratio_of_medians(draw.choices(rounds, k=len(rounds))) for _ in range(1000))
+        return ratios[25], ratios[-26]
+
+
+def _ratio_of_medians(rounds: list[tuple[float, float]]) -> float:
+    ours, peer = map(statistics.median, zip(*rounds, strict=True))
+    return ours / peer if peer > 0 else math.inf
+
+
 HEADER = f"{'':<66}{'recscope, ns':>17}{'peer, ns':>18}{'ratio':>16}{'95% interval':>18}  target"
 
 

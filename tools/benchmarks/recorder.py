@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from harness import (
+    AddedRow,
     Row,
     Sampler,
     empty_observer,
@@ -120,8 +121,8 @@ def _steps(width: int) -> Iterator[Row]:
             [time - plain for time, plain in zip(times[name], times["plain"], strict=True)]
             for name in ("ops", "empty", "peer")
         )
-        yield Row("Added by ops=True, against added by empty callbacks", ops, empty, 1.5)
-        yield Row("Added by ops=True, against added by torch.profiler", ops, peer, None)
+        yield AddedRow("Added by ops=True, against added by empty callbacks", ops, empty, 1.5)
+        yield AddedRow("Added by ops=True, against added by torch.profiler", ops, peer, None)
 
 
 def _footprint() -> Iterator[Row]:
