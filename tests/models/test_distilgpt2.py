@@ -86,6 +86,7 @@ class Job(NamedTuple):
     plain: dict
     recorded: dict
     summary: str
+    recording: Path
     rows: dict
     profile: Profile
 
@@ -113,7 +114,7 @@ def job(request, tmp_path_factory):
         # Under torch.profiler, the compiler has labels of its own.
         if row.path[0] in CALLS and "(compiling)" not in row.path and "_data: " not in row.path[-1]
     }
-    return Job(is_compiled, plain, recorded, summary, rows, Profile(events))
+    return Job(is_compiled, plain, recorded, summary, recording, rows, Profile(events))
 
 
 def assert_agree(what, pairs):
@@ -187,7 +188,12 @@ def test_backward_time_agrees_with_the_profilers_autograd_nodes(job):
     assert_agree("backward", pairs)
 
 
+def test_the_report_shows_each_block_in_training_and_in_generating(job):
+    report = subprocess.check_output([*COMMAND, "report", job.recording], text=True)
+    assert [report.count(f" .h.{index} ") for index in range(6)] == [len(CALLS)] * 6
+
+
 def test_the_summary_shows_the_blocks_and_any_compiling(job):
-    assert job.summary.count(" transformer.h.5.attn ") == len(CALLS)
+    assert " .h.* (x6) " in job.summary
     assert ("Compiling took" in job.summary) == job.is_compiled
     assert "recscope: warning" not in job.summary
