@@ -80,7 +80,8 @@ at::Tensor gradientStoredBy(const at::RecordFunction& node);
 /// Undefined if it has none. It runs no override of a subclass's.
 at::Tensor gradientOf(const c10::TensorImpl& tensor);
 
-/// False where asking for its sizes could throw, or run the job's own code.
+/// False where asking for its sizes or its device could throw, or run the job's
+/// own code.
 bool hasPlainSizes(const c10::TensorImpl& tensor);
 
 /// Without a copy on write, or the complaints of a fake tensor.

@@ -92,7 +92,7 @@ void endToken(uint64_t token) {
 std::unique_ptr<at::ObserverContext> onOperator(const at::RecordFunction& fn) {
   const uint64_t token = observe(
       serialHere(), kDispatchNs, [&](Trace& trace, auto& thread, uint64_t ns) {
-        return Trace::wants(thread, fn) && !torch_private::isMakingGraph()
+        return !torch_private::isMakingGraph() && Trace::wants(thread, fn)
             ? trace.begin(thread, fn, ns)
             : 0;
       });

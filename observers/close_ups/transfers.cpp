@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 
+#include "classes/torch_private.h"
 #include "recording/format/close_ups.h"
 
 namespace recscope::observers::close_ups {
@@ -19,11 +20,14 @@ constexpr auto kWaiting = std::to_array<std::string_view>(
      "aten::unique_consecutive",
      "aten::unique_dim"});
 
-// A subclass calls the operator again, with the tensors that it wraps.
+// A subclass calls the operator again, with the tensors that it wraps. Even
+// asking for its device may run Python, which must not be under the tracer's
+// lock.
 const at::Tensor* plainTensor(const c10::IValue& value) {
   return value.isTensor() && value.toTensor().defined() &&
-          value.toTensor().has_storage() && !value.toTensor().is_meta() &&
-          !value.toTensor().key_set().has(c10::DispatchKey::Python)
+          torch_private::hasPlainSizes(
+              *value.toTensor().unsafeGetTensorImpl()) &&
+          value.toTensor().has_storage() && !value.toTensor().is_meta()
       ? &value.toTensor()
       : nullptr;
 }

@@ -266,3 +266,33 @@ def test_a_compiled_model_is_one_layer_of_its_own_class(tmp_path):
     assert [(row.path, row.module_class) for row in run.layers()] == [
         (("Sequential",), "Sequential")
     ]
+
+
+def test_a_close_up_asks_a_tensors_subclass_nothing(tmp_path, monkeypatch):
+    """Python that ran inside the observer could collect garbage, which would deadlock."""
+    asked = []
+
+    class Spy(torch.Tensor):
+        __torch_function__ = torch._C._disabled_torch_function_impl
+
+        @classmethod
+        def __torch_dispatch__(cls, operator, types, args, kwargs=None):
+            asked.append(operator)
+            return torch.device("cpu") if operator is torch.ops.prim.device.default else args[1]
+
+    spy = torch.Tensor._make_wrapper_subclass(Spy, (4, 8), dispatch_device=True)
+    model = torch.nn.Linear(8, 8)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0)
+
+    def train():
+        asked.clear()
+        for _ in range(6):
+            model(torch.add(spy, torch.ones(4, 8))).sum().backward()
+            optimizer.step()
+        return list(asked)
+
+    plain = train()
+    monkeypatch.setenv("RECSCOPE_CLOSE_UPS", "always")
+    with recscope.record(tmp_path):
+        assert train() == plain
+    assert "aten::add" in {row.name for row in recscope.load(tmp_path).operators()}
