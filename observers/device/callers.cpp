@@ -1,6 +1,7 @@
 #include "observers/device/callers.h"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <condition_variable>
 #include <csignal>
@@ -16,10 +17,22 @@ template <typename Result>
 class Caller {
  public:
   explicit Caller(const char* name) {
-    std::thread([this, name] {
+    std::thread thread([this, name] {
       pthread_setname_np(pthread_self(), name);
       serve();
-    }).detach();
+    });
+    handle_ = thread.native_handle();
+    thread.detach();
+  }
+
+  /// Has it run where the calling thread does, from now on.
+  void moveToThisCpu() {
+    if (const int cpu = sched_getcpu(); cpu >= 0 && cpu_.exchange(cpu) != cpu) {
+      cpu_set_t only;
+      CPU_ZERO(&only);
+      CPU_SET(cpu, &only);
+      pthread_setaffinity_np(handle_, sizeof(only), &only);
+    }
   }
 
   template <typename Call>
@@ -45,6 +58,8 @@ class Caller {
     }
   }
 
+  pthread_t handle_{};
+  std::atomic<int> cpu_{-1};
   std::atomic<bool> is_busy_{false};
   std::mutex mutex_; // Guards the task.
   std::condition_variable posted_;
@@ -53,8 +68,8 @@ class Caller {
 
 struct Callers {
   // Neither is ever freed, since its thread goes on.
-  Caller<std::optional<bool>>& prober =
-      *new Caller<std::optional<bool>>("recscope-probe");
+  Caller<std::optional<AreIdle>>& prober =
+      *new Caller<std::optional<AreIdle>>("recscope-probe");
   Caller<DeviceState>& monitor = *new Caller<DeviceState>("recscope-nvml");
 };
 
@@ -84,11 +99,15 @@ void startDeviceCallers() {
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
-std::optional<bool> probe(const Streams& streams) {
+std::optional<AreIdle> probe(const Streams& streams) {
   Callers* running = callers;
-  auto answer = running != nullptr
-      ? running->prober.post([streams] { return areIdle(streams); })
-      : std::future<std::optional<bool>>();
+  if (running == nullptr) {
+    return std::nullopt;
+  }
+  // This thread is about to wait. On any other CPU the prober might displace
+  // the thread that launches, and would then find that short kernels had ended.
+  running->prober.moveToThisCpu();
+  auto answer = running->prober.post([streams] { return areIdle(streams); });
   try {
     constexpr std::chrono::milliseconds kLongest(2);
     return answer.valid() &&

@@ -165,8 +165,8 @@ StreamEvents::ByDevice StreamEvents::nsSince(
   return ns;
 }
 
-std::optional<bool> areIdle(const Streams& streams) {
-  bool are_idle = true;
+std::optional<AreIdle> areIdle(const Streams& streams) {
+  AreIdle are_idle;
   for (const c10::Stream stream : streams) {
     const auto ask = [&](const Backend& backend) {
       thread_local bool is_relaxed = false;
@@ -176,10 +176,10 @@ std::optional<bool> areIdle(const Streams& streams) {
       if (torch_private::isCapturing(stream)) {
         return false;
       }
-      are_idle = backend.queryStream(stream);
+      are_idle.push_back(backend.queryStream(stream));
       return true;
     };
-    if (are_idle && !ifSafe(stream, ask)) {
+    if (!ifSafe(stream, ask)) {
       return std::nullopt;
     }
   }

@@ -10,6 +10,7 @@
 #include "python/reader/ranks.h"
 #include "python/reader/steps.h"
 #include "recording/analysis/collective_times.h"
+#include "recording/analysis/kernel_times.h"
 #include "recording/analysis/paces.h"
 #include "recording/export/chrome_trace.h"
 #include "recording/format/histogram.h"
@@ -258,16 +259,10 @@ class Reader {
         life.birth_ns != 0);
   }
 
-  // Their number and time, without NCCL's, which mostly wait.
   py::tuple kernelTotals(size_t index) const {
-    const auto& paths = run_.processes().at(index).contents.paths;
-    recording::Totals sum;
-    for (const recording::Path& path : paths) {
-      if (isKernel(path.kind) && paths[path.parent].name != "(communication)") {
-        sum.add(path.totals);
-      }
-    }
-    return py::make_tuple(sum.count, sum.total_ns);
+    const auto [count, phases] =
+        recording::kernelTimes(run_.processes().at(index).contents);
+    return py::make_tuple(count, phases.ns);
   }
 
   py::tuple accelerators(size_t index) const {

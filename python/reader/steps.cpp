@@ -53,7 +53,7 @@ py::list recent(const StepFacts& facts) {
             : py::none(),
         figures[recording::Series::DeviceSteps] != 0 &&
                 figures[recording::Series::ProbedSteps] != 0
-            ? py::cast(figures.idle_phases.sum())
+            ? py::cast(figures.idle_phases.ns)
             : py::none(),
         figures[recording::Series::InputSamples],
         figures[recording::Series::InputTokens],

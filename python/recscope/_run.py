@@ -13,6 +13,7 @@ from recscope._analysis.processes import facts_of
 from recscope._output import file_path, writing_text
 from recscope._reader import Reader
 from recscope._reading.columns import COLUMNS
+from recscope._reading.phases import by_name
 from recscope._reading.rows import Finding as Finding
 from recscope._reading.rows import Layer as Layer
 from recscope._reading.rows import Line as Line
@@ -23,7 +24,6 @@ from recscope._reading.rows import Step as Step
 from recscope._reading.rows import Window as Window
 from recscope._reading.selection import Selection
 from recscope._reading.snapshot import Event, Snapshot
-from recscope._reading.steps import by_name
 from recscope._views import frames, notebook
 from recscope._views.report import format_page
 from recscope._views.table import format_losses, format_scopes

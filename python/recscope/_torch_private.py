@@ -92,10 +92,10 @@ def hooks_of(module: torch.nn.Module) -> Iterator[dict[int, Any]]:
     return (table for table in tables if table and isinstance(table, dict))
 
 
-def reduced_bytes_of(model: torch.nn.Module) -> int:
-    """Return the size of the gradients that DDP reduces for it."""
+def reduced_bytes_of(layers: Iterable[torch.nn.Module]) -> int:
+    """Return the size of the gradients that DDP reduces for them."""
     kind = torch.nn.parallel.DistributedDataParallel
-    wrappers = [module for _, module in parts_of(model) if issubclass(type(module), kind)]
+    wrappers = [module for module in layers if issubclass(type(module), kind)]
     with torch._C.DisableTorchFunction():
         return sum(p.nbytes for each in wrappers for p in parameters_of(each) if p.requires_grad)
 

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "recording/format/histogram.h"
+#include "recording/format/marks.h"
 #include "recording/read/contents.h"
-#include "recording/write/marks.h"
 #include "recording/write/path_table.h"
 
 namespace recscope::recording {

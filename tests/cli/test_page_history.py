@@ -8,8 +8,9 @@ from browser import boxes, cells, overflow, press, texts, window_width
 from browser import page as page
 from browser import show as show
 from played import Job, Work
+from recscope._reading.phases import Phase
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.steps import Numbering, Phase
+from recscope._reading.steps import Numbering
 from training import LOG, MATMUL, SAVE, adding, at, computing, in_order, training
 
 GIB = 2**30

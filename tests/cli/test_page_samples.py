@@ -6,7 +6,7 @@ from browser import MARKUP, MS, box, cells, extent, finding, frame, overflow, te
 from browser import page as page
 from browser import show as show
 from played import Job, Work
-from recscope._reading.steps import Phase
+from recscope._reading.phases import Phase
 
 MAIN = "rank 0"
 

@@ -5,7 +5,8 @@ import random
 import pytest
 
 from played import MS, WAITING, Job, Work
-from recscope._reading.steps import Phase
+from recscope._reading.kernel_times import KernelTimes
+from recscope._reading.phases import Phase
 from training import BACKWARD, LOG, MATMUL, UPDATE, computing, findings_of, run_of
 
 SLOW = ("train.py", "<module>", 1), ("model.py", "dawdle", 70)
@@ -94,3 +95,20 @@ def test_throttling_but_not_the_usual_limit_on_power(reasons, clock_mhz, kind):
     )
     costs = {each.kind: each.cost_ns for each in findings_of(job)}
     assert costs == ({kind: pytest.approx(198 * 35 * (factor - 1) * MS, rel=0.02)} if kind else {})
+
+
+@pytest.mark.parametrize(
+    ("kernels_ns", "shares"),
+    [
+        ({"FORWARD": 50, "BACKWARD": 200, "OPTIMIZER": 10}, [0.5, 1, 0.1]),
+        # The forward pass has no room for 45 of them, so those have run in the optimizer's phase.
+        ({"FORWARD": 145, "BACKWARD": 200, "OPTIMIZER": 10}, [1, 1, 0.55]),
+        ({"FORWARD": 900}, [1, 1, 1]),
+    ],
+)
+def test_the_kernels_own_times_bound_the_work_of_each_phase(kernels_ns, shares):
+    busy_ns = {"FORWARD": 80, "OTHER": 20, "BACKWARD": 200, "OPTIMIZER": 100, "COMMUNICATION": 70}
+    kernels = KernelTimes(1, [kernels_ns.get(phase.name, 0) for phase in Phase])
+    found = kernels.shares_of_work([busy_ns.get(phase.name, 0) for phase in Phase])
+    assert found[Phase.FORWARD : Phase.COMMUNICATION] == pytest.approx(shares)
+    assert (found[Phase.OTHER], found[Phase.COMMUNICATION]) == (found[Phase.FORWARD], 1)

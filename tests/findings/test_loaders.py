@@ -3,7 +3,7 @@
 import pytest
 
 from played import MS, PYTHON, WAITING, Job, Work
-from recscope._reading.steps import Phase
+from recscope._reading.phases import Phase
 from training import DECODE, LOAD, STEPS, VALIDATE, WAIT, adding, findings_of, in_fetch, training
 
 START = (*WAIT, ("/lib/torch/utils/data/dataloader.py", "_get_iterator", 400))

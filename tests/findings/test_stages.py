@@ -6,7 +6,7 @@ import random
 import pytest
 
 from played import MS, WAITING, Job, Work
-from recscope._reading.steps import Phase
+from recscope._reading.phases import Phase
 from training import (
     CACHE,
     DECODE,

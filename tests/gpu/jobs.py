@@ -90,6 +90,7 @@ class Outcome(NamedTuple):
     step_ms: float
     idle_share: float  # If all of the device's work is that of Spin.
     cause: str | None  # The line that ends in "# cause".
+    directory: object
 
     @property
     def findings(self):
@@ -116,7 +117,7 @@ def record(directory, job, steps=60, options=None, **arguments):
     marked = (first + i for i, line in enumerate(lines) if line.rstrip().endswith("# cause"))
     cause = next((f"{inspect.getsourcefile(job)}:{line}" for line in marked), None)
     idle_share = 1 - Spin.launched_ms / ms
-    return Outcome(recscope.load(directory), ms / (steps - WARM_UP), idle_share, cause)
+    return Outcome(recscope.load(directory), ms / (steps - WARM_UP), idle_share, cause, directory)
 
 
 def reads_each_loss():

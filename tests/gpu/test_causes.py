@@ -1,6 +1,9 @@
 """Why the GPU waits, on a GPU or on the emulator. It uses unittest, as test_hardware.py does."""
 
+import json
 import os
+import subprocess
+import sys
 import unittest
 
 import jobs
@@ -141,11 +144,15 @@ class Causes(unittest.TestCase):
     def test_each_device_is_timed(self):
         if torch.cuda.device_count() == 1:
             self.skipTest("there is only one GPU")
-        outcome = self.record(jobs.spans_two_devices)
+        outcome = self.record(jobs.spans_two_devices, steps=100)
         self.assert_healthy(outcome)
         phases = outcome.run.steps()[20].device_phases
         self.assertAlmostEqual(phases["forward"] / MS, 10, delta=1.5)
         self.assertAlmostEqual(phases["backward"] / MS, 20, delta=2)
+        report = [sys.executable, "-m", "recscope", "report", "--json", outcome.directory]
+        shares = json.loads(subprocess.check_output(report))["device"]["idle_shares"]
+        self.assertAlmostEqual(shares["cuda:0"], 0.9, delta=0.1)
+        self.assertAlmostEqual(shares["cuda:1"], 0.1, delta=0.1)
 
     def test_waiting_for_a_result_is_not_waiting_for_a_request(self):
         for python_ms in (0, 12):

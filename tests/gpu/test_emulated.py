@@ -15,6 +15,7 @@ import torch
 
 import commands
 import recscope
+from recscope._reading.phases import Phase
 from recscope._reading.snapshot import read_quietly
 from recscope._views import metrics
 
@@ -200,6 +201,14 @@ def test_with_gpu_time_the_kernels_say_how_busy_it_was(cuda, tmp_path):
     assert re.search(r"A kernel takes [\d.]+ us on average", outcome.findings[0].text)
     steps = outcome.run.steps()[1:]
     assert sum(sum(x.device_phases.values()) - x.device_idle_ns for x in steps) <= 1.01 * busy_ns
+
+
+def test_with_gpu_time_each_phase_has_its_own_kernels(cuda, tmp_path):
+    jobs.record(tmp_path, jobs.reads_each_loss, steps=20, options={"gpu": True})
+    phases = read_quietly(tmp_path).kernels_of(0).phases
+    assert phases[Phase.FORWARD] == pytest.approx(20 * 10e6, rel=0.02)
+    assert phases[Phase.BACKWARD] == pytest.approx(20 * 20e6, rel=0.02)
+    assert 0 < phases[Phase.OPTIMIZER] < 2e6
 
 
 @pytest.mark.slow

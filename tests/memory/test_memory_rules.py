@@ -11,17 +11,9 @@ from recscope._analysis.facts import Facts, Workers
 from recscope._analysis.sums import SECOND
 from recscope._reading.memory import Device, Floor, Holding, Limit, Occasion, Pressure, Use, size_of
 from recscope._reading.notes import Notes
+from recscope._reading.phases import Phase
 from recscope._reading.snapshot import State
-from recscope._reading.steps import (
-    Accelerators,
-    Frame,
-    Group,
-    Life,
-    Numbering,
-    Phase,
-    Pulse,
-    Window,
-)
+from recscope._reading.steps import Accelerators, Frame, Group, Life, Numbering, Pulse, Window
 from training import RESUMED, as_if_resumed
 
 MIB, GIB = 2**20, 2**30

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from recscope._reading.steps import Phase
+from recscope._reading.phases import Phase
 
 PLAYER = Path("tests/steps/play_job").absolute()
 MS = 1_000_000

@@ -6,8 +6,9 @@ from unittest import mock
 
 from played import OPERATOR, PYTHON, Job, Work
 from recscope import load
+from recscope._reading.phases import Phase
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.steps import Numbering, Phase
+from recscope._reading.steps import Numbering
 
 STEPS, WARM_UP = 200, 2
 MIB = 1 << 20

@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from recscope._analysis.facts import Facts
+from recscope._reading.phases import Phase
 from recscope._reading.snapshot import ROOT
-from recscope._reading.steps import Frame, Group, Phase, SampledLine
+from recscope._reading.steps import Frame, Group, SampledLine
 from recscope._reading.words import escape, format_path
 
 _MOST = 0.6

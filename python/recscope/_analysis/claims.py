@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from recscope._analysis.blame import Blame
 from recscope._analysis.facts import Facts, Shares
+from recscope._reading.phases import Phase
 from recscope._reading.rows import Finding
-from recscope._reading.steps import Group, Phase
+from recscope._reading.steps import Group
 from recscope._reading.words import count_of, escape, format_duration
 
 

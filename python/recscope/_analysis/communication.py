@@ -10,8 +10,8 @@ from recscope._analysis.in_every_step import least_ns, model_call, place_of
 from recscope._analysis.lateness import least_wait_share
 from recscope._analysis.mean_step import Call
 from recscope._analysis.sums import time_in
+from recscope._reading.phases import Phase
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.steps import Phase
 from recscope._reading.words import escape, format_bytes
 
 _LEAST_SHARE_ON_A_DEVICE, _LEAST_SHARE = 0.15, 0.3

@@ -6,7 +6,7 @@ from recscope._analysis.blame import line_of_phase
 from recscope._analysis.claims import Claim, whole
 from recscope._analysis.facts import Facts
 from recscope._analysis.sums import SECOND, time_in, total_of
-from recscope._reading.steps import Phase
+from recscope._reading.phases import Phase
 
 # A healthy job compiles again for a second shape, for evaluation, and for a last short batch.
 _LEAST_STEPS = 4

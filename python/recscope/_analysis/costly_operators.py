@@ -8,7 +8,7 @@ from recscope._analysis.facts import Facts
 from recscope._analysis.in_every_step import least_ns, place_of, shares_of, timed_step
 from recscope._analysis.mean_step import SLICING, Call, MeanStep, by_phase
 from recscope._analysis.sums import PASSES
-from recscope._reading.steps import Phase
+from recscope._reading.phases import Phase
 from recscope._reading.words import escape
 
 _COPIES = {

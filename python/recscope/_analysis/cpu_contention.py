@@ -7,7 +7,8 @@ from recscope._analysis.cores import advise_on_crowding
 from recscope._analysis.facts import Facts
 from recscope._analysis.parts import parts_of
 from recscope._analysis.sums import SECOND, spread_back, total_of
-from recscope._reading.steps import Group, Phase
+from recscope._reading.phases import Phase
+from recscope._reading.steps import Group
 
 _LEAST_SHARE = 0.15
 

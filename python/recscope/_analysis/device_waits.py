@@ -12,7 +12,8 @@ from recscope._analysis.in_every_step import least_ns, place_of, shares_of, time
 from recscope._analysis.mean_step import LEAST_REPEATS, Call, MeanStep
 from recscope._analysis.sums import WORK, steps_in
 from recscope._reading.close_ups import Transfer
-from recscope._reading.steps import Frame, Phase, Stage
+from recscope._reading.phases import Phase
+from recscope._reading.steps import Frame, Stage
 from recscope._reading.words import escape
 
 _LEAST_SHARE = 0.1

@@ -11,7 +11,7 @@ from recscope._analysis.in_every_step import least_ns, place_of, shares_of, time
 from recscope._analysis.mean_step import Call, MeanStep, by_phase
 from recscope._analysis.sums import PASSES
 from recscope._reading.close_ups import Transfer
-from recscope._reading.steps import Phase
+from recscope._reading.phases import Phase
 from recscope._reading.words import escape, format_bytes
 
 _LEAST_SHARE = 0.15

@@ -45,6 +45,13 @@ def idle_share(facts: Facts) -> float | None:
     return idle_in(groups) / max(time_in(groups), 1) if groups else None
 
 
+def idle_shares(facts: Facts) -> dict[str, float]:
+    """Return that share for each device alone, if there are several."""
+    least = idle_share(facts) or 0
+    rows = facts.steps.notes.probes.devices
+    return {name: max(idle_ns / ns, least) for name, ns, idle_ns in sorted(rows) if ns}
+
+
 def used_bytes(facts: Facts) -> int:
     """Return the most memory that one device has been seen to hold, for any process."""
     seen = (window.series["device_memory_bytes"] for window in facts.steps.windows)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from recscope._analysis.findings import diagnose
 from recscope._analysis.sums import groups_of, steps_in, time_in
+from recscope._reading.phases import Phase, by_name
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.steps import Phase, by_name
 
 Key = tuple[tuple[str, ...], str]
 

@@ -7,7 +7,8 @@ from recscope._analysis.claims import Claim, whole
 from recscope._analysis.facts import Facts, Shares
 from recscope._analysis.parts import least_outside_ns
 from recscope._analysis.sums import OWN_WORK, SECOND
-from recscope._reading.steps import Group, Phase, SampledLine, Stage
+from recscope._reading.phases import Phase
+from recscope._reading.steps import Group, SampledLine, Stage
 
 _LONGEST_USUAL_IMPORTS_NS = 30 * SECOND
 

@@ -19,8 +19,9 @@ from recscope._analysis.sums import (
     time_in,
     total_of,
 )
+from recscope._reading.phases import Phase, by_name
 from recscope._reading.snapshot import Snapshot, State
-from recscope._reading.steps import Frame, Group, Life, Phase, SampledLine, Stage, Window, by_name
+from recscope._reading.steps import Frame, Group, Life, SampledLine, Stage, Window
 
 # As kWarmUpSteps and kUnmergedWindows in C++.
 LEAST_WARM_UP, _MOST_WARM_UP = 2, 8

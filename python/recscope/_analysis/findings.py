@@ -38,9 +38,9 @@ from recscope._analysis import (
 from recscope._analysis.claims import Claim, render, resolve
 from recscope._analysis.facts import Facts
 from recscope._analysis.processes import facts_of, spread
+from recscope._reading.phases import Phase
 from recscope._reading.rows import Finding
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.steps import Phase
 
 _OF_MEMORY = ("kept_graphs", "memory_growth", "worker_memory")
 

@@ -7,7 +7,7 @@ from recscope._analysis.claims import Claim, by_group, whole
 from recscope._analysis.facts import Facts
 from recscope._analysis.parts import parts_of
 from recscope._analysis.sums import MS, time_in
-from recscope._reading.steps import Phase
+from recscope._reading.phases import Phase
 
 _LEAST_SHARE = 0.1
 _LEAST_COST_NS = 50 * MS

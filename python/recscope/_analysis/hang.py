@@ -8,7 +8,7 @@ from recscope._analysis.blame import Blame, own_frame
 from recscope._analysis.claims import Claim
 from recscope._analysis.facts import Facts, Shares
 from recscope._analysis.sums import SECOND
-from recscope._reading.steps import Phase
+from recscope._reading.phases import Phase
 from recscope._reading.words import format_duration
 
 LEAST_NS = 5 * SECOND

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from recscope._analysis.blame import Blame
 from recscope._analysis.facts import Facts
 from recscope._reading.memory import Holding, Occasion, Use, size_of
+from recscope._reading.phases import Phase
 from recscope._reading.snapshot import ROOT
-from recscope._reading.steps import Frame, Phase
+from recscope._reading.steps import Frame
 from recscope._reading.words import format_bytes
 
 EARLIER = ("(before the recording)",)  # As kEarlier in recording/write/memory.h.

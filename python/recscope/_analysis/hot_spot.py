@@ -9,8 +9,9 @@ from recscope._analysis.blame import Blame, own_frame
 from recscope._analysis.claims import Claim, Side
 from recscope._analysis.facts import LEAST_WARM_UP, Facts
 from recscope._analysis.sums import MS, PASSES, SECOND, groups_of, steps_in, time_in
+from recscope._reading.phases import Phase
 from recscope._reading.snapshot import ROOT
-from recscope._reading.steps import Frame, Group, Operators, Phase, Spot, Stage
+from recscope._reading.steps import Frame, Group, Operators, Spot, Stage
 
 _LEAST_SHARE = 0.1
 # A framework's loop has overhead of its own, which shows beside a small model.

@@ -8,7 +8,8 @@ from recscope._analysis.claims import Side
 from recscope._analysis.facts import Facts, Shares
 from recscope._analysis.mean_step import Call, MeanStep
 from recscope._analysis.sums import MS
-from recscope._reading.steps import Frame, Phase
+from recscope._reading.phases import Phase
+from recscope._reading.steps import Frame
 
 _LEAST_SHARE = 0.15
 _LEAST_COST_NS = 100 * MS

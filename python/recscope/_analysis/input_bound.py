@@ -8,7 +8,8 @@ from recscope._analysis.loader_advice import advise
 from recscope._analysis.loaders import loading_line
 from recscope._analysis.parts import least_outside_ns
 from recscope._analysis.sums import MS, mean_of, steps_in, time_in
-from recscope._reading.steps import Group, Phase
+from recscope._reading.phases import Phase
+from recscope._reading.steps import Group
 
 _LEAST_SHARE = 0.15
 # Even a dataset of tensors takes a while to index and collate.

@@ -8,7 +8,7 @@ from recscope._analysis.facts import Facts
 from recscope._analysis.in_every_step import least_ns, model_call, place_of, shares_of, timed_step
 from recscope._analysis.mean_step import Call, by_phase
 from recscope._analysis.sums import PASSES, steps_in, time_in, total_of
-from recscope._reading.steps import Phase
+from recscope._reading.phases import Phase
 
 _LEAST_PADDING = 0.25
 _PADDERS = ("aten::pad", "aten::pad_sequence", "aten::constant_pad_nd")

@@ -8,7 +8,7 @@ from recscope._analysis.blame import Blame, line_of_phase
 from recscope._analysis.claims import Claim
 from recscope._analysis.facts import Facts
 from recscope._analysis.sums import total_of
-from recscope._reading.steps import Phase
+from recscope._reading.phases import Phase
 
 _LEAST_GRAPHS = 100
 _LEAST_EVALUATIONS = 10

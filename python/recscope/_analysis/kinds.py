@@ -9,7 +9,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from recscope._analysis.sums import WORK, mean_of, quantile, scaled, steps_in, total_of
-from recscope._reading.steps import Group, Phase
+from recscope._reading.phases import Phase
+from recscope._reading.steps import Group
 
 SLOW = 1.5  # Times the usual step.
 _NEAR_WINDOWS = 5

@@ -12,9 +12,10 @@ from recscope._analysis.lateness import Lateness
 from recscope._analysis.loaders import into_workers
 from recscope._analysis.processes import facts_of
 from recscope._analysis.sums import WORK, groups_of, scaled, steps_in, total_of
+from recscope._reading.phases import Phase
 from recscope._reading.ranks import Basis, Paces
 from recscope._reading.snapshot import COLLECTIVES, ROOT, Snapshot
-from recscope._reading.steps import Frame, Group, Phase, Steps, Window
+from recscope._reading.steps import Frame, Group, Steps, Window
 
 _MOST_RANKS = 8
 _MOST_LINES = 64

@@ -9,7 +9,7 @@ from recscope._analysis.in_every_step import least_ns, model_call, place_of, sha
 from recscope._analysis.mean_step import MeanStep, by_phase
 from recscope._analysis.sums import PASSES, total_of
 from recscope._reading.close_ups import Transfer
-from recscope._reading.steps import Phase
+from recscope._reading.phases import Phase
 from recscope._reading.words import format_bytes, format_duration
 
 _LEAST_SHARE = 0.25
@@ -59,7 +59,7 @@ def _launching(facts: Facts, step: MeanStep) -> Iterator[Claim]:
         detail = f" A step calls {count:,.0f} operators."
     times[Phase.COMMUNICATION] = step.idle[Phase.COMMUNICATION]  # As in FSDP's hooks.
     if kernels := facts.kernels:
-        detail += f" A kernel takes {format_duration(kernels.total_ns / kernels.count)} on average."
+        detail += f" A kernel takes {format_duration(kernels.mean_ns)} on average."
     yield Claim(
         "launch_bound",
         f"Launching the model's kernels{{called}} takes longer than running them, and the "

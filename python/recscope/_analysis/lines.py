@@ -7,8 +7,9 @@ from recscope._analysis.facts import Facts
 from recscope._analysis.loaders import Loader, loading_line, worker_fetches
 from recscope._analysis.stages import TAIL
 from recscope._analysis.sums import groups_of, steps_in
+from recscope._reading.phases import Phase
 from recscope._reading.rows import Line
-from recscope._reading.steps import Frame, Phase, Stage
+from recscope._reading.steps import Frame, Stage
 
 
 def _sampled(facts: Facts) -> Iterator[tuple[Frame, str, float]]:

@@ -7,7 +7,7 @@ from recscope._analysis.facts import Facts
 from recscope._analysis.loaders import Fetch, Loader, own_fetches, settings_of, worker_fetches
 from recscope._analysis.sums import time_in, total_of
 from recscope._reading.notes import LoaderSettings
-from recscope._reading.steps import Phase
+from recscope._reading.phases import Phase
 from recscope._reading.words import count_of, format_duration
 
 # Indexing a few tensors and stacking the rows takes no longer, and nor does handing them over.

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from recscope._analysis.blame import Blame, busiest, own_frame
 from recscope._analysis.facts import Facts
 from recscope._reading.notes import LoaderSettings
-from recscope._reading.steps import Frame, Phase
+from recscope._reading.phases import Phase
+from recscope._reading.steps import Frame
 
 
 def _shared(one: Sequence[Frame], other: Sequence[Frame]) -> int:

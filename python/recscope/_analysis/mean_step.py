@@ -17,7 +17,8 @@ from recscope._reading.close_ups import (
     tensors_in,
     whole_steps,
 )
-from recscope._reading.steps import Frame, Group, Phase
+from recscope._reading.phases import Phase
+from recscope._reading.steps import Frame, Group
 
 _SHOWN = (*PASSES, Phase.DATA, Phase.OTHER, Phase.COMMUNICATION)
 _MOST_DELAY = 1.15

@@ -11,7 +11,7 @@ from recscope._analysis.claims import Claim
 from recscope._analysis.facts import Facts
 from recscope._analysis.growth import Growth, Point
 from recscope._reading.memory import Device, Floor, Holding, Limit, size_of
-from recscope._reading.steps import Phase
+from recscope._reading.phases import Phase
 from recscope._reading.words import format_bytes
 
 _LEAST_RESIDENT_BYTES = 48 << 20

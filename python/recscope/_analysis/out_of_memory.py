@@ -9,8 +9,8 @@ from recscope._analysis.claims import Claim, whole
 from recscope._analysis.facts import LEAST_WARM_UP, Facts
 from recscope._analysis.processes import facts_of
 from recscope._reading.memory import Device, Holding, Pressure, size_of
+from recscope._reading.phases import Phase
 from recscope._reading.snapshot import Snapshot, State
-from recscope._reading.steps import Phase
 from recscope._reading.words import count_of, format_bytes
 
 _NEAR_SHARE, _NEAR_BYTES = 0.05, 4 << 30

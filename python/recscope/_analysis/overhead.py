@@ -8,7 +8,7 @@ from recscope._analysis.facts import Facts
 from recscope._analysis.in_every_step import least_ns, model_call, place_of, shares_of, timed_step
 from recscope._analysis.mean_step import LEAST_REPEATS, SLICING, Call, MeanStep, by_phase
 from recscope._analysis.sums import PASSES, total_of
-from recscope._reading.steps import Phase
+from recscope._reading.phases import Phase
 
 _LOOPING = (Phase.FORWARD, Phase.OTHER)
 _LEAST_SHARE_OF_A_LOOP = 0.2

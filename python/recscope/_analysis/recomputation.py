@@ -6,7 +6,7 @@ from recscope._analysis.blame import Blame
 from recscope._analysis.claims import Claim, Side
 from recscope._analysis.facts import Facts
 from recscope._analysis.in_every_step import common_path, least_ns, place_of, shares_of, timed_step
-from recscope._reading.steps import Phase
+from recscope._reading.phases import Phase
 
 _LEAST_SHARE = 0.1
 

@@ -7,7 +7,7 @@ from recscope._analysis.blame import blame
 from recscope._analysis.claims import Claim, by_group, whole
 from recscope._analysis.facts import Facts
 from recscope._analysis.sums import steps_in, time_in, total_of
-from recscope._reading.steps import Phase
+from recscope._reading.phases import Phase
 
 _ADVICE = "Save less often, to a faster disk, or in the background."
 

@@ -13,7 +13,8 @@ from recscope._analysis.loaders import into_workers
 from recscope._analysis.sums import MS, WORK, idle_in, scaled, steps_in, total_of
 from recscope._analysis.trend import Trend, fit
 from recscope._reading.close_ups import whole_steps
-from recscope._reading.steps import Frame, Group, Phase
+from recscope._reading.phases import Phase
+from recscope._reading.steps import Frame, Group
 from recscope._reading.words import escape, format_duration
 
 _LEAST_WINDOWS = 20

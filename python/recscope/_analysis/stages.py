@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from recscope._analysis.sums import total_of
-from recscope._reading.steps import Group, Life, Phase, SampledLine, Stage, Window
+from recscope._reading.phases import Phase
+from recscope._reading.steps import Group, Life, SampledLine, Stage, Window
 
 # The time since the last step, whether or not another is to come.
 TAIL = (Stage.OPEN, Stage.SHUTDOWN)

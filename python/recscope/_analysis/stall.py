@@ -13,7 +13,8 @@ from recscope._analysis.kinds import Excess
 from recscope._analysis.loaders import into_workers
 from recscope._analysis.sums import MS, PASSES, WORK, steps_in, time_in, total_of
 from recscope._reading.close_ups import whole_steps
-from recscope._reading.steps import Frame, Group, Phase
+from recscope._reading.phases import Phase
+from recscope._reading.steps import Frame, Group
 
 _LEAST_SHARE = 0.05
 _LEAST_COST_NS = 400 * MS

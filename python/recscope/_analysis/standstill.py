@@ -14,9 +14,10 @@ from recscope._analysis.claims import Claim
 from recscope._analysis.processes import facts_of
 from recscope._analysis.ranks import missing_ranks
 from recscope._analysis.sums import SECOND
+from recscope._reading.phases import Phase
 from recscope._reading.ranks import Membership, Waiting
 from recscope._reading.snapshot import Process, Snapshot, State
-from recscope._reading.steps import Frame, Phase
+from recscope._reading.steps import Frame
 from recscope._reading.words import capital, count_of, escape, format_duration, name_ranks
 
 _MESSAGE = "a send or a receive"

@@ -10,9 +10,10 @@ from recscope._analysis.late_cause import Cause, causes_of, is_for_lack_of_a_cpu
 from recscope._analysis.lateness import Calm, Lateness, judge, least_wait_share
 from recscope._analysis.processes import facts_of
 from recscope._analysis.sums import PASSES, WORK, quantile
+from recscope._reading.phases import Phase
 from recscope._reading.ranks import Basis
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.steps import Group, Numbering, Phase
+from recscope._reading.steps import Group, Numbering
 from recscope._reading.words import capital, escape, format_duration, name_ranks
 
 _MOST_CAUSES = 3

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from recscope._reading.steps import Group, Phase, Window
+from recscope._reading.phases import Phase
+from recscope._reading.steps import Group, Window
 
 _Item = TypeVar("_Item")
 

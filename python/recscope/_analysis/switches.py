@@ -7,7 +7,8 @@ from recscope._analysis.claims import Claim, Side, whole
 from recscope._analysis.facts import Facts
 from recscope._analysis.in_every_step import least_ns, shares_of, timed_step
 from recscope._analysis.sums import PASSES, steps_in
-from recscope._reading.steps import Phase, Stage
+from recscope._reading.phases import Phase
+from recscope._reading.steps import Stage
 
 _CHECKS = ("aten::isnan", "aten::_is_any_true", "aten::any", "aten::item")
 _LEAST_SHARE = 0.05

@@ -6,7 +6,8 @@ from recscope._analysis.claims import Claim, Side, by_group, whole
 from recscope._analysis.facts import Facts, Shares
 from recscope._analysis.in_every_step import least_ns
 from recscope._analysis.sums import spread_back
-from recscope._reading.steps import Group, Phase
+from recscope._reading.phases import Phase
+from recscope._reading.steps import Group
 
 # NVML's bits, each with a cause and what to do. A slowdown by the hardware has a second bit.
 _REASONS = {

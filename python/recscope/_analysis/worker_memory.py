@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from recscope._analysis.claims import Claim
 from recscope._analysis.facts import Facts
 from recscope._analysis.loaders import loading_line
-from recscope._reading.steps import Phase
+from recscope._reading.phases import Phase
 from recscope._reading.words import count_of, format_bytes
 
 # Python copies some tens of MiB in any forked process.

@@ -9,7 +9,8 @@ from recscope._analysis.loader_advice import fetching_ns
 from recscope._analysis.loaders import Loader, settings_of, worker_fetches
 from recscope._analysis.sums import MS, time_in
 from recscope._reading.notes import LoaderSettings
-from recscope._reading.steps import Group, Phase
+from recscope._reading.phases import Phase
+from recscope._reading.steps import Group
 
 _LEAST_STARTS = 3
 _LEAST_SHARE, _LEAST_COST_NS = 0.1, 250 * MS

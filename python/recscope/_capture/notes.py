@@ -6,7 +6,6 @@ import os
 import sys
 import threading
 import traceback
-import weakref
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -16,18 +15,17 @@ from typing import Any
 import torch
 
 from recscope import _C, _patching, _torch_private
+from recscope._capture import models
 
 _Line = tuple[str, int, str]
 _LONGEST_TEXT = 200
-_MOST_LOOKS, _MOST_MODELS, _MOST_LOADERS = 24, 16, 48
+_MOST_LOOKS, _MOST_LOADERS = 24, 48
 _STEPS_IN_A_BURST, _FIRST_BURST = 8, 16
 
 _starts: Counter[str] = Counter()  # By the key of a loader.
-_layers: weakref.WeakValueDictionary[int, torch.nn.Module] = weakref.WeakValueDictionary()
-_reduced_bytes: list[int] = []  # For each model.
 _hooks: list[int] = []
 _graphs: list[list[int]] = []
-_steps = 0
+_steps = _new_models = 0
 
 
 def _note(key: str, **value: object) -> None:
@@ -82,12 +80,12 @@ def _note_switches() -> None:
         switches=[name for name, value in is_on.items() if value],
         threads=torch.get_num_threads(),
         local_ranks=int(ranks) if ranks.isdecimal() else 1,
-        reduced_bytes=sum(_reduced_bytes),
+        reduced_bytes=_torch_private.reduced_bytes_of(models.layers()),
     )
 
 
 def _note_hooks() -> None:
-    tables = [table for layer in _layers.values() for table in _torch_private.hooks_of(layer)]
+    tables = [table for layer in models.layers() for table in _torch_private.hooks_of(layer)]
     _hooks.append(sum(map(len, tables)))
     del _hooks[:-_MOST_LOOKS]
     if tables:
@@ -97,21 +95,16 @@ def _note_hooks() -> None:
         _note("hooks", counts=_hooks, line=line)
 
 
-def parameters() -> Iterable[torch.Tensor]:
-    """Return those of the models that it has looked at, with no new search of them."""
-    return [each for layer in _layers.values() for each in _torch_private.own_parameters_of(layer)]
-
-
-def look_at(model: torch.nn.Module, is_new: bool) -> None:
-    """Call it at a model's first call, and each time that the number of all calls has doubled."""
-    if is_new:
-        if len(_reduced_bytes) == _MOST_MODELS:
-            return
-        _layers.update({id(layer): layer for _, layer in _torch_private.parts_of(model)})
-        _reduced_bytes.append(_torch_private.reduced_bytes_of(model))
+def look_at_models(has_new_one: bool) -> None:
+    """Call it for a new model, and each time that the number of all calls has doubled."""
+    global _new_models
+    _new_models += has_new_one
+    if has_new_one:
         _hooks.clear()
-    _note_switches()
-    _note_hooks()
+    # A job may make a model for each request.
+    if not has_new_one or _new_models <= _FIRST_BURST or _new_models.bit_count() == 1:
+        _note_switches()
+        _note_hooks()
 
 
 def after_step(parameter: torch.Tensor | None) -> None:
@@ -137,7 +130,7 @@ def install() -> None:
 
 def watch() -> None:
     """Call it once the process has begun to record."""
-    global _steps
-    _steps = 0
-    for each in (_starts, _layers, _reduced_bytes, _hooks, _graphs):
+    global _steps, _new_models
+    _steps = _new_models = 0
+    for each in (_starts, _hooks, _graphs):
         each.clear()

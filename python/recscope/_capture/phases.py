@@ -13,7 +13,7 @@ import torch
 
 from recscope import _C, _patching, _torch_private
 from recscope._C import Phase
-from recscope._capture import device, libraries, memory, notes, reruns
+from recscope._capture import device, libraries, memory, models, notes, reruns
 from recscope._labels import modules
 from recscope._warning import warn
 
@@ -108,10 +108,11 @@ def _look_at(model: torch.nn.Module, is_new: bool) -> int | None:
     libraries.note_roots()
     memory.note_model(model)
     if is_new:
+        models.add(model)
         device.note_model(model)
     else:  # The models may have moved, and their memory has grown.
-        device.use_those_of(notes.parameters())
-    notes.look_at(model, is_new)
+        device.use_those_of(models.parameters())
+    notes.look_at_models(is_new)
     return hash(shapes) if is_new else None
 
 
@@ -182,6 +183,7 @@ def watch() -> None:
     if _torch_private.has_made_an_optimizer():
         _C.expect_optimizer()
     device.watch()
+    models.forget()
     notes.watch()
     _C.mark_outermost_calls(_look_at)
     if _C.on_collection not in gc.callbacks:

@@ -53,6 +53,13 @@ class Pages(NamedTuple):
     copied_bytes: int = 0  # It once shared these too.
 
 
+class Probes(NamedTuple):
+    """For each of several devices: its name, the time that its probes stand for, and the part of
+    that in which it idled."""
+
+    devices: Sequence[tuple[str, int, int]] = ()
+
+
 class Waker(enum.IntEnum):
     """As in observers/stuck/tasks.h."""
 
@@ -92,6 +99,7 @@ class Notes:
         self.graphs = self._read("graphs", Graphs) or Graphs()
         self.dead_thread = self._read("dead thread", DeadThread)
         self.pages = self._read("pages", Pages) or Pages()
+        self.probes = self._read("probes", Probes) or Probes()
         self.stuck = self._read("stuck", Stuck)
         keys = (key for key in self._texts if key.startswith("loader:"))
         self.loaders = list(filter(None, (self._read(key, LoaderSettings) for key in keys)))

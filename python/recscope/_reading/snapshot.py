@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from recscope._reader import Reader
 from recscope._reading.columns import COLUMNS, Column, Scope
+from recscope._reading.kernel_times import KernelTimes
 from recscope._reading.memory import Pressure, pressure_of
 from recscope._reading.ranks import Membership, OwnScope, Paces, Waiting
 from recscope._reading.steps import Accelerators, Frame, Life, Numbering, Pulse, Steps
@@ -176,13 +177,13 @@ class Snapshot:
             for rows in self.reader.kernels()
         ]
 
-    def kernels_of(self, process: int) -> Kernel | None:
-        """Return the sum of all but NCCL's, if it has ended and the run has lost none."""
-        count, ns = self.reader.kernel_totals(process)
-        if not count or self.processes[process].state != State.STOPPED:
+    def kernels_of(self, process: int) -> KernelTimes | None:
+        """Return them if it has ended, and the run has lost none."""
+        times = KernelTimes._make(self.reader.kernel_totals(process))
+        if not times.number or self.processes[process].state != State.STOPPED:
             return None
         has_lost = any("GPU" in cause for cause in self.reader.losses())
-        return None if has_lost else Kernel("", count, ns, is_backward=False)
+        return None if has_lost else times
 
     @cached_property
     def paces(self) -> Paces:
@@ -201,12 +202,9 @@ class Snapshot:
 
     def steps_of(self, process: int) -> Steps:
         """Fetch them from the file, once."""
-
-        def fetch() -> Steps:
-            kernels = self.kernels_of(process)
-            return Steps(self.reader.steps(process), kernels.total_ns if kernels else None)
-
-        return self.remembered(("steps", process), fetch)
+        return self.remembered(
+            ("steps", process), lambda: Steps(self.reader.steps(process), self.kernels_of(process))
+        )
 
     def accelerators_of(self, process: int) -> Accelerators:
         return Accelerators._make(self.reader.accelerators(process))

@@ -9,37 +9,10 @@ from typing import Any, NamedTuple
 from recscope._reader import StepFacts
 from recscope._reading.close_ups import CloseUp, close_up_of
 from recscope._reading.frames import Frame as Frame
+from recscope._reading.kernel_times import KernelTimes
 from recscope._reading.memory import Device, device_of
 from recscope._reading.notes import Notes
-
-
-class Phase(enum.IntEnum):
-    """As in recording/format/series.h."""
-
-    DATA = 0
-    FORWARD = 1
-    BACKWARD = 2
-    OPTIMIZER = 3
-    COMMUNICATION = 4
-    CHECKPOINT = 5
-    EVALUATION = 6
-    COMPILE = 7
-    GC = 8
-    OTHER = 9
-    EVALUATION_DATA = 10
-
-    @property
-    def shown(self) -> str:
-        return PHASES[Phase.EVALUATION if self is Phase.EVALUATION_DATA else self]
-
-
-PHASES = [phase.name.lower() for phase in Phase if phase is not Phase.EVALUATION_DATA]
-
-
-def by_name(times: Sequence[float]) -> dict[str, int]:
-    named = dict(zip(PHASES, map(round, times), strict=False))
-    named["evaluation"] += round(times[Phase.EVALUATION_DATA])
-    return named
+from recscope._reading.phases import Phase
 
 
 class Stage(enum.IntEnum):
@@ -93,13 +66,12 @@ def _group(place: tuple[int, int], row: tuple[Any, ...]) -> Group:
     return Group(phases, series, steps, place, kind, first_step, host, idle, *slowest)
 
 
-def _with_less_work(group: Group, share: float) -> Group:
-    """Return it with only that share of the device's time as work, but for communication."""
-    if group.idle_phases is None or share == 1:
-        return group
-    shares = [1 if phase is Phase.COMMUNICATION else share for phase in Phase]
-    parts = zip(group.phases, group.idle_phases, shares, strict=True)
-    return replace(group, idle_phases=[ns - (ns - idle_ns) * each for ns, idle_ns, each in parts])
+def _idle_times(
+    phases: Sequence[float], idle_phases: Sequence[float], shares: Sequence[float]
+) -> list[float]:
+    """Return them, if only those shares of the rest of each phase were work."""
+    parts = zip(phases, idle_phases, shares, strict=True)
+    return [ns - (ns - idle_ns) * share for ns, idle_ns, share in parts]
 
 
 class Window(NamedTuple):
@@ -243,11 +215,9 @@ class Numbering(NamedTuple):
 
 
 class Steps:
-    """`kernels_ns` is the time of all that the process has run on its devices, if it is known."""
-
-    def __init__(self, facts: StepFacts, kernels_ns: int | None = None) -> None:
+    def __init__(self, facts: StepFacts, kernels: KernelTimes | None = None) -> None:
         self.facts = facts
-        self._kernels_ns = kernels_ns
+        self._kernels = kernels
         self._stacks: dict[int, list[Frame]] = {}
 
     @cached_property
@@ -258,35 +228,32 @@ class Steps:
         ]
 
     @cached_property
-    def _share_of_work(self) -> float:
-        """A probe finds a queue busy while a launch is still on its way. The kernels' own times
-        say how much of that was work at most."""
-        if self._kernels_ns is None:
-            return 1
-        busy_ns = sum(
-            group.phases[phase] - group.idle_phases[phase]
-            for window in self._stored_windows
-            for group in window.groups
-            for phase in Phase
-            if group.idle_phases and phase is not Phase.COMMUNICATION
+    def _shares_of_work(self) -> list[float]:
+        if self._kernels is None:
+            return [1] * len(Phase)
+        groups = [group for window in self._stored_windows for group in window.groups]
+        return self._kernels.shares_of_work(
+            [sum(g.phases[x] - g.idle_phases[x] for g in groups if g.idle_phases) for x in Phase]
         )
-        return min(self._kernels_ns / max(busy_ns, 1), 1)
+
+    def _corrected(self, group: Group) -> Group:
+        if group.idle_phases is None or self._kernels is None:
+            return group
+        idle = _idle_times(group.phases, group.idle_phases, self._shares_of_work)
+        return replace(group, idle_phases=idle)
 
     @cached_property
     def windows(self) -> list[Window]:
         return [
-            each._replace(groups=[_with_less_work(g, self._share_of_work) for g in each.groups])
-            for each in self._stored_windows
+            x._replace(groups=list(map(self._corrected, x.groups))) for x in self._stored_windows
         ]
 
     @cached_property
     def recent(self) -> list[RecentStep]:
-        steps = list(map(RecentStep._make, self.facts.recent()))
-        for i, step in enumerate(steps):
-            if step.device_phases and step.device_idle_ns is not None:
-                busy_ns = step.duration_ns - step.device_phases[Phase.COMMUNICATION]
-                more_ns = max(busy_ns - step.device_idle_ns, 0) * (1 - self._share_of_work)
-                steps[i] = step._replace(device_idle_ns=round(step.device_idle_ns + more_ns))
+        steps = []
+        for number, start_ns, host, device, idle, *rest in self.facts.recent():
+            idle_ns = idle and round(sum(_idle_times(device, idle, self._shares_of_work)))
+            steps.append(RecentStep(number, start_ns, host, device, idle_ns, *rest))
         return steps
 
     @cached_property

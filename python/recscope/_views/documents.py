@@ -31,6 +31,7 @@ def _device(facts: Facts) -> dict[str, Any] | None:
         "count": gpu.number,
         "model": gpu.model or None,
         "idle_share": devices.idle_share(facts),
+        "idle_shares": devices.idle_shares(facts),
         "share_of_peak": devices.share_of_peak(facts),
         "memory_bytes": gpu.memory_bytes or None,
         "used_bytes": devices.used_bytes(facts) or None,

@@ -11,7 +11,7 @@ from recscope._analysis.lines import frames_of, idle_frame
 from recscope._analysis.model_rows import throughput_of
 from recscope._analysis.sums import groups_of, idle_in, in_parts, steps_in, time_in
 from recscope._reading.steps import Group
-from recscope._reading.words import count_of, format_bytes, format_duration, format_flops
+from recscope._reading.words import count_of, escape, format_bytes, format_duration, format_flops
 from recscope._views import terminal
 from recscope._views.text import format_share
 
@@ -103,6 +103,8 @@ def format_time(facts: Facts) -> list[str]:
         times = _sparkline([time_in(cell) / steps_in(cell) for cell in cells])
         rows["step"] = f"{times}  {_shares(facts, facts.phase_totals)}".rstrip()
         rows["gpu"] = _format_device(facts, cells)
+        shares = devices.idle_shares(facts).items()
+        rows["idle"] = "  ".join(f"{escape(name)} {share:.0%}" for name, share in shares)
     lines: Counter[str] = Counter()
     for frame, _, ns in frames_of(facts):
         lines[name_place(frame)] += ns

@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from recscope._reading.steps import PHASES
+from recscope._reading.phases import PHASES
 
 # By field, how the columns begin that it is spread over.
 _SPREAD = {"phases": "", "device_phases": "device_"}

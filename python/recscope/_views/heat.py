@@ -3,9 +3,9 @@
 from typing import Any
 
 from recscope._analysis import straggler
+from recscope._reading.phases import PHASES, by_name
 from recscope._reading.ranks import Basis
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.steps import PHASES, by_name
 
 _MOST_COLUMNS = 96
 # The ranks share these rows, so that the page of a large job stays small.

@@ -10,8 +10,8 @@ from recscope._analysis.facts import Facts
 from recscope._analysis.findings import Diagnosis
 from recscope._reading.grouping import fold_numbers, words_of
 from recscope._reading.memory import Device, Holding, Occasion, Use, size_of
+from recscope._reading.phases import Phase
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.steps import Phase
 from recscope._reading.words import format_bytes
 from recscope._views import terminal
 from recscope._views.ranks import name_process

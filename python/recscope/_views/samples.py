@@ -6,8 +6,8 @@ from typing import Any
 
 from recscope._analysis.facts import Facts
 from recscope._analysis.findings import Diagnosis
+from recscope._reading.phases import PHASES, Phase, by_name
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.steps import PHASES, Phase, by_name
 from recscope._views.ranks import name_process
 
 _MOST_WORKERS = 2

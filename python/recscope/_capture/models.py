@@ -1,0 +1,27 @@
+"""Remembers the layers of the models that the job has called, so that none is searched twice."""
+
+import weakref
+from collections.abc import Iterable
+
+import torch
+
+from recscope import _torch_private
+
+_layers: weakref.WeakValueDictionary[int, torch.nn.Module] = weakref.WeakValueDictionary()
+
+
+def add(model: torch.nn.Module) -> None:
+    _layers.update({id(layer): layer for _, layer in _torch_private.parts_of(model)})
+
+
+def layers() -> list[torch.nn.Module]:
+    """Return those that are still alive."""
+    return list(_layers.values())
+
+
+def parameters() -> Iterable[torch.Tensor]:
+    return [each for layer in layers() for each in _torch_private.own_parameters_of(layer)]
+
+
+def forget() -> None:
+    _layers.clear()

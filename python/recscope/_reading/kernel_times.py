@@ -1,0 +1,34 @@
+"""Corrects a device's busy time by the kernels' own times, which `--gpu` records."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from recscope._reading.phases import Phase
+
+_TOLD_BY_SCOPES = (Phase.DATA, Phase.BACKWARD, Phase.OPTIMIZER)
+
+
+class KernelTimes(NamedTuple):
+    """See recording/analysis/kernel_times.h."""
+
+    number: int
+    phases: Sequence[int]
+
+    @property
+    def mean_ns(self) -> float:
+        return sum(self.phases) / self.number
+
+    def shares_of_work(self, busy_ns: Sequence[float]) -> list[float]:
+        """Return how much of each phase's `busy_ns` was work. A probe also finds a queue busy
+        while a launch is on its way."""
+        owners = {x: x if x in _TOLD_BY_SCOPES else Phase.FORWARD for x in Phase}
+        del owners[Phase.COMMUNICATION]
+        busy = dict.fromkeys(owners.values(), 0.0)
+        for phase, owner in owners.items():
+            busy[owner] += busy_ns[phase]
+        lacks = {owner: max(ns - self.phases[owner], 0) for owner, ns in busy.items()}
+        # What does not fit into its phase has run in another, as a gradient scaler's kernels do.
+        spare_ns = sum(max(self.phases[owner] - ns, 0) for owner, ns in busy.items())
+        unexplained = max(1 - spare_ns / max(sum(lacks.values()), 1), 0)
+        shares = {x: 1 - unexplained * lacks[x] / max(ns, 1) for x, ns in busy.items()}
+        return [shares[owners[x]] if x in owners else 1 for x in Phase]
