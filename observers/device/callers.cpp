@@ -1,7 +1,6 @@
 #include "observers/device/callers.h"
 
 #include <pthread.h>
-#include <sched.h>
 
 #include <condition_variable>
 #include <csignal>
@@ -17,22 +16,10 @@ template <typename Result>
 class Caller {
  public:
   explicit Caller(const char* name) {
-    std::thread thread([this, name] {
+    std::thread([this, name] {
       pthread_setname_np(pthread_self(), name);
       serve();
-    });
-    handle_ = thread.native_handle();
-    thread.detach();
-  }
-
-  /// Has it run where the calling thread does, from now on.
-  void moveToThisCpu() {
-    if (const int cpu = sched_getcpu(); cpu >= 0 && cpu_.exchange(cpu) != cpu) {
-      cpu_set_t only;
-      CPU_ZERO(&only);
-      CPU_SET(cpu, &only);
-      pthread_setaffinity_np(handle_, sizeof(only), &only);
-    }
+    }).detach();
   }
 
   template <typename Call>
@@ -58,8 +45,6 @@ class Caller {
     }
   }
 
-  pthread_t handle_{};
-  std::atomic<int> cpu_{-1};
   std::atomic<bool> is_busy_{false};
   std::mutex mutex_; // Guards the task.
   std::condition_variable posted_;
@@ -101,13 +86,9 @@ void startDeviceCallers() {
 
 std::optional<AreIdle> probe(const Streams& streams) {
   Callers* running = callers;
-  if (running == nullptr) {
-    return std::nullopt;
-  }
-  // This thread is about to wait. On any other CPU the prober might displace
-  // the thread that launches, and would then find that short kernels had ended.
-  running->prober.moveToThisCpu();
-  auto answer = running->prober.post([streams] { return areIdle(streams); });
+  auto answer = running != nullptr
+      ? running->prober.post([streams] { return areIdle(streams); })
+      : std::future<std::optional<AreIdle>>();
   try {
     constexpr std::chrono::milliseconds kLongest(2);
     return answer.valid() &&

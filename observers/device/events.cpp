@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 
 #include <atomic>
+#include <chrono>
 #include <thread>
 
 #include "classes/fork.h"
@@ -85,6 +86,16 @@ bool relaxCaptureMode() {
   const auto exchange = reinterpret_cast<int (*)(int*)>(
       dlsym(RTLD_DEFAULT, "cudaThreadExchangeStreamCaptureMode"));
   return exchange != nullptr && exchange(&relaxed) == 0;
+}
+
+// A thread's first calls after a sleep are slow, and hold a lock that launching
+// needs. Short kernels have all ended by then, so a query would find idleness
+// of its own making. Sleeping here would make the query a first call again.
+void letLaunchesResume() {
+  using Clock = std::chrono::steady_clock;
+  const auto end = Clock::now() + std::chrono::microseconds(100);
+  while (Clock::now() < end) {
+  }
 }
 
 } // namespace
@@ -175,6 +186,9 @@ std::optional<AreIdle> areIdle(const Streams& streams) {
       }
       if (torch_private::isCapturing(stream)) {
         return false;
+      }
+      if (are_idle.empty()) {
+        letLaunchesResume();
       }
       are_idle.push_back(backend.queryStream(stream));
       return true;

@@ -8,7 +8,7 @@ namespace {
 constexpr uint64_t kProbesInAStep = 3;
 // A phase that outlasts several steps has this many each time that it doubles.
 constexpr uint64_t kProbesInALongPhase = 16;
-constexpr double kRecentProbes = 400;
+constexpr uint64_t kRecentProbes = 400;
 
 } // namespace
 
@@ -26,9 +26,18 @@ uint64_t Idleness::weighProbe(uint64_t ns, uint64_t age_ns) {
   is_known_ = true;
   const uint64_t period_ns = std::max(
       {ns, usualStepNs() / kProbesInAStep, age_ns / kProbesInALongPhase});
-  return std::uniform_int_distribution<uint64_t>(0, period_ns)(random_) <= ns
-      ? period_ns
-      : 0;
+  if (std::uniform_int_distribution<uint64_t>(0, period_ns)(random_) > ns) {
+    return 0;
+  }
+  ++num_probes_;
+  return period_ns;
+}
+
+std::optional<uint64_t> Idleness::wantedPauseNs() const {
+  constexpr uint64_t kShortestNs = 1'500'000;
+  return is_known_ && usualStepNs() != 0 && num_probes_ < kRecentProbes
+      ? std::optional(std::max(usualStepNs() / kProbesInAStep, kShortestNs))
+      : std::nullopt;
 }
 
 double Idleness::Sums::idleShareOfExposed() const {

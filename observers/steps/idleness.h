@@ -25,6 +25,10 @@ class Idleness {
   /// at a sample of `ns` in a phase that has lasted for `age_ns`.
   uint64_t weighProbe(uint64_t ns, uint64_t age_ns);
 
+  /// The mean pause between samples that would give each step its probes, for
+  /// as long as those are too few for an estimate. Nothing after that.
+  std::optional<uint64_t> wantedPauseNs() const;
+
   /// A step of that length has ended on the host.
   void noteStep(uint64_t ns);
 
@@ -56,6 +60,7 @@ class Idleness {
   std::array<Sums, recording::kPhaseNames.size()> recent_;
   std::array<uint64_t, 3> steps_ns_{}; // The latest.
   std::minstd_rand random_;
+  uint64_t num_probes_ = 0;
   bool is_known_ = false;
 };
 

@@ -210,6 +210,11 @@ class Steps {
     uint64_t ns; // That it is to stand for.
   };
 
+  std::optional<uint64_t> wantedPauseNs() {
+    const std::scoped_lock lock(lock_);
+    return output_.idleness.wantedPauseNs();
+  }
+
   /// For a round of samples, each of which stands for `ns`.
   std::optional<ProbeRequest> probeIfDue(uint64_t ns, uint64_t now_ns);
   /// Call it after addSample.

@@ -18,6 +18,7 @@ constexpr uint64_t kBeatNs = 50'000'000;
 // At random within these, so that samples keep in step with no loop.
 constexpr uint64_t kShortestPauseNs = 4'000'000;
 constexpr uint64_t kLongestPauseNs = 14'000'000;
+constexpr uint64_t kMeanPauseNs = (kShortestPauseNs + kLongestPauseNs) / 2;
 
 std::atomic<RecscopeSampler> the_sampler{nullptr};
 
@@ -151,7 +152,11 @@ void Watch::sample(uint64_t life, RecscopeSampler sampler) {
   StuckWatch stuck(sampler);
   std::unique_lock lock(mutex_);
   uint64_t suspended_ns = life_ == life ? steps_->wake(last_ns) : 0;
-  while (sleep(lock, life, pause_ns(random))) {
+  const auto nextPauseNs = [&] {
+    const uint64_t mean_ns = steps_->wantedPauseNs().value_or(kMeanPauseNs);
+    return pause_ns(random) * std::min(mean_ns, kMeanPauseNs) / kMeanPauseNs;
+  };
+  while (life_ == life && sleep(lock, life, nextPauseNs())) {
     const uint64_t now_ns = monotonicNs();
     uint64_t ns = now_ns - std::exchange(last_ns, now_ns);
     const uint64_t before_ns =

@@ -54,6 +54,9 @@ def _launching(facts: Facts, step: MeanStep) -> Iterator[Claim]:
         calls = [call for call in step.calls if call.phase in PASSES]
         # Where launching is most of the host's time, it is all of the device's idling.
         overheads = by_phase((call, 2 * call.overhead_ns) for call in calls)
+        # Between the nodes of a backward pass, only autograd's engine runs.
+        work_ns = sum(call.host_work_ns for call in calls if call.phase is Phase.BACKWARD)
+        overheads[Phase.BACKWARD] = max(overheads[Phase.BACKWARD], times[Phase.BACKWARD] - work_ns)
         times = {phase: min(ns, overheads.get(phase, 0)) for phase, ns in times.items()}
         count = sum(call.calls for call in calls if not call.is_node and not call.is_the_hosts)
         detail = f" A step calls {count:,.0f} operators."
