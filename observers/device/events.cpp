@@ -188,6 +188,7 @@ std::optional<AreIdle> areIdle(const Streams& streams) {
         return false;
       }
       if (are_idle.empty()) {
+        backend.queryStream(stream); // So that the one that counts is quick.
         letLaunchesResume();
       }
       are_idle.push_back(backend.queryStream(stream));
