@@ -12,6 +12,7 @@ namespace {
 
 using recording::Phase;
 using Kind = Trace::Thread::Kind;
+using EventKind = recording::CapturedEvent::Kind;
 
 // The reader knows which of these it can count: see _analysis/flops.py.
 bool mayBeProduct(std::string_view name) {
@@ -49,7 +50,7 @@ const c10::IValue* indicesIn(
 } // namespace
 
 Trace::Trace(Phase phase, uint64_t now_ns)
-    : phase_(phase), phase_since_ns_(now_ns) {
+    : phase_(phase), phase_since_ns_(now_ns), wall_phase_since_ns_(now_ns) {
   rows.close_up.head.start_ns = now_ns;
 }
 
@@ -138,6 +139,7 @@ Trace::begin(Thread& thread, const at::RecordFunction& fn, uint64_t now_ns) {
   }
   open.exceptions = std::uncaught_exceptions();
   open.start_ns = now_ns;
+  open.wall_start_ns = now_ns + thread.own_ns;
   open.children_ns = 0;
   thread.stack.push_back(open);
   return thread.stack.size() - 1;
@@ -160,6 +162,7 @@ size_t Trace::beginLayer(
   open.layer = open.is_in_node ? rows.layerNamed(name)
                                : rows.layer(open.layer, name, module_class);
   open.start_ns = now_ns - thread.own_ns;
+  open.wall_start_ns = now_ns;
   open.children_ns = 0;
   if (open.layer == 0) {
     return 0;
@@ -174,8 +177,17 @@ void Trace::end(Thread& thread, size_t depth, uint64_t now_ns) {
     return;
   }
   markDevices(thread);
-  now_ns -= thread.own_ns;
   const Thread::Open open = thread.stack[depth];
+  if (events) {
+    const bool is_layer = open.kind == Kind::Layer;
+    events->push_back(
+        {is_layer ? EventKind::Layer : EventKind::Operator,
+         is_layer ? open.layer : open.row,
+         thread.tid,
+         open.wall_start_ns,
+         now_ns});
+  }
+  now_ns -= thread.own_ns;
   thread.stack.resize(depth);
   const uint64_t ns = now_ns - std::min(open.start_ns, now_ns);
   if (open.kind == Kind::Layer) {
@@ -205,6 +217,14 @@ void Trace::end(Thread& thread, size_t depth, uint64_t now_ns) {
 }
 
 void Trace::setPhase(Thread& thread, Phase phase, uint64_t now_ns) {
+  if (events && now_ns > wall_phase_since_ns_) {
+    events->push_back(
+        {EventKind::Phase,
+         static_cast<uint32_t>(phase_),
+         thread.tid,
+         std::exchange(wall_phase_since_ns_, now_ns),
+         now_ns});
+  }
   now_ns = std::max(now_ns - thread.own_ns, phase_since_ns_);
   rows.close_up.head.phases[phase_] += now_ns - phase_since_ns_;
   // A layer or a node that waits for other ranks is not slow itself.

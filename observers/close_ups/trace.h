@@ -5,6 +5,7 @@
 #include <ATen/record_function.h>
 
 #include "observers/close_ups/device_trace.h"
+#include "recording/publish/captures.h"
 
 namespace recscope::observers::close_ups {
 
@@ -30,9 +31,11 @@ class Trace {
       std::optional<uint64_t> next_node;
       uint64_t start_ns = 0;
       uint64_t children_ns = 0;
+      uint64_t wall_start_ns = 0; // On a clock that never stands still.
     };
 
     std::vector<Open> stack{1}; // The first never ends.
+    uint32_t tid = 0;
     uint64_t own_ns = 0;
     uint64_t last_ns = 0; // When its last outermost row ended, or 0.
     // The number that its next autograd node would get, as each row began.
@@ -74,6 +77,8 @@ class Trace {
 
   Rows rows;
   DeviceTrace devices;
+  /// Each call by itself, which only a capture wants.
+  std::optional<std::vector<recording::CapturedEvent>> events;
 
  private:
   uint32_t makerOf(uint64_t thread, uint64_t sequence_number) const;
@@ -81,6 +86,7 @@ class Trace {
   std::unordered_map<uint64_t, Thread> threads_; // By LibTorch's id.
   recording::Phase phase_;
   uint64_t phase_since_ns_;
+  uint64_t wall_phase_since_ns_;
   size_t rows_before_phase_ = 0;
 };
 

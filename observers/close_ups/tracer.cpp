@@ -62,6 +62,7 @@ uint64_t observe(uint64_t serial, uint64_t spent_ns, Action action) {
   size_t depth = 0;
   try {
     Trace::Thread& thread = tracer.trace->thread();
+    thread.tid = thisThread();
     thread.own_ns += spent_ns;
     if (tracer.stepper == nullptr && thisThread() == tracer.tid) {
       tracer.stepper = &thread;
@@ -153,7 +154,8 @@ std::optional<Taken> endWithLock() {
       std::move(tracer.trace->rows),
       std::move(tracer.trace->devices),
       tracer.cost_ns,
-      is_cut};
+      is_cut,
+      std::move(tracer.trace->events).value_or(decltype(Taken::events)())};
   tracer.trace.reset();
   return taken;
 }
@@ -179,7 +181,7 @@ const AtFork tracer_at_fork(
 bool begin(
     uint32_t tid,
     recording::Phase phase,
-    bool is_brief,
+    Purpose purpose,
     const Streams& streams) {
   static const uint32_t precisions = hostPrecisions();
   if (torch_private::isKinetoActive()) {
@@ -190,8 +192,12 @@ bool begin(
   Trace& trace = tracer.trace.emplace(phase, monotonicNs());
   trace.rows.close_up.head.precisions = precisions;
   trace.devices.streams = streams;
+  if (purpose == Purpose::Capture) {
+    trace.events.emplace();
+  }
   tracer.stepper = nullptr;
-  tracer.events_left = is_brief ? kMostEventsIfBrief : kMostEvents;
+  tracer.events_left =
+      purpose == Purpose::Stretch ? kMostEventsIfBrief : kMostEvents;
   tracer.cost_ns = 0;
   tracer.tid = tid;
   tracer.serial = ++tracer.last_serial;

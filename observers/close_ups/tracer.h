@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "observers/close_ups/device_trace.h"
+#include "recording/publish/captures.h"
 
 namespace recscope::observers::close_ups {
 
@@ -14,14 +15,21 @@ struct Taken {
   DeviceTrace devices; // It has yet to give the rows their times.
   uint64_t cost_ns;
   bool is_cut; // It has run out of room, or has seen enough.
+  std::vector<recording::CapturedEvent> events; // Of a capture.
 };
 
-/// `is_brief` bounds the number of events more tightly. It does nothing and
-/// returns false while torch.profiler runs, whose times it would change.
+enum class Purpose : uint8_t {
+  Turn,
+  Stretch, // The number of its events is bounded more tightly.
+  Capture, // A turn, of which each call is kept by itself too.
+};
+
+/// It does nothing and returns false while torch.profiler runs, whose times it
+/// would change.
 bool begin(
     uint32_t tid,
     recording::Phase phase,
-    bool is_brief,
+    Purpose purpose,
     const Streams& streams);
 
 /// The calling thread, if it is the one observed, is now in `phase`.

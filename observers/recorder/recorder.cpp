@@ -63,7 +63,7 @@ void publishAtExit() {
 std::shared_ptr<recording::Publisher> startPublisher(Session& session) {
   [[maybe_unused]] static const int result = std::atexit(&publishAtExit);
   return std::make_shared<recording::Publisher>(
-      session.writer.store().handOver());
+      session.writer.store().handOver(), session.steps.captures());
 }
 
 // For a recording that this process begins.

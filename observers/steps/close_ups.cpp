@@ -8,8 +8,14 @@ namespace recscope::observers {
 void CloseUps::begin(Tally& tally, uint64_t steps, uint64_t stretch_ns) {
   cut();
   const Phase phase = tally.log.phaseOf(tally.log.current());
+  using enum close_ups::Purpose;
+  request_ = stretch_ns == 0 ? captures->wanted() : 0;
+  const auto purpose = request_ != 0 ? Capture : Turn;
   if (close_ups::begin(
-          tally.thread.tid, phase, stretch_ns != 0, device_.streams())) {
+          tally.thread.tid,
+          phase,
+          stretch_ns != 0 ? Stretch : purpose,
+          device_.streams())) {
     tally_ = &tally;
     stretch_ns_ = stretch_ns;
     head_ = {.step = steps, .start_ns = recording::monotonicNs()};
@@ -42,33 +48,55 @@ void CloseUps::end(bool is_whole) {
       !taken->devices.isBroken();
   if (stretch_ns_ != 0) {
     schedule_.addCost(cost_ns);
-  } else {
+  } else if (request_ == 0) { // What the user asks for is outside the budget.
     schedule_.noteCloseUp(cost_ns, is_usable && (is_whole || taken->is_cut));
   }
-  if (is_usable) {
-    recording::CloseUpHead& head = taken->rows.close_up.head;
-    head.step = head_.step;
-    head.calls = head_.calls;
-    head.input_elements = head_.input_elements;
-    head.turn =
-        is_whole && !taken->is_cut ? 1 + static_cast<uint32_t>(source_) : 0;
-    awaited_.push_back(std::move(*taken));
-    if (!device_.isOn() || awaited_.size() > recording::kMaxCloseUps) {
-      writeOldest();
-    }
+  if (!taken) {
+    return;
+  }
+  recording::CloseUpHead& head = taken->rows.close_up.head;
+  head.step = head_.step;
+  head.calls = head_.calls;
+  head.input_elements = head_.input_elements;
+  head.turn =
+      is_whole && !taken->is_cut ? 1 + static_cast<uint32_t>(source_) : 0;
+  const uint64_t request = is_whole || taken->is_cut ? request_ : 0;
+  if (request != 0) {
+    captures->count(request);
+  }
+  Awaited ended{std::move(*taken), request};
+  if (!is_usable) {
+    deliver(ended);
+    return;
+  }
+  awaited_.push_back(std::move(ended));
+  if (!device_.isOn() || awaited_.size() > recording::kMaxCloseUps) {
+    writeOldest();
+  }
+}
+
+void CloseUps::deliver(Awaited& ended) {
+  if (auto& [taken, request] = ended; request != 0) {
+    captures->deliver(
+        request,
+        {std::move(taken.rows.close_up),
+         std::move(taken.events),
+         taken.is_cut});
   }
 }
 
 void CloseUps::writeOldest() {
-  recording::writeCloseUp(store_, awaited_.front().rows.close_up);
+  recording::writeCloseUp(store_, awaited_.front().taken.rows.close_up);
+  deliver(awaited_.front());
   awaited_.pop_front();
 }
 
 void CloseUps::writeAwaited(Tally& tally) {
   const uint64_t start_ns = recording::monotonicNs();
+  const bool is_scheduled = awaited_.front().request == 0;
   try {
     while (!awaited_.empty() &&
-           awaited_.front().devices.finish(awaited_.front().rows)) {
+           awaited_.front().taken.devices.finish(awaited_.front().taken.rows)) {
       writeOldest();
     }
   } catch (const std::exception&) { // The device's clock reports that.
@@ -76,7 +104,7 @@ void CloseUps::writeAwaited(Tally& tally) {
   }
   const uint64_t cost_ns = recording::monotonicNs() - start_ns;
   tally.close_up_ns += cost_ns;
-  schedule_.addCost(cost_ns);
+  schedule_.addCost(is_scheduled ? cost_ns : 0);
 }
 
 void CloseUps::flush(Tally& tally) {

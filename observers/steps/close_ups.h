@@ -24,8 +24,8 @@ class CloseUps {
 
   /// A step may begin now, on the thread of `tally`. `steps` have ended.
   void beginIfDue(Tally& tally, uint64_t steps) {
-    if (schedule_.isDue() && (tally_ == nullptr || stretch_ns_ != 0))
-        [[unlikely]] {
+    if ((schedule_.isDue() || captures->wanted() != 0) &&
+        (tally_ == nullptr || stretch_ns_ != 0)) [[unlikely]] {
       begin(tally, steps, 0);
     }
   }
@@ -53,7 +53,16 @@ class CloseUps {
   /// The same, and gives up on the device's times of the rest.
   void flush(Tally& tally);
 
+  const std::shared_ptr<recording::Captures> captures =
+      std::make_shared<recording::Captures>();
+
  private:
+  struct Awaited {
+    close_ups::Taken taken;
+    uint64_t request; // The capture that it is for, or 0.
+  };
+
+  void deliver(Awaited& ended);
   void writeAwaited(Tally& tally);
   void writeOldest();
   void begin(Tally& tally, uint64_t steps, uint64_t stretch_ns);
@@ -63,13 +72,14 @@ class CloseUps {
   recording::Store& store_;
   const DeviceClock& device_;
   CloseUpSchedule schedule_;
-  std::deque<close_ups::Taken> awaited_; // The devices have yet to finish them.
+  std::deque<Awaited> awaited_; // The devices have yet to finish them.
   Source source_ = Source::None;
   uint64_t turn_ns_ = 0; // When the last turn ended.
 
   // The one that is being taken.
   Tally* tally_ = nullptr;
   uint64_t stretch_ns_ = 0; // Its length, unless it is a turn.
+  uint64_t request_ = 0;
   recording::CloseUpHead head_{};
   bool is_evaluating_ = false;
 };

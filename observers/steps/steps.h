@@ -147,6 +147,10 @@ class Steps {
     recording::writeNote(writer_.store(), key, json);
   }
 
+  const std::shared_ptr<recording::Captures>& captures() const {
+    return close_ups_.captures;
+  }
+
   bool isWorker() const {
     return writer_.store().role() == recording::Role::LoaderWorker;
   }

@@ -157,6 +157,10 @@ class Reader {
     });
   }
 
+  py::bytes file(size_t index) const {
+    return run_.processes().at(index).file.native();
+  }
+
   template <std::vector<Event> Contents::* List>
   py::list byProcess() const {
     return listOf(run_.processes(), [](const Process& process) {
@@ -359,6 +363,7 @@ PYBIND11_MODULE(_reader, module) {
       .def("pulse", &Reader::pulse)
       .def("renumberings", &Reader::renumberings)
       .def("life", &Reader::life)
+      .def("file", &Reader::file)
       .def("kernel_totals", &Reader::kernelTotals)
       .def("accelerators", &Reader::accelerators)
       .def(

@@ -100,9 +100,10 @@ def reduced_bytes_of(layers: Iterable[torch.nn.Module]) -> int:
         return sum(p.nbytes for each in wrappers for p in parameters_of(each) if p.requires_grad)
 
 
-def settings_of(loader: Any) -> dict[str, object]:
-    """Return those of a DataLoader. Its length is left out if its sampler is the job's own."""
-    sampler, dataset = loader._index_sampler, type(loader.dataset)
+def settings_of(iterator: Any) -> dict[str, object]:
+    """Return those of the DataLoader that made it. Its length is left out if its sampler is the
+    job's own."""
+    sampler, dataset = iterator._index_sampler, type(iterator._dataset)
     samplers = (sampler, getattr(sampler, "sampler", sampler))
     is_stock = all(type(each).__module__.startswith("torch.") for each in samplers)
     is_indexed = not issubclass(dataset, torch.utils.data.IterableDataset)
@@ -110,11 +111,13 @@ def settings_of(loader: Any) -> dict[str, object]:
     if is_stock and is_indexed:
         with contextlib.suppress(Exception):  # Its sampler is about to ask the same.
             batches = len(sampler)
-    collate = getattr(loader.collate_fn, "func", loader.collate_fn)
+    collate = getattr(iterator._collate_fn, "func", iterator._collate_fn)
+    is_batched = iterator._auto_collation and type(sampler) is torch.utils.data.BatchSampler
     return {
-        "workers": int(loader.num_workers),
-        "is_persistent": bool(loader.persistent_workers),
-        "batch_size": int(loader.batch_size or 0),
+        "workers": int(iterator._num_workers),
+        "is_persistent": bool(iterator._persistent_workers),
+        "is_pinned": bool(iterator._pin_memory),
+        "batch_size": int(sampler.batch_size) if is_batched else 0,
         "batches": batches,
         "is_indexed": is_indexed,
         "collate": getattr(collate, "__name__", "__call__"),
@@ -194,12 +197,17 @@ def agree_with_ranks(key: str, proposal: str) -> str:
     return os.fsdecode(store.compare_set(key, "", os.fsencode(proposal)))  # type: ignore[arg-type]
 
 
+def loader_iterators() -> list[Any]:
+    """Only the collector knows of them, and asking it takes a moment."""
+    loaders = torch.utils.data.dataloader
+    kinds = loaders._MultiProcessingDataLoaderIter, loaders._SingleProcessDataLoaderIter
+    return [each for each in gc.get_referrers(*kinds) if type(each) in kinds]
+
+
 def count_loader_workers() -> int:
     """Return how many of this process's DataLoader workers are alive."""
     children = vars(multiprocessing.process)["_children"]
-    kind = torch.utils.data.dataloader._MultiProcessingDataLoaderIter
-    # Only the collector knows of the iterators, and asking it takes a moment.
-    found = [each for each in gc.get_referrers(kind) if type(each) is kind] if children else []
+    found = loader_iterators() if children else []
     workers = [worker for each in found for worker in getattr(each, "_workers", ())]
     return sum(worker in children and worker.is_alive() for worker in workers)
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "recording/export/json_stream.h"
+#include "recording/format/json_stream.h"
 #include "recording/read/run.h"
 
 namespace recscope::recording {

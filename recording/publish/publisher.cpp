@@ -17,6 +17,8 @@ using std::chrono::seconds;
 
 // A new file may wait for a second turn, and none is to be 10 s behind.
 constexpr auto kPeriod = seconds(3);
+constexpr auto kPeriodOfRequests = milliseconds(1000);
+constexpr auto kPeriodInACapture = milliseconds(100);
 // The job gives up on a file system that takes longer than this for one file,
 constexpr auto kPatience = milliseconds(2500);
 // or than this for all.
@@ -33,8 +35,9 @@ bool canPublish(const Segment& segment) {
 
 class Publisher::Worker : public std::enable_shared_from_this<Worker> {
  public:
-  explicit Worker(Segment::Ptr own)
+  Worker(Segment::Ptr own, std::shared_ptr<Captures> captures)
       : own_(std::move(own)),
+        captures_(std::move(captures)),
         destination_(own_->destination()),
         is_main_(own_->identity().is_child == 0),
         copies_(destination_, [this] { noteProgress(); }),
@@ -154,13 +157,25 @@ class Publisher::Worker : public std::enable_shared_from_this<Worker> {
         publishLeftovers();
         lock.lock();
       } else if (is_finishing_) {
-        attempt(lock, [&] { return writeLast(); });
+        attempt(lock, [&] {
+          if (is_capturing_) {
+            serveCapture();
+          }
+          return writeLast();
+        });
         is_done_ = true;
       } else if (SteadyClock::now() >= due_) {
         due_ = SteadyClock::now() + kPeriod;
         attempt(lock, [&] { return update(); });
+      } else if (SteadyClock::now() >= request_due_) {
+        attempt(lock, [&] {
+          serveCapture();
+          return std::error_code();
+        });
+        request_due_ = SteadyClock::now() +
+            (is_capturing_ ? kPeriodInACapture : kPeriodOfRequests);
       } else {
-        changed_.wait_until(lock, due_);
+        changed_.wait_until(lock, std::min(due_, request_due_));
       }
     }
     is_running_ = false;
@@ -186,6 +201,14 @@ class Publisher::Worker : public std::enable_shared_from_this<Worker> {
     return has_elder ? std::vector<Segment::Ptr>() : all;
   }
 
+  void serveCapture() {
+    const Header& header = own_->file().header;
+    if (is_main_ || header.num_steps != 0 || header.role == Role::Rank) {
+      is_capturing_ = captures_->serve(
+          destination_.directory / own_->fileName(), header.identity.epoch_ns);
+    }
+  }
+
   std::error_code update() {
     if (const auto charges = findCharges(); !charges.empty()) {
       copies_.update(charges);
@@ -206,9 +229,11 @@ class Publisher::Worker : public std::enable_shared_from_this<Worker> {
   }
 
   const Segment::Ptr own_;
+  const std::shared_ptr<Captures> captures_;
   const Destination destination_;
   const bool is_main_;
-  // These two are the thread's own.
+  // These three are the thread's own.
+  bool is_capturing_ = false;
   Copies copies_;
   Segment::Ptr elder_;
 
@@ -222,13 +247,14 @@ class Publisher::Worker : public std::enable_shared_from_this<Worker> {
   bool is_done_ = false;
   uint32_t pauses_ = 0;
   SteadyClock::time_point due_ = SteadyClock::now() + kPeriod;
+  SteadyClock::time_point request_due_ = SteadyClock::now() + kPeriodOfRequests;
   SteadyClock::time_point progress_;
   std::optional<SteadyClock::time_point> busy_since_;
   std::error_code error_; // Of the latest work.
 };
 
-Publisher::Publisher(Segment::Ptr own)
-    : worker_(std::make_shared<Worker>(std::move(own))) {
+Publisher::Publisher(Segment::Ptr own, std::shared_ptr<Captures> captures)
+    : worker_(std::make_shared<Worker>(std::move(own), std::move(captures))) {
   worker_->start();
 }
 

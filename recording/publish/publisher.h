@@ -4,6 +4,7 @@
 #include <string>
 
 #include "recording/live/segment.h"
+#include "recording/publish/captures.h"
 
 namespace recscope::recording {
 
@@ -12,12 +13,13 @@ namespace recscope::recording {
 ///
 /// Of a run's processes on one host, the oldest writes the files of all. So a
 /// DataLoader's worker never touches the directory, and what it leaves when it
-/// exits without a word is published all the same.
+/// exits without a word is published all the same. Each process that steps
+/// looks for its own request of a capture.
 ///
 /// Any thread may call it.
 class Publisher {
  public:
-  explicit Publisher(Segment::Ptr own);
+  Publisher(Segment::Ptr own, std::shared_ptr<Captures> captures);
   Publisher(const Publisher&) = delete;
   Publisher& operator=(const Publisher&) = delete;
   ~Publisher();

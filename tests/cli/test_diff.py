@@ -23,7 +23,8 @@ def runs(tmp_path_factory):
 
 
 def test_the_largest_change_per_call_comes_first(runs):
-    rows = [line.split() for line in recscope("diff", *runs).stdout.splitlines()[1:]]
+    table = recscope("diff", *runs).stdout.partition("\n\nscope")[2]
+    rows = [line.split() for line in table.splitlines()[1:]]
     assert [row[0] for row in rows[:2]] == ["slower", "faster"]
     assert {row[0] for row in rows if {"new", "gone"} & set(row[1:])} == {"added", "gone"}
     first = json.loads(recscope("diff", *runs, "--json").stdout)[0]

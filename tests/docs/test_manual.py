@@ -36,6 +36,7 @@ CANNOT_RUN = {
     r"^tools/": "it builds recscope, and tools/test would run this test",
     r"^nsys ": "it needs Nsight Systems and a GPU",
     r"^recscope run .*--gpu": "it needs a GPU",
+    r"^recscope (attach|capture) ": "it needs a running job, which their own tests have",
     r"^recscope serve ": "it never ends, and tests/cli/test_serve.py runs it",
 }
 # The blocks that are left out where torch.jit.script is missing.
@@ -49,6 +50,7 @@ OUTPUT = {
         r"Waiting for data .* train.py:12 in __getitem__",
         r"(?m)^  self_attn +50 ",
         r"slower.py:15",  # If the job waits for a CPU meanwhile, it is a hot spot instead.
+        r"Layer TransformerEncoderLayer > linear",
         r"Rank 1 has been late since step .* ranks.py:11",
         r"Step 30 has made no progress .* hang.py:14",
         r"latest sample: hang.py:14",

@@ -164,11 +164,12 @@ def runs(tmp_path_factory):
     return old, new, stepless
 
 
-def test_diff_prints_the_steps_first(runs):
-    rows = [line.split()[0] for line in recscope("diff", *runs[:2]).stdout.splitlines() if line]
+def test_the_first_table_of_diff_has_the_steps(runs):
+    tables = recscope("diff", *runs[:2]).stdout.partition("\n\n")[2]
+    rows = [line.split()[0] for line in tables.splitlines() if line]
     assert rows[:2] == ["steps", "step"]
     assert rows.index("other") < rows.index("scope") < rows.index("work")
-    assert "work" not in recscope("diff", *runs[:2], "--steps").stdout
+    assert "work" not in recscope("diff", *runs[:2], "--steps").stdout.partition("\n\n")[2]
 
 
 def test_the_json_of_diff_is_about_paths_unless_steps_are_asked_for(runs):
@@ -192,7 +193,7 @@ def test_the_gate_of_diff_judges_steps_and_paths(runs):
 
 def test_diff_of_a_run_with_no_steps(runs):
     old, _, stepless = runs
-    assert recscope("diff", old, stepless).stdout.startswith("scope")
+    assert "old mean" not in recscope("diff", old, stepless).stdout.partition("scope")[0]
     assert "new run has no steps" in error_of("diff", old, stepless, "--steps")
     assert "old run has no steps" in error_of("diff", stepless, old, "--steps")
 

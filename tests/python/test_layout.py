@@ -24,7 +24,7 @@ SHARED = {
 }
 # In each list, a part may import those before it and no others.
 IN_THE_JOB = ["torch", "_C", "_torch_private", "_patching", "_labels", "_compile", "_capture"]
-READING = ["_reader", "_reading", "_analysis", "_views", "_run", "_commands"]
+READING = ["_reader", "_reading", "_analysis", "_views", "_run", "_attach", "_commands"]
 ALLOWED = {
     **{part: set() for part in SHARED},
     **{part: set(parts[:i]) for parts in (IN_THE_JOB, READING) for i, part in enumerate(parts)},

@@ -1,7 +1,7 @@
 """The lines that a process's time went to."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from recscope._analysis.facts import Facts
 from recscope._analysis.loaders import Loader, loading_line, worker_fetches
@@ -12,7 +12,7 @@ from recscope._reading.rows import Line
 from recscope._reading.steps import Frame, Stage
 
 
-def _sampled(facts: Facts) -> Iterator[tuple[Frame, str, float]]:
+def _sampled(facts: Facts, wanted: Collection[Stage]) -> Iterator[tuple[Frame, str, float]]:
     """A wait for a loader's workers goes to the lines that they spent their time on."""
     served = {}
     for phase in (Phase.DATA, Phase.EVALUATION_DATA):
@@ -25,9 +25,14 @@ def _sampled(facts: Facts) -> Iterator[tuple[Frame, str, float]]:
         stages |= dict.fromkeys(TAIL, "shutdown")
     shares = {stage: facts.outside.wall_share(stage) for stage in Stage}
     # The host's time costs only while the device idles.
-    hidden = Stage.STEPS if facts.knows_idleness else Stage.DEVICE_IDLE
+    wanted = set(wanted) - {Stage.STEPS if facts.knows_idleness else Stage.DEVICE_IDLE}
     for line in facts.steps.lines:
-        if not line.frame or line.is_import or line.stage == hidden or facts.outside.is_idle(line):
+        if (
+            not line.frame
+            or line.is_import
+            or line.stage not in wanted
+            or facts.outside.is_idle(line)
+        ):
             continue
         phase, stage = Phase(line.phase), Stage(line.stage)
         name = stages.get(stage, phase.shown) if phase is Phase.OTHER else phase.shown
@@ -45,10 +50,13 @@ def _launched(facts: Facts) -> Iterator[tuple[Frame, str, float]]:
             yield call.frame, call.phase.shown, call.ns * steps * facts.wall_share
 
 
-def frames_of(facts: Facts) -> list[tuple[Frame, str, int]]:
+def frames_of(
+    facts: Facts, stages: Collection[Stage] = tuple(Stage)
+) -> list[tuple[Frame, str, int]]:
     """Return each line with a phase and its wall time there, the costliest first."""
+    launched = _launched(facts) if Stage.STEPS in stages else ()
     sums: Counter[tuple[Frame, str]] = Counter()
-    for frame, phase, ns in (*_sampled(facts), *_launched(facts)):
+    for frame, phase, ns in (*_sampled(facts, stages), *launched):
         sums[frame._replace(parent=0), phase] += round(ns)
     return [(frame, phase, ns) for (frame, phase), ns in sums.most_common() if ns]
 

@@ -15,9 +15,10 @@ from typing import Any
 import torch
 
 from recscope import _C, _patching, _torch_private
-from recscope._capture import models
+from recscope._capture import environment, models
 
 _Line = tuple[str, int, str]
+_FEATURE = "advice that fits a DataLoader's settings"
 _LONGEST_TEXT = 200
 _MOST_LOOKS, _MOST_LOADERS = 24, 48
 _STEPS_IN_A_BURST, _FIRST_BURST = 8, 16
@@ -44,8 +45,18 @@ def _own_line(frames: Iterable[tuple[FrameType, int]]) -> _Line | None:
 
 def _start_loader(original: Callable[..., None], iterator: object, loader: Any) -> None:
     original(iterator, loader)
-    settings = _torch_private.settings_of(loader)
-    line = _own_line(traceback.walk_stack(sys._getframe()))
+    _note_loader(iterator, _own_line(traceback.walk_stack(sys._getframe())))
+
+
+def note_running_loaders() -> None:
+    """Which line has started them is not known."""
+    with _patching.optional(_FEATURE):
+        for iterator in _torch_private.loader_iterators():
+            _note_loader(iterator, None)
+
+
+def _note_loader(iterator: object, line: _Line | None) -> None:
+    settings = _torch_private.settings_of(iterator)
     # A job may make its loader anew for each epoch.
     key = f"loader:{zlib.crc32(ascii([line, settings]).encode()):x}"
     if key in _starts or len(_starts) < _MOST_LOADERS:
@@ -82,6 +93,7 @@ def _note_switches() -> None:
         local_ranks=int(ranks) if ranks.isdecimal() else 1,
         reduced_bytes=_torch_private.reduced_bytes_of(models.layers()),
     )
+    _note("environment", facts=environment.facts())
 
 
 def _note_hooks() -> None:
@@ -111,6 +123,8 @@ def after_step(parameter: torch.Tensor | None) -> None:
     """It looks at a few steps in a row, each time that their number has doubled."""
     global _steps
     _steps += 1
+    if _steps == 1:  # A job need not have modules.
+        _note_switches()
     place = _steps - (1 << (_steps.bit_length() - 1))
     if _steps < _FIRST_BURST or place >= _STEPS_IN_A_BURST or parameter is None:
         return
@@ -125,7 +139,7 @@ def after_step(parameter: torch.Tensor | None) -> None:
 def install() -> None:
     target = "torch.utils.data.dataloader:_BaseDataLoaderIter.__init__"
     patch = _patching.Patch(target, "self, loader", _start_loader)
-    _patching.apply("advice that fits a DataLoader's settings", [patch])
+    _patching.apply(_FEATURE, [patch])
 
 
 def watch() -> None:

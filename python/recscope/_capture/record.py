@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from recscope import _C, _torch_private
@@ -16,6 +16,14 @@ from recscope._warning import warn
 
 # Where `recscope run` is recording this process, if it is.
 directory_of_run: str | None = None
+# What ends the recording of `recscope attach`, if there is one.
+end_attachment: Callable[[], None] | None = None
+
+
+def make_room() -> None:
+    """The job's own recording comes before one that was begun from outside."""
+    if end_attachment is not None:
+        end_attachment()
 
 
 def _note_end_of_run() -> None:
@@ -44,6 +52,13 @@ def beginning(invitation: Invitation) -> Iterator[None]:
     _memory.watch(invitation.memory)
 
 
+def unwatch() -> None:
+    phases.unwatch()
+    _C.set_close_ups(_C.CloseUps.NEVER)
+    tasks.follow(False)
+    _memory.watch(False)
+
+
 class Recording:
     """What `record` returns. Also a context manager."""
 
@@ -66,8 +81,6 @@ class Recording:
         with beginning(asked):
             resolved, run, main_pid, main_segment = _C.start_recording(asked)
         _memory.note_earlier_tensors()
-        for _ in range(_torch_private.count_loader_workers()):
-            _C.count_loss("workers that started before the recording")
         _note_end_of_run()
         if gpu:
             _gpu.hand_back_in_time(run)
@@ -85,10 +98,7 @@ class Recording:
         """Stop recording, here and in the children. Later calls do nothing."""
         self._meter.stop()
         if withdraw(self._invitation):
-            phases.unwatch()
-            _C.set_close_ups(_C.CloseUps.NEVER)
-            tasks.follow(False)
-            _memory.watch(False)
+            unwatch()
         _C.stop_recording(self._invitation.run)
 
     def __enter__(self) -> "Recording":
@@ -128,4 +138,8 @@ def record(
     # A trainer that is still at work keeps its recording, so this one is then refused.
     if (trainer := phases.trainer) and (trainer.is_over() or directory_of_run is not None):
         trainer.end()
-    return Recording(path, ops, gpu, *names, follow_tasks, memory, close_ups)
+    make_room()
+    recording = Recording(path, ops, gpu, *names, follow_tasks, memory, close_ups)
+    for _ in range(_torch_private.count_loader_workers()):
+        _C.count_loss("workers that started before the recording")
+    return recording

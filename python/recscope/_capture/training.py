@@ -57,6 +57,7 @@ class Training:
         if isinstance(outer, Training) and (outer._call in (None, self._call) or outer.is_over()):
             outer.end()
         self._is_active = phases.trainer is None
+        record.make_room()
         if _C.step_totals(0) is None:
             self._own = record.record(parent / _new_name(), **options)
             if _is_first_rank():

@@ -11,7 +11,19 @@ import sys
 from collections.abc import Sequence
 
 from recscope import __version__
-from recscope._commands import build, diff, migrate, report, run, serve, stacks, top, trace
+from recscope._commands import (
+    attach,
+    build,
+    capture,
+    diff,
+    migrate,
+    report,
+    run,
+    serve,
+    stacks,
+    top,
+    trace,
+)
 from recscope._reader import publish_leftovers
 from recscope._reading.words import escape
 
@@ -27,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"recscope {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
-    for command in (run, report, trace, top, serve, stacks, diff, build, migrate):
+    for command in (run, attach, report, trace, capture, top, serve, stacks, diff, build, migrate):
         command.add_to(commands)
     return parser
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from recscope._launchers import RUNS
+from recscope._reader import prepare_directory
 from recscope._reading.latest import latest_run
 from recscope._reading.words import escape
 from recscope._warning import warn
@@ -72,7 +73,7 @@ class _GivenOrLatest(argparse.Action):
         setattr(namespace, self.dest, directory)
 
 
-def add_recording(parser: argparse.ArgumentParser) -> None:
+def add_recording(parser: argparse.ArgumentParser, has_attempts: bool = True) -> None:
     parser.add_argument(
         "directory",
         metavar="DIR",
@@ -82,12 +83,31 @@ def add_recording(parser: argparse.ArgumentParser) -> None:
         help=f"the recording; default: the latest run in {RUNS}",
     )
     parser.add_argument("--rank", metavar="N", type=rank, help="read only this rank")
+    if has_attempts:
+        parser.add_argument(
+            "--attempt",
+            metavar="N",
+            type=attempt,
+            help="of a job that was restarted, counted from 0; default: the last",
+        )
+
+
+def add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--attempt",
-        metavar="N",
-        type=attempt,
-        help="of a job that was restarted, counted from 0; default: the last",
+        "-o",
+        "--output",
+        metavar="DIR",
+        type=path,
+        help=f"where to record; default: a new directory in {RUNS}",
     )
+
+
+def prepare_output(directory: Path) -> str:
+    """Make it, and return its path without links."""
+    try:
+        return os.fsdecode(prepare_directory(os.fsencode(directory)))
+    except OSError as error:
+        raise ValueError(f"cannot record into {directory}: {error.strerror}") from None
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 
+from recscope._analysis import differences, reasons
 from recscope._analysis.diff import (
     STEP,
     batches_of,
@@ -13,9 +14,13 @@ from recscope._analysis.diff import (
     judge,
     step_figures_of,
 )
+from recscope._analysis.findings import diagnose
 from recscope._commands import arguments
 from recscope._commands.reading import read
+from recscope._output import file_path
 from recscope._views import diff as view
+from recscope._views import diff_page, terminal
+from recscope._views.reasons import sentences
 
 _SLOWER = 1
 
@@ -24,8 +29,9 @@ def add_to(commands: arguments.Commands) -> None:
     parser = commands.add_parser(
         "diff",
         help="compare two runs",
-        description="Compare the time of each path in two runs, the largest change first. "
-        "The time is per call, so the runs need not be equally long.",
+        description="Say which lines, layers and operators account for the change between two "
+        "runs, and which settings differ. Then compare their steps and paths. Times are for a step "
+        "or a call, so the runs need not be equally long.",
         epilog="Exit status: 0, 1 if --fail-above finds slower steps or paths, and 2 on an error.",
     )
     parser.add_argument("old", metavar="OLD", type=arguments.path, help="the run to compare with")
@@ -55,7 +61,11 @@ def add_to(commands: arguments.Commands) -> None:
         action="store_true",
         help="make --json and --fail-above about the mean step and its phases, not the paths",
     )
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print JSON")
+    form.add_argument(
+        "--html", metavar="FILE", type=arguments.name, help="write the runs side by side, as a page"
+    )
     parser.set_defaults(run=_run)
 
 
@@ -71,8 +81,8 @@ def _run(options: argparse.Namespace) -> int:
     old_samples, new_samples = before.samples, after.samples
     # A last short batch does not make two runs differ.
     is_per_sample = min(old_samples, new_samples) > 0 and abs(new_samples / old_samples - 1) > 0.05
+    factor = old_samples / new_samples if is_per_sample else 1
     if is_per_sample:
-        factor = old_samples / new_samples
         steps[1] = {key: each._replace(ns=each.ns * factor) for key, each in steps[1].items()}
         new = new if options.by == "total" else for_equal_samples(old, new, before, after)
     if options.steps:
@@ -87,13 +97,25 @@ def _run(options: argparse.Namespace) -> int:
     if options.json:
         view.print_json(changes, [] if options.steps else memory)
     else:
-        if is_per_sample:
-            view.print_samples(old_samples, new_samples)
-        if all(steps):
-            view.print_steps(compare(*steps))
-        if not options.steps:
-            view.print_table(changes, snapshots, options.by)
-            view.print_memory(memory)
+        comparison = reasons.compare(
+            diagnose(snapshots[0]).leader, diagnose(snapshots[1]).leader, factor
+        )
+        facts = differences.side_by_side(*snapshots)
+        said = sentences(comparison, facts, is_per_sample)
+        phases, paths = compare(*steps) if all(steps) else [], [] if options.steps else changes
+        if options.html:
+            runs = list(zip((str(options.old), str(options.new)), snapshots, strict=True))
+            with terminal.output(file_path(options.html)) as file:
+                file.write(diff_page.render(runs, said, comparison, facts, phases, paths))
+        else:
+            terminal.print_sentences([*said, ""] if said else [], indent="    ")
+            if is_per_sample:
+                view.print_samples(old_samples, new_samples)
+            if phases:
+                view.print_steps(phases)
+            if not options.steps:
+                view.print_table(changes, snapshots, options.by)
+                view.print_memory(memory)
     if options.fail_above is None:
         return 0
     verdict = judge(judged, options.fail_above, options.min_share)

@@ -21,7 +21,7 @@ from recscope._commands import arguments
 from recscope._commands.program import resolve
 from recscope._launchers import RUNS
 from recscope._library import describe_for_run, find_plugin
-from recscope._reader import prepare_directory, publish_leftovers
+from recscope._reader import publish_leftovers
 from recscope._reading.words import escape
 
 _STARTUP = Path(__file__).absolute().parent.parent / "_capture" / "startup"
@@ -37,13 +37,7 @@ def add_to(commands: arguments.Commands) -> None:
         "and print a summary on standard error.",
         allow_abbrev=False,
     )
-    parser.add_argument(
-        "-o",
-        "--output",
-        metavar="DIR",
-        type=arguments.path,
-        help="where to record; default: a new directory in recscope-runs",
-    )
+    arguments.add_output(parser)
     parser.add_argument(
         "--step",
         metavar="NAME",
@@ -99,14 +93,6 @@ def split_off_program(argv: Sequence[str]) -> tuple[list[str], list[str]]:
     return words[:at], words[at:]
 
 
-def _prepare(directory: Path) -> str:
-    """Return its path without links."""
-    try:
-        return os.fsdecode(prepare_directory(os.fsencode(directory)))
-    except OSError as error:
-        raise ValueError(f"cannot record into {directory}: {error.strerror}") from None
-
-
 def _search_path(plan: dict[str, object]) -> str:
     """Return a PYTHONPATH that holds the plan.
 
@@ -123,7 +109,7 @@ def _run(options: argparse.Namespace) -> int:
     name, command, is_own_python = resolve(options.program)
     plugin = find_plugin()  # So that what is missing is known, or built, before the job starts.
     directory = options.output or RUNS / _launchers.name_of_launch(name)
-    resolved = _prepare(directory)
+    resolved = arguments.prepare_output(directory)
     to_summarize = str(directory.absolute()), str(time.time_ns())
     task = _launchers.task()
     is_speaker = not options.quiet and os.environ.get("RANK", str(task.rank if task else 0)) == "0"

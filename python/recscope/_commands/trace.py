@@ -7,10 +7,10 @@ from pathlib import Path
 
 from recscope._commands import arguments
 from recscope._commands.reading import read
-from recscope._output import writing_text
+from recscope._output import file_path, writing_text
 from recscope._reading.snapshot import Snapshot
 from recscope._reading.words import escape
-from recscope._views import terminal
+from recscope._views import speedscope, terminal
 from recscope._views.table import format_losses
 from recscope._views.terminal import Progress
 
@@ -18,8 +18,9 @@ from recscope._views.terminal import Progress
 def add_to(commands: arguments.Commands) -> None:
     parser = commands.add_parser(
         "trace",
-        help="write a timeline for Perfetto",
-        description="Write the recent events as Chrome trace JSON, for https://ui.perfetto.dev.",
+        help="write a timeline for Perfetto, or samples for speedscope",
+        description="Write the recent events as Chrome trace JSON, for https://ui.perfetto.dev, "
+        "or the stack samples of the whole run for https://www.speedscope.app.",
     )
     arguments.add_recording(parser)
     parser.add_argument(
@@ -34,11 +35,23 @@ def add_to(commands: arguments.Commands) -> None:
     parser.add_argument(
         "--slowest", action="store_true", help="only the steps that --keep-slowest kept"
     )
+    parser.add_argument(
+        "--format",
+        choices=["chrome", "speedscope"],
+        help="default: speedscope if the name of FILE has that word, and otherwise chrome",
+    )
     parser.set_defaults(run=_run)
 
 
 def _run(options: argparse.Namespace) -> int:
     snapshot = read(options.directory, options.rank, options.attempt)
+    is_named_so = "speedscope" in os.path.basename(options.output).lower()
+    if options.format == "speedscope" or (options.format is None and is_named_so):
+        if options.slowest:
+            raise ValueError("samples are those of the whole run, so speedscope has no --slowest")
+        with terminal.output(file_path(options.output)) as file:
+            speedscope.write(file, snapshot, str(options.directory))
+        return 0
     if options.slowest and not any(snapshot.kept_events):
         raise ValueError(
             f"{options.directory} holds no kept steps: record with --keep-slowest NAME, "

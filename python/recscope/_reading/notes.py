@@ -3,7 +3,8 @@
 import contextlib
 import enum
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
 from recscope._reading.frames import Frame
@@ -27,6 +28,7 @@ class LoaderSettings(NamedTuple):
     batches: int | None
     is_indexed: bool
     collate: str  # The function's name.
+    is_pinned: bool = False
 
 
 class Hooks(NamedTuple):
@@ -58,6 +60,12 @@ class Probes(NamedTuple):
     that in which it idled."""
 
     devices: Sequence[tuple[str, int, int]] = ()
+
+
+class Environment(NamedTuple):
+    """See _capture/environment.py."""
+
+    facts: Mapping[str, str] = MappingProxyType({})
 
 
 class Waker(enum.IntEnum):
@@ -100,6 +108,7 @@ class Notes:
         self.dead_thread = self._read("dead thread", DeadThread)
         self.pages = self._read("pages", Pages) or Pages()
         self.probes = self._read("probes", Probes) or Probes()
+        self.environment = (self._read("environment", Environment) or Environment()).facts
         self.stuck = self._read("stuck", Stuck)
         keys = (key for key in self._texts if key.startswith("loader:"))
         self.loaders = list(filter(None, (self._read(key, LoaderSettings) for key in keys)))
@@ -117,5 +126,5 @@ class Notes:
                 fields["line"] = Frame(0, file, number, function, is_library=False)
             if "stuck" in key:
                 fields["threads"] = list(map(StuckThread._make, fields["threads"]))
-            return make(**{name: fields[name] for name in make.__annotations__})
+            return make(**{name: fields[name] for name in make.__annotations__ if name in fields})
         return None

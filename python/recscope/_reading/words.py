@@ -85,3 +85,8 @@ def name_ranks(ranks: Iterable[int]) -> str:
 
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def format_tensors(dtypes: Iterable[str], shapes: Iterable[Iterable[int]]) -> str:
+    sizes = " ".join("x".join(map(str, shape)) or "scalar" for shape in shapes)
+    return f"{'/'.join(dict.fromkeys(dtypes))} {sizes}".strip()

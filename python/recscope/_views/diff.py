@@ -8,11 +8,12 @@ from recscope._analysis.diff import Change, MemoryChange, Verdict
 from recscope._reading.snapshot import Snapshot
 from recscope._reading.words import count_of, format_bytes, format_duration, format_path
 from recscope._views import terminal
+from recscope._views.reasons import format_gain
 from recscope._views.table import format_losses
 from recscope._views.text import align, indent
 
 
-def _label(change: Change | MemoryChange) -> str:
+def label_of(change: Change | MemoryChange) -> str:
     return format_path(change.path) + ("" if change.measure == "cpu" else f" [{change.measure}]")
 
 
@@ -20,10 +21,10 @@ def _row(change: Change) -> list[str]:
     old, new = change.old, change.new
     percent = "new" if old is None else "gone" if new is None else f"{change.percent or 0:+.1f}%"
     return [
-        _label(change),
+        label_of(change),
         *(format_duration(figure and figure.ns) for figure in (old, new)),
         percent,
-        "-+"[change.effect_ns >= 0] + format_duration(abs(change.effect_ns)),
+        format_gain(change.effect_ns),
         *(f"{figure.count if figure else 0:,}" for figure in (old, new)),
     ]
 
@@ -51,7 +52,7 @@ def print_memory(changes: list[MemoryChange]) -> None:
         sizes = (change.old_bytes, change.new_bytes)
         rows.append(
             [
-                _label(change),
+                label_of(change),
                 *("-" if size is None else format_bytes(size) for size in sizes),
                 "-+"[change.gain > 0] + format_bytes(abs(change.gain)),
             ]
@@ -87,8 +88,10 @@ def print_table(changes: list[Change], snapshots: Sequence[Snapshot], by: str) -
 
 
 def print_verdict(verdict: Verdict, min_share: float) -> None:
-    lines = [f"{_label(change)} is {change.percent:.1f}% slower" for change in verdict.slower]
-    lines += [f"{_label(c)} is new, and adds {format_duration(c.effect_ns)}" for c in verdict.added]
+    lines = [f"{label_of(change)} is {change.percent:.1f}% slower" for change in verdict.slower]
+    lines += [
+        f"{label_of(c)} is new, and adds {format_duration(c.effect_ns)}" for c in verdict.added
+    ]
     if verdict.too_small:
         paths = count_of(verdict.too_small, "slower path")
         lines.append(f"passed {paths} below {min_share:g}% of the run (see --min-share)")

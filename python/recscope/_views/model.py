@@ -14,6 +14,7 @@ from recscope._reading.words import (
     escape,
     format_duration,
     format_flops,
+    format_tensors,
 )
 from recscope._views import notes, terminal
 from recscope._views.text import align, format_share, indent
@@ -38,8 +39,7 @@ def describe_close_ups(facts: Facts) -> str:
 
 
 def format_inputs(row: Operator) -> str:
-    shapes = " ".join("x".join(map(str, shape)) or "scalar" for shape in row.shapes)
-    return f"{'/'.join(dict.fromkeys(row.dtypes))} {shapes}".strip()
+    return format_tensors(row.dtypes, row.shapes)
 
 
 def _flops(flops: int | None) -> str:
