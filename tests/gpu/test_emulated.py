@@ -211,15 +211,39 @@ def test_with_gpu_time_each_phase_has_its_own_kernels(cuda, tmp_path):
     assert 0 < phases[Phase.OPTIMIZER] < 2e6
 
 
+HALVED = """
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
+model.register_comm_hook(None, bf16_compress_hook)
+"""
+KEPT_WHOLE = FSDP.replace("(each)", "(each, reshard_after_forward=False)")
+MIXED = FSDP.replace(
+    "(each)", "(each, mp_policy=torch.distributed.fsdp.MixedPrecisionPolicy(torch.bfloat16))"
+)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("wrapping", "name"), [(DDP, "all_reduce"), (FSDP, "all_gather")])
-def test_communication_is_a_finding_only_where_nothing_hides_it(cuda, tmp_path, wrapping, name):
-    commands.recscope(*ranks(tmp_path, wrapping, link=1))
-    finding = faults(tmp_path / "run")[0]
+@pytest.mark.parametrize(
+    ("wrapping", "name", "fixes"),
+    [
+        (DDP, "all_reduce", {"bf16_compress_hook": DDP + HALVED}),
+        (FSDP, "all_gather", {"reshard_after_forward": KEPT_WHOLE, "mixed-precision": MIXED}),
+    ],
+    ids=["DDP", "FSDP"],
+)
+def test_communication_that_nothing_hides(cuda, tmp_path, wrapping, name, fixes):
+    def run(folder, wrapping, link=1):
+        (home := tmp_path / folder).mkdir()
+        commands.recscope(*ranks(home, wrapping, link))
+        return recscope.load(home / "run").throughput()["steps_per_s"], faults(home / "run")
+
+    rate, (finding, *_) = run("slow", wrapping)
     assert finding.kind == "communication" and name in finding.text
-    (tmp_path / "fast").mkdir()
-    commands.recscope(*ranks(tmp_path / "fast", wrapping, link=100))
-    assert faults(tmp_path / "fast/run") == []
+    assert run("fast", wrapping, link=100)[1] == []
+    for words, fixed in fixes.items():
+        its_rate, left = run(words, fixed)
+        print(f"{rate / its_rate:.2f}x ", end="")
+        assert words in finding.advice and rate < 0.9 * its_rate
+        assert not any(words in each.advice for each in left)
 
 
 @pytest.mark.slow

@@ -189,5 +189,5 @@ test_on_emulator() {
   local python=$1 tests=$ROOT/tests/gpu
   shift
   PYTHONPATH=$ROOT/tests/support "$python" "$tests/emulator.py" -m pytest -p no:cacheprovider \
-    "$tests"/test_{causes,emulated,hardware}.py "$@"
+    "$tests"/test_{advice,causes,emulated,hardware}.py "$@"
 }

@@ -1,7 +1,7 @@
 """Every rank waits for the network, since no computing hides its communication."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from recscope._analysis import straggler
 from recscope._analysis.claims import Claim, Side, whole
@@ -18,13 +18,6 @@ _LEAST_SHARE_ON_A_DEVICE, _LEAST_SHARE = 0.15, 0.3
 _LEAST_SHARE_OF_REPEATS = 0.1
 
 _NAMES = {"allreduce": "all_reduce", "allgather": "all_gather", "alltoall": "all_to_all"}
-_ADVICE = {
-    "all_reduce": "Reduce less often, with a larger batch for each step, or "
-    "send gradients in bfloat16 with DDP's bf16_compress_hook.",
-    "all_gather": "Gather less often, with a larger batch or reshard_after_forward=False, or in "
-    "bfloat16 with a mixed-precision policy.",
-}
-_ADVICE["reduce_scatter"] = _ADVICE["all_gather"]
 
 
 def _size(call: Call) -> float:
@@ -36,6 +29,22 @@ def _size(call: Call) -> float:
 def _name(call: Call) -> str:
     name = call.name.removeprefix("c10d::").strip("_").removesuffix("_base")
     return _NAMES.get(name, name)
+
+
+def _advise(facts: Facts, name: str, by_name: Mapping[str, list[Call]]) -> str:
+    """`name` is that of the collective that sends most. What the job does already is left out."""
+    is_wide = any(x.tensors and x.tensors[0].dtype == "float32" for x in by_name.get(name, []))
+    advice = "Send less, or less often."
+    if name == "all_reduce" and facts.steps.notes.settings.reduced_bytes:
+        advice = "Reduce less often, with a larger batch for each step."
+        advice += " DDP's bf16_compress_hook halves what is sent." * is_wide
+    elif name in ("all_gather", "reduce_scatter") and "reduce_scatter" in by_name:
+        gathers_twice = any(x.phase is Phase.BACKWARD for x in by_name.get("all_gather", []))
+        advice = "Gather less often, with a larger batch for each step."
+        advice += " reshard_after_forward=False saves gathering twice, for memory." * gathers_twice
+        advice += " A mixed-precision policy with bfloat16 halves what is sent." * is_wide
+    check = " NCCL_DEBUG=INFO shows whether the fastest link is in use." * facts.is_on_device
+    return advice + check
 
 
 def _in_each_micro_batch(facts: Facts, calls: list[Call], waits: Shares) -> Iterator[Claim]:
@@ -73,8 +82,7 @@ def find(snapshot: Snapshot, facts: Facts) -> Iterator[Claim]:
     yield Claim(
         "communication",
         "Communication that no computing hides cost {cost}{mostly}.{what}",
-        _ADVICE.get(name, "Send less, or less often.")
-        + " NCCL_DEBUG=INFO shows whether the fastest link is in use." * facts.is_on_device,
+        _advise(facts, name, by_name),
         {part: ns * share for part, ns in waits.items()},
         Phase.COMMUNICATION,
         place_of(calls),

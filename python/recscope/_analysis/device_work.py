@@ -20,7 +20,9 @@ _LEAST_SHARE = 0.15
 def _advise_on_copies(step: MeanStep, calls: list[Call], is_upload: bool) -> str:
     ns = sum(call.ns for call in calls)
     is_pinned = 2 * sum(x.ns for x in calls if Transfer.IS_PINNED in x.transfer) > ns
-    can_hide = 2 * (sum(step.work[phase] for phase in PASSES) - ns) > ns
+    computing_ns = sum(step.work[phase] for phase in PASSES)
+    computing_ns -= sum(call.ns for call in calls if call.phase in PASSES)
+    can_hide = 2 * computing_ns > ns
     less = "Send less, as in a smaller dtype, or keep the data on the GPU."
     if not is_pinned:
         how = "pin_memory=True in the DataLoader" if is_upload else "a buffer that is pinned"

@@ -29,6 +29,12 @@ auto& names() {
 // A handle of cuBLAS.
 struct Blas {
   cudaStream_t stream = nullptr;
+  bool uses_tf32 = false;
+};
+
+// What cuBLASLt is to compute.
+struct Product {
+  bool uses_tf32;
 };
 
 struct Layout {
@@ -37,10 +43,12 @@ struct Layout {
   double batch = 1;
 };
 
-int multiply(cudaStream_t stream, double m, double n, double k) {
+int multiply(const Blas& blas, double m, double n, double k) {
+  constexpr int kGainOfTf32 = 8; // As between the peaks of an A100.
   return inRuntime([&](Call& call) {
-    const auto flops_in_a_ns = static_cast<double>(option("gflops"));
-    launch(call, stream, "gemm", 2 * m * n * k / flops_in_a_ns);
+    const auto flops_in_a_ns = static_cast<double>(
+        option("gflops") * (blas.uses_tf32 ? kGainOfTf32 : 1));
+    launch(call, blas.stream, "gemm", 2 * m * n * k / flops_in_a_ns);
   });
 }
 
@@ -157,8 +165,16 @@ int cublasSetStream_v2(Blas* blas, cudaStream_t stream) {
   return 0;
 }
 
-int cublasGetMathMode(Blas*, int* mode) {
-  return *mode = 0;
+constexpr int kTf32Math = 3;
+
+int cublasSetMathMode(Blas* blas, int mode) {
+  blas->uses_tf32 = mode == kTf32Math;
+  return 0;
+}
+
+int cublasGetMathMode(Blas* blas, int* mode) {
+  *mode = blas->uses_tf32 ? kTf32Math : 0;
+  return 0;
 }
 
 int cublasGetPointerMode_v2(Blas*, int* mode) {
@@ -166,7 +182,7 @@ int cublasGetPointerMode_v2(Blas*, int* mode) {
 }
 
 int cublasGemmEx(Blas* blas, int, int, int m, int n, int k) {
-  return multiply(blas->stream, m, n, k);
+  return multiply(*blas, m, n, k);
 }
 
 [[gnu::alias("cublasGemmEx")]] decltype(cublasGemmEx) cublasSgemm_v2;
@@ -177,21 +193,22 @@ int cublasGemmEx(Blas* blas, int, int, int m, int n, int k) {
 int cublasSgemmStridedBatched(
     Blas* blas, int, int, int m, int n, int k, Any,
     Any, int, int64_t, Any, int, int64_t, Any, Any, int, int64_t, int batch) {
-  return multiply(blas->stream, 1.0 * batch * m, n, k);
+  return multiply(*blas, 1.0 * batch * m, n, k);
 }
 
 int cublasGemmStridedBatchedEx(
     Blas* blas, int, int, int m, int n, int k, Any,
     Any, int, int, int64_t, Any, int, int, int64_t, Any,
     Any, int, int, int64_t, int batch) {
-  return multiply(blas->stream, 1.0 * batch * m, n, k);
+  return multiply(*blas, 1.0 * batch * m, n, k);
 }
 
 int cublasLtMatmul(
-    Any, Any, Any, Any, Layout* left, Any, Any, Any, Any, Any, Any,
+    Any, Product* product, Any, Any, Layout* left, Any, Any, Any, Any, Any, Any,
     Layout* result, Any, Any, size_t, cudaStream_t stream) {
   return multiply(
-      stream, result->batch * left->rows, left->columns, result->columns);
+      {stream, product->uses_tf32},
+      result->batch * left->rows, left->columns, result->columns);
 }
 
 int cublasLtMatmulAlgoGetHeuristic(
@@ -202,14 +219,25 @@ int cublasLtMatmulAlgoGetHeuristic(
 // clang-format on
 
 int cublasSgemv_v2(Blas* blas, int, int m, int n) {
-  return multiply(blas->stream, m, n, 1);
+  return multiply(*blas, m, n, 1);
 }
 
 int cublasDotEx(Blas* blas, int n) {
-  return multiply(blas->stream, n, 1, 1);
+  return multiply(*blas, n, 1, 1);
 }
 
 [[gnu::alias("cublasDotEx")]] decltype(cublasDotEx) cublasSdot_v2;
+
+int cublasLtMatmulDescCreate(Product** product, int compute_type) {
+  constexpr int kFastTf32 = 77;
+  *product = new Product{compute_type == kFastTf32};
+  return 0;
+}
+
+int cublasLtMatmulDescDestroy(Product* product) {
+  delete product;
+  return 0;
+}
 
 int cublasLtMatrixLayoutCreate(Layout** layout, int, uint64_t m, uint64_t n) {
   *layout = new Layout{static_cast<double>(m), static_cast<double>(n)};
@@ -236,11 +264,8 @@ SUCCEEDS(__cudaUnregisterFatBinary)
 SUCCEEDS(__cudaRegisterVar)
 SUCCEEDS(cudaFuncSetAttribute)
 SUCCEEDS(cublasDestroy_v2)
-SUCCEEDS(cublasSetMathMode)
 SUCCEEDS(cublasSetPointerMode_v2)
 SUCCEEDS(cublasSetWorkspace_v2)
-SUCCEEDS(cublasLtMatmulDescCreate)
-SUCCEEDS(cublasLtMatmulDescDestroy)
 SUCCEEDS(cublasLtMatmulDescSetAttribute)
 SUCCEEDS(cublasLtMatmulPreferenceCreate)
 SUCCEEDS(cublasLtMatmulPreferenceDestroy)

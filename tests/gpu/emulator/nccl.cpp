@@ -29,7 +29,7 @@ struct Communicator {
 };
 
 // "Group Operation Semantics": a call returns once it is enqueued on the
-// stream.
+// stream. NCCL runs those of one communicator in order, whatever their streams.
 int collective(Communicator* of, cudaStream_t stream, size_t count, int type) {
   constexpr std::array kBytes = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};
   constexpr int64_t kLatencyNs = 20'000;
@@ -39,6 +39,7 @@ int collective(Communicator* of, cudaStream_t stream, size_t count, int type) {
         call,
         resolve(stream),
         {.length_ns = kLatencyNs + (bytes / option("link_gb_a_second")),
+         .after = of->launched.empty() ? nullptr : of->launched.back(),
          .arrivals =
              {of->words + 1 + (of->launched.size() * of->size), of->size},
          .rank = of->rank});
