@@ -53,8 +53,8 @@ class Caller {
 
 struct Callers {
   // Neither is ever freed, since its thread goes on.
-  Caller<std::optional<AreIdle>>& prober =
-      *new Caller<std::optional<AreIdle>>("recscope-probe");
+  Caller<std::optional<bool>>& prober =
+      *new Caller<std::optional<bool>>("recscope-probe");
   Caller<DeviceState>& monitor = *new Caller<DeviceState>("recscope-nvml");
 };
 
@@ -84,11 +84,11 @@ void startDeviceCallers() {
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
-std::optional<AreIdle> probe(const Streams& streams) {
+std::optional<bool> probe(const Streams& streams) {
   Callers* running = callers;
   auto answer = running != nullptr
       ? running->prober.post([streams] { return areIdle(streams); })
-      : std::future<std::optional<AreIdle>>();
+      : std::future<std::optional<bool>>();
   try {
     constexpr std::chrono::milliseconds kLongest(2);
     return answer.valid() &&

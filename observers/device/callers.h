@@ -16,7 +16,7 @@ namespace recscope::observers {
 void startDeviceCallers();
 
 /// As areIdle. Nothing if the answer does not come at once.
-std::optional<AreIdle> probe(const Streams& streams);
+std::optional<bool> probe(const Streams& streams);
 
 /// The future is not valid while an earlier reading goes on.
 std::future<DeviceState> askNvml(std::vector<std::string> bus_ids);

@@ -176,8 +176,8 @@ StreamEvents::ByDevice StreamEvents::nsSince(
   return ns;
 }
 
-std::optional<AreIdle> areIdle(const Streams& streams) {
-  AreIdle are_idle;
+std::optional<bool> areIdle(const Streams& streams) {
+  bool are_idle = true;
   for (const c10::Stream stream : streams) {
     const auto ask = [&](const Backend& backend) {
       thread_local bool is_relaxed = false;
@@ -187,14 +187,14 @@ std::optional<AreIdle> areIdle(const Streams& streams) {
       if (torch_private::isCapturing(stream)) {
         return false;
       }
-      if (are_idle.empty()) {
+      if (stream == streams.front()) {
         backend.queryStream(stream); // So that the one that counts is quick.
         letLaunchesResume();
       }
-      are_idle.push_back(backend.queryStream(stream));
+      are_idle = backend.queryStream(stream);
       return true;
     };
-    if (!ifSafe(stream, ask)) {
+    if (are_idle && !ifSafe(stream, ask)) {
       return std::nullopt;
     }
   }

@@ -56,11 +56,8 @@ class StreamEvents {
 
 using DeviceEvent = std::shared_ptr<const StreamEvents>;
 
-/// For each of some streams, whether it has no work left.
-using AreIdle = c10::SmallVector<bool, 2>;
-
-/// Nothing during a capture. It is for a thread of recscope's own, which it
-/// exempts from others' captures.
-std::optional<AreIdle> areIdle(const Streams& streams);
+/// Whether none of the streams has any work left. Nothing during a capture. It
+/// is for a thread of recscope's own, which it exempts from others' captures.
+std::optional<bool> areIdle(const Streams& streams);
 
 } // namespace recscope::observers

@@ -51,7 +51,6 @@ DeviceState stateOf(void* device) {
 DeviceState readNvml(std::span<const std::string> bus_ids) {
   static const bool has_started = callNvml("nvmlInit_v2");
   DeviceState all;
-  uint64_t count = 0;
   for (const std::string& id : bus_ids) {
     void* device = nullptr;
     if (!has_started ||
@@ -59,15 +58,16 @@ DeviceState readNvml(std::span<const std::string> bus_ids) {
       continue;
     }
     const DeviceState one = stateOf(device);
-    if (count++ == 0 || one.throttled_share > all.throttled_share) {
+    if (all.uses.empty() || one.throttled_share > all.throttled_share) {
       all.clock_mhz = one.clock_mhz;
       all.throttle_reasons = one.throttle_reasons;
       all.throttled_share = one.throttled_share;
     }
+    all.uses.push_back(one.use_percent);
     all.use_percent += one.use_percent;
     all.memory_bytes = std::max(all.memory_bytes, one.memory_bytes);
   }
-  all.use_percent /= std::max<uint64_t>(count, 1);
+  all.use_percent /= std::max<uint64_t>(all.uses.size(), 1);
   return all;
 }
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace recscope::observers {
 
@@ -16,6 +17,7 @@ struct DeviceState {
   uint64_t clock_mhz = 0;
   uint64_t throttle_reasons = 0;
   double throttled_share = 0; // Of the full clock, what those reasons take.
+  std::vector<uint64_t> uses; // The percentage of each device.
 };
 
 /// It may take seconds.

@@ -7,6 +7,7 @@
 #include "observers/busy_clock.h"
 #include "observers/spin_lock.h"
 #include "observers/steps/close_ups.h"
+#include "observers/steps/device_use.h"
 #include "observers/steps/step_writer.h"
 #include "recording/write/collectives.h"
 #include "recording/write/notes.h"
@@ -222,7 +223,7 @@ class Steps {
   /// For a round of samples, each of which stands for `ns`.
   std::optional<ProbeRequest> probeIfDue(uint64_t ns, uint64_t now_ns);
   /// Call it after addSample.
-  void addProbe(const Target& target, const AreIdle& are_idle, uint64_t ns);
+  void addProbe(const Target& target, bool are_devices_idle, uint64_t ns);
 
   void count(recording::Loss loss, uint64_t times = 1) {
     writer_.store().count(loss, times);
@@ -283,9 +284,6 @@ class Steps {
   Thread awaitedAtExit() const;
   bool isWatched(const Tally& tally) const;
 
-  // steps_devices.cpp
-  void noteIdleShares();
-
   // steps_whereabouts.cpp
   recording::FrameId frameOf(uint64_t line, const RecscopeLocator& locator);
   Tally* tallyForPulse();
@@ -317,10 +315,8 @@ class Steps {
   recording::CollectiveWriter launches_;
   std::vector<c10::Device> devices_;
   std::vector<std::string> bus_ids_;
+  DeviceUse device_use_;
   DeviceClock device_;
-  // By its stream's place: the time that its probes stand for, and the idle
-  // part.
-  std::vector<std::pair<uint64_t, uint64_t>> probed_ns_;
   StepWriter output_;
   CloseUps close_ups_;
   std::deque<Tally> tallies_; // Scopes keep pointers to them, so none is freed.

@@ -21,6 +21,7 @@ void Steps::useDevice(const Device& device) {
   recording::publish(known.count, devices_.size());
   if (!device.bus_id.empty()) {
     bus_ids_.emplace_back(device.bus_id);
+    device_use_.addDevice(device.device.str());
   }
   if (device.is_timed) {
     device_.use(device.device);
@@ -50,42 +51,10 @@ std::optional<Steps::ProbeRequest> Steps::probeIfDue(
                  : std::nullopt;
 }
 
-void Steps::addProbe(
-    const Target& target,
-    const AreIdle& are_idle,
-    uint64_t ns) {
+void Steps::addProbe(const Target& target, bool are_devices_idle, uint64_t ns) {
   const std::scoped_lock lock(lock_);
-  Tally& tally = *target.tally;
-  if (tally.thread.tid != target.thread.tid) {
-    return;
-  }
-  const bool are_all_idle = std::ranges::all_of(are_idle, std::identity());
-  tally.addProbe(are_all_idle ? Probe::Idle : Probe::Busy, ns);
-  const bool is_in_a_step =
-      (has_step_scope_ ? !target.may_idle : tally.takes_part) &&
-      !(mayIdle() && tally.sighting && tally.sighting->is_idle);
-  if (are_idle.size() > 1 && is_in_a_step &&
-      output_.numSteps() >= recording::kWarmUpSteps) {
-    probed_ns_.resize(std::max(probed_ns_.size(), are_idle.size()));
-    for (size_t i = 0; i < are_idle.size(); ++i) {
-      probed_ns_[i].first += ns;
-      probed_ns_[i].second += are_idle[i] ? ns : 0;
-    }
-    noteIdleShares();
-  }
-}
-
-void Steps::noteIdleShares() {
-  const Streams streams = device_.streams();
-  std::string rows;
-  for (size_t i = 0; i < std::min(streams.size(), probed_ns_.size()); ++i) {
-    const auto [all_ns, idle_ns] = probed_ns_[i];
-    rows += (i == 0 ? "[\"" : ",[\"") + streams[i].device().str() + "\"," +
-        std::to_string(all_ns) + "," + std::to_string(idle_ns) + "]";
-  }
-  if (!rows.empty()) {
-    recording::writeNote(
-        writer_.store(), "probes", "{\"devices\":[" + rows + "]}");
+  if (Tally& tally = *target.tally; tally.thread.tid == target.thread.tid) {
+    tally.addProbe(are_devices_idle ? Probe::Idle : Probe::Busy, ns);
   }
 }
 

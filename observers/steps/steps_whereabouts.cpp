@@ -248,6 +248,10 @@ uint32_t Steps::beat(const Gauges& gauges, uint64_t now_ns) {
     publish(life_.queued_at_first_step_ns, gauges.usage.queued_ns);
   }
   giveWayIfDue(now_ns);
+  if (const auto note =
+          device_use_.add(gauges.device.uses, output_.numSteps(), now_ns)) {
+    recording::writeNote(writer_.store(), "device_use", *note);
+  }
   close_ups_.beat(stepper(), output_.numSteps(), now_ns);
   for (Tally* tally : threads_) {
     if (mayIdle() && tally->idle_at_ns > tally->log.progressNs()) {

@@ -179,10 +179,7 @@ void Watch::sample(uint64_t life, RecscopeSampler sampler) {
         taken_ += sample.stack.empty() ? 0 : 1;
         steps_->addSample(target, sample, ns, now_ns);
         if (request && are_idle) {
-          steps_->addProbe(
-              target,
-              is_synchronizing ? AreIdle(are_idle->size(), false) : *are_idle,
-              request->ns);
+          steps_->addProbe(target, *are_idle && !is_synchronizing, request->ns);
         }
       } else if (result == RecscopeSampled::Torn) {
         noteTorn();

@@ -94,8 +94,8 @@ class Outcome(NamedTuple):
 
     @property
     def findings(self):
-        """A test's machine may really be busy."""
-        return [each for each in self.run.findings() if each.kind != "cpu_contention"]
+        """A test's machine may really be busy, or slow to provide fresh memory."""
+        return [x for x in self.run.findings() if x.kind not in ("cpu_contention", "slow_start")]
 
     @property
     def measured_idle_share(self):

@@ -265,5 +265,5 @@ def test_a_hang_under_nccl_is_named_before_and_after_the_watchdog_ends_it(cuda, 
     words = [*commands.COMMAND, *ranks(tmp_path, DDP, link=100, pause=999)]
     with commands.background(*words, stderr=subprocess.PIPE) as job:
         assert commands.wait_for(hangs, 60) == [(1, "script.py:13")]
-        assert "Watchdog caught collective operation timeout" in job.communicate(timeout=200)[1]
+        assert re.search("(?i)watchdog .* operation timeout", job.communicate(timeout=200)[1])
     assert hangs() == [(1, "script.py:13")]

@@ -340,5 +340,22 @@ TEST_F(DeviceJob, ADeviceThatFailsIsGivenUpAndTheStepsGoOn) {
   EXPECT_EQ(read().windows.size(), 6);
 }
 
+TEST(DeviceUse, CoversTheTimeFromAfterTheWarmUpToTheLatestStep) {
+  constexpr uint64_t kSecond = 1'000'000'000;
+  DeviceUse use;
+  use.addDevice("cuda:0");
+  use.addDevice("cuda:1");
+  const std::vector<uint64_t> idle = {0, 0};
+  const std::vector<uint64_t> busy = {10, 90};
+  EXPECT_FALSE(use.add(idle, 1, 5 * kSecond));
+  EXPECT_FALSE(use.add(idle, 2, 6 * kSecond)); // It is of the warm-up.
+  EXPECT_FALSE(use.add(busy, 2, 7 * kSecond));
+  EXPECT_EQ(
+      use.add(busy, 3, 8 * kSecond),
+      R"({"devices":[["cuda:0",2000000000,200000000],)"
+      R"(["cuda:1",2000000000,1800000000]]})");
+  EXPECT_FALSE(use.add(idle, 3, 9 * kSecond));
+}
+
 } // namespace
 } // namespace recscope::observers

@@ -142,8 +142,8 @@ class Player {
       if (has_device_) { // Exact probes stand for those that would be due.
         steps_.probeIfDue(end_ns - start_ns, end_ns);
         const uint64_t dry_ns = std::clamp(device_.idle_ns, start_ns, end_ns);
-        steps_.addProbe(target, {false}, dry_ns - start_ns);
-        steps_.addProbe(target, {true}, end_ns - dry_ns);
+        steps_.addProbe(target, /*are_devices_idle=*/false, dry_ns - start_ns);
+        steps_.addProbe(target, /*are_devices_idle=*/true, end_ns - dry_ns);
       }
       return;
     }
@@ -151,7 +151,7 @@ class Player {
     for (sample_ns_ = std::max(sample_ns_, start_ns); sample_ns_ < end_ns;) {
       const Steps::Target target = take(last_pause_ns_);
       if (const auto probe = steps_.probeIfDue(last_pause_ns_, sample_ns_)) {
-        steps_.addProbe(target, {device_.idle_ns <= sample_ns_}, probe->ns);
+        steps_.addProbe(target, device_.idle_ns <= sample_ns_, probe->ns);
       }
       sample_ns_ += last_pause_ns_ = pause_ns(*random_);
     }

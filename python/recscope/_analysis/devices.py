@@ -48,8 +48,8 @@ def idle_share(facts: Facts) -> float | None:
 def idle_shares(facts: Facts) -> dict[str, float]:
     """Return that share for each device alone, if there are several."""
     least = idle_share(facts) or 0
-    rows = facts.steps.notes.probes.devices
-    return {name: max(idle_ns / ns, least) for name, ns, idle_ns in sorted(rows) if ns}
+    rows = facts.steps.notes.device_use.devices
+    return {name: max(1 - busy_ns / ns, least) for name, ns, busy_ns in sorted(rows) if ns}
 
 
 def used_bytes(facts: Facts) -> int:

@@ -55,9 +55,9 @@ class Pages(NamedTuple):
     copied_bytes: int = 0  # It once shared these too.
 
 
-class Probes(NamedTuple):
-    """For each of several devices: its name, the time that its probes stand for, and the part of
-    that in which it idled."""
+class DeviceUse(NamedTuple):
+    """For each of several devices: its name, the time that NVML's readings cover, and the part of
+    that in which it was busy."""
 
     devices: Sequence[tuple[str, int, int]] = ()
 
@@ -107,7 +107,7 @@ class Notes:
         self.graphs = self._read("graphs", Graphs) or Graphs()
         self.dead_thread = self._read("dead thread", DeadThread)
         self.pages = self._read("pages", Pages) or Pages()
-        self.probes = self._read("probes", Probes) or Probes()
+        self.device_use = self._read("device_use", DeviceUse) or DeviceUse()
         self.environment = (self._read("environment", Environment) or Environment()).facts
         self.stuck = self._read("stuck", Stuck)
         keys = (key for key in self._texts if key.startswith("loader:"))
