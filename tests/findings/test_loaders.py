@@ -83,3 +83,14 @@ def test_the_waits_of_training_and_of_evaluation_add_up():
         return adding(Work(Phase.DATA, 12, LOAD))(i) + evaluation * (i % 20 == 19)
 
     assert "input_bound" in job_with(work_of, cores=8)
+
+
+def test_the_collections_that_a_loader_causes_count_toward_its_finding():
+    rows = (*LOAD[:-1], ("/lib/torch/utils/data/dataset.py", "__getitem__", 206))
+
+    def kinds(collecting):
+        work_of = adding(Work(Phase.DATA, 32, rows), Work(Phase.GC, 20, collecting))
+        return list(job_with(work_of, cores=8, batch_size=4096))
+
+    assert kinds(rows) == ["input_bound", "gc"]
+    assert kinds(VALIDATE) == ["gc"]

@@ -13,7 +13,8 @@ from harness import HEADER
 SUITES = ["soak", "labels", "modules", "bystanders", "compiled", "recorder"]
 SUITES += ["steps", "jobs", "reading"]
 # The first two download a model, the next two need a GPU and FUSE, and the rest take minutes.
-ON_REQUEST = ["compiled_backward", "memory", "gpu", "storage", "ranks", "long_run", "close_ups"]
+ON_REQUEST = ["compiled_backward", "memory", "gpu", "storage", "ranks", "long_run"]
+ON_REQUEST += ["close_ups", "advice"]
 
 
 def main() -> None:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from recscope._analysis.blame import line_of_phase
 from recscope._analysis.claims import Claim, by_group, whole
 from recscope._analysis.facts import Facts
 from recscope._analysis.loader_advice import advise
-from recscope._analysis.loaders import loading_line
+from recscope._analysis.loaders import loading_line, own_fetches
 from recscope._analysis.parts import least_outside_ns
 from recscope._analysis.sums import MS, mean_of, steps_in, time_in
 from recscope._reading.phases import Phase
@@ -58,6 +59,11 @@ def find(facts: Facts) -> Iterator[Claim]:
         share = (
             _LEAST_SHARE_IN_A_LIBRARY if where.frame and where.frame.is_library else _LEAST_SHARE
         )
+        least_ns = part * max(share * total_ns, floor_ns)
+        # What a loader allocates may cause collections, whose time is then in another phase.
+        loading = {frame.location for each in own_fetches(facts, phase) for frame in each.stack}
+        if line_of_phase(facts, groups, Phase.GC).location in loading:
+            least_ns = max(least_ns - time_in(groups, [Phase.GC]), least_ns / 2)
         yield Claim(
             "input_bound",
             f"Waiting for {what}{{since}} cost {{cost}}{{mostly}}.",
@@ -66,5 +72,5 @@ def find(facts: Facts) -> Iterator[Claim]:
             phase,
             where,
             facts.onset(by_group(shares)),
-            part * max(share * total_ns, floor_ns),
+            least_ns,
         )

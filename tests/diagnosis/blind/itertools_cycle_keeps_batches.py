@@ -43,7 +43,7 @@ model = nn.Sequential(
 batches = endless(loader) if fixed else itertools.cycle(loader)  # cause
 total = 0.0
 with torch.no_grad():
-    for _step in range(180):
+    for _step in range(180):  # training loop
         images = next(batches)  # cause
         total += model(images).mean().item()
 print("total", total)

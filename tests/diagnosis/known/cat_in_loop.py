@@ -18,7 +18,7 @@ model = nn.Sequential(
 loader = torch.utils.data.DataLoader(torch.randn(20_000, 128), batch_size=64)
 parts, predictions = [], torch.empty(0, 500)
 with torch.inference_mode():
-    for x in loader:
+    for x in loader:  # training loop
         scores = model(x)
         if fixed:
             parts.append(scores)

@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 _TIMEOUT_SECONDS = 300
@@ -17,7 +16,7 @@ HUNG = "it did not end"
 def launch(arguments: list[str], directory: Path, *, hangs: bool = False) -> None:
     """Run Python with `arguments`. Everything is written to `directory`, which is emptied first.
 
-    The directory gets output.txt, seconds.txt and, if the run fails, failure.txt.
+    The directory gets output.txt and, if the run fails, failure.txt.
     """
     shutil.rmtree(directory, ignore_errors=True)
     directory.mkdir(parents=True)
@@ -31,7 +30,6 @@ def launch(arguments: list[str], directory: Path, *, hangs: bool = False) -> Non
     }
     failure = directory / "failure.txt"
     failure.write_text("it was interrupted")
-    started = time.perf_counter()
     with (directory / "output.txt").open("w") as output:
         process = subprocess.Popen(
             [sys.executable, *arguments],
@@ -50,7 +48,6 @@ def launch(arguments: list[str], directory: Path, *, hangs: bool = False) -> Non
     except subprocess.TimeoutExpired:
         failure.write_text(HUNG)
     finally:
-        (directory / "seconds.txt").write_text(str(time.perf_counter() - started))
         # A process that outlived its job would slow the next one. SIGTERM is first so that a
         # launcher can stop the children that it put in other groups.
         with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):

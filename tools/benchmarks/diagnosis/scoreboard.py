@@ -73,8 +73,9 @@ def _measure(job: Job, harm: Harm, directory: Path, options: argparse.Namespace)
     outcome = Outcome()
     try:
         check(ours, _FATAL_ERRORS.get(harm))
-        outcome.seconds = float((ours / "seconds.txt").read_text())
         run = importlib.import_module("recscope").load(ours / "recording")
+        # Imports vary from run to run by as much as some of the faults cost.
+        outcome.seconds = sum(ns for stage, ns in run.stages().items() if stage != "startup") / 1e9
         outcome.findings, outcome.opportunities = run.findings(), run.opportunities()
     except Exception as error:
         outcome.failures["recscope"] = f"{type(error).__name__}: {error}"

@@ -1,0 +1,29 @@
+"""Each rank's full garbage collections come at steps of its own, and the other waits for them.
+
+The fix collects on every rank at the same step.
+"""
+
+# harm: time
+# words: gc.disable
+# ranks: 2
+
+import gc
+import sys
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+fixed = sys.argv[1:] == ["fixed"]
+dist.init_process_group("gloo")
+model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(256, 256), nn.Linear(256, 1)))
+optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
+batch, offset = torch.rand(2048, 256), 0 if fixed else 10 * dist.get_rank()
+gc.disable()
+for step in range(400):
+    optimizer.zero_grad()
+    model(batch).mean().backward()
+    optimizer.step()
+    if step % 20 == offset:
+        gc.collect()
+dist.destroy_process_group()
