@@ -5,6 +5,8 @@
 #include <optional>
 #include <unordered_set>
 
+#include "observers/steps/usage.h"
+
 namespace recscope::observers {
 
 /// What can end a step, the best first. One source leads at a time, and the
@@ -34,7 +36,9 @@ struct Ending {
   uint64_t ns;
   uint64_t identity = 0; // Of the optimizer or the model.
   std::optional<uint64_t> cpu_ns; // The thread's, where it may have idled.
-  uint64_t rss_bytes = 0; // Then, if it is taken only later.
+  // The heartbeat's figures at that moment, if it becomes a step only later.
+  uint64_t rss_bytes = 0;
+  std::optional<Usage> usage;
 };
 
 /// Joins the steps of several optimizers, or the calls of several models. A

@@ -5,16 +5,9 @@
 #include "observers/device/callers.h"
 #include "observers/steps/cgroup.h"
 #include "observers/steps/limits.h"
+#include "observers/steps/usage.h"
 
 namespace recscope::observers {
-
-/// What the system has charged the process. See recording::Series.
-struct Usage {
-  uint64_t cpu_ns;
-  uint64_t queued_ns;
-  uint64_t throttled_ns;
-  uint64_t device_throttled_ns;
-};
 
 /// What the heartbeat has measured. The times only ever grow.
 struct Gauges {

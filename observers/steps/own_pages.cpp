@@ -1,5 +1,7 @@
 #include "observers/steps/own_pages.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <fstream>
 #include <limits>
@@ -13,9 +15,12 @@ namespace recscope::observers {
 std::optional<std::string> OwnPages::read(uint64_t now_ns) {
   constexpr uint64_t kShortestPauseNs = 200'000'000;
   constexpr uint64_t kPauseForEachNs = 200;
-  if (now_ns < due_ns_) {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  if (now_ns < due_ns_ && usage.ru_minflt < due_faults_) {
     return std::nullopt;
   }
+  due_faults_ = std::max(due_faults_, 2 * usage.ru_minflt);
   const uint64_t start_ns = cpuNsOf(recording::threadId());
   std::map<std::string, uint64_t> kib;
   std::ifstream lines("/proc/self/smaps_rollup");

@@ -42,12 +42,15 @@ void StepWriter::add(EndedStep ended, bool may_ask_device) {
   if (figures[Series::RssBytes] == 0) {
     figures[Series::RssBytes] = gauges_.pressure.rss_bytes;
   }
-  const Usage before = std::exchange(counted_, gauges_.usage);
-  figures[Series::CpuNs] = counted_.cpu_ns - before.cpu_ns;
-  figures[Series::QueuedNs] = counted_.queued_ns - before.queued_ns;
-  figures[Series::ThrottledNs] = counted_.throttled_ns - before.throttled_ns;
-  figures[Series::DeviceThrottledNs] =
-      counted_.device_throttled_ns - before.device_throttled_ns;
+  const Usage usage = ended.usage.value_or(gauges_.usage);
+  for (const auto& [series, field] :
+       {std::pair(Series::CpuNs, &Usage::cpu_ns),
+        std::pair(Series::QueuedNs, &Usage::queued_ns),
+        std::pair(Series::ThrottledNs, &Usage::throttled_ns),
+        std::pair(Series::DeviceThrottledNs, &Usage::device_throttled_ns)}) {
+    figures[series] = usage.*field - std::min(usage.*field, counted_.*field);
+    counted_.*field += figures[series];
+  }
   figures[Series::DeviceUsePercent] = gauges_.device.use_percent;
   figures[Series::DeviceMemoryBytes] = gauges_.device.memory_bytes;
   figures[Series::DeviceClockMhz] = gauges_.device.clock_mhz;

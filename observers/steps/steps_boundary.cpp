@@ -124,6 +124,7 @@ void Steps::noteEnding(Tally& tally, Source source, uint64_t identity) {
 void Steps::noteWaitingEnding(Tally& tally, const Ending& ending) {
   tally.endings.push_back(ending);
   tally.endings.back().rss_bytes = output_.gauges().pressure.rss_bytes;
+  tally.endings.back().usage = output_.gauges().usage;
   close_ups_.writeTimed(tally);
   const bool is_call = ending.source == Source::Model;
   if (lead_.source() == Source::None &&

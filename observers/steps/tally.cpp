@@ -240,7 +240,8 @@ EndedStep Tally::take(const Ending& ending) {
       ? log.hasFinished(Phase::Backward) ||
           settled_.phases[Phase::Backward] != 0
       : isTraining(ending.source);
-  EndedStep ended{.may_idle = !isTraining(ending.source)};
+  EndedStep ended{
+      .may_idle = !isTraining(ending.source), .usage = ending.usage};
   settle(ending.stretch, trains);
   ended.marks = std::exchange(settled_marks_, {});
   ended.num_probes = std::exchange(num_settled_probes_, 0);

@@ -42,6 +42,7 @@ struct EndedStep {
   DeviceMarks marks;
   Samples samples;
   uint64_t num_probes = 0;
+  std::optional<Usage> usage; // As that of its Ending.
 };
 
 /// What is known of a thread's or a scope's time since its last step. Steps'

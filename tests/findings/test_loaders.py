@@ -4,7 +4,19 @@ import pytest
 
 from played import MS, PYTHON, WAITING, Job, Work
 from recscope._reading.phases import Phase
-from training import DECODE, LOAD, STEPS, VALIDATE, WAIT, adding, findings_of, in_fetch, training
+from training import (
+    DECODE,
+    LOAD,
+    MATMUL,
+    STEPS,
+    VALIDATE,
+    WAIT,
+    adding,
+    computing,
+    findings_of,
+    in_fetch,
+    training,
+)
 
 START = (*WAIT, ("/lib/torch/utils/data/dataloader.py", "_get_iterator", 400))
 
@@ -49,6 +61,19 @@ def test_one_summary_never_asks_for_more_workers_and_for_fewer():
     found = job_with(work_of, cores=2, threads=2, queued_ms=60, worker=[worker] * 4, workers=4)
     assert "num_workers" not in found["input_bound"].advice
     assert "try num_workers=1 and torch.set_num_threads(1)" in found["cpu_contention"].advice
+
+
+def test_too_many_threads_in_steps_that_are_known_as_such_only_later():
+    job = Job()
+    job.note("cores", 2)
+    job.note("settings", {"switches": [], "threads": 40, "local_ranks": 1, "reduced_bytes": 0})
+    for _ in range(100):
+        job.beat(queued_ms=12)
+        job.run([computing(Phase.FORWARD, 19, MATMUL)], trains=False)
+    job.stop()
+    (finding,) = findings_of(job)
+    assert "40 threads for 2 cores: try torch.set_num_threads(2)" in finding.advice
+    assert finding.cost_ns == pytest.approx(98 * 12 * MS, rel=0.05)
 
 
 def test_workers_that_start_again_are_named_and_not_multiplied():

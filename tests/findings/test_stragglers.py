@@ -86,7 +86,8 @@ def test_the_cost_is_only_what_the_next_slowest_rank_leaves(tmp_path):
 def test_ranks_that_take_turns(tmp_path, ranks, phase, advice):
     turns = random.Random(0).choices(range(ranks), k=100)
     write(tmp_path, ranks, lambda rank, step: {phase: 60 * (rank == turns[step])})
-    found = only(tmp_path, "straggler", rank=None, phase=phase, cost_ns=about(98 * 60))
+    waiting_ms = 98 * 60 * (ranks - 1) / ranks  # A rank's own turns are work that remains.
+    found = only(tmp_path, "straggler", rank=None, phase=phase, cost_ns=about(waiting_ms))
     assert "taken turns" in found.text and advice in found.advice
 
 

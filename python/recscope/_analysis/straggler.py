@@ -20,13 +20,13 @@ _MOST_CAUSES = 3
 _MOST_RANKS = 8
 _LEAST_UNEVENNESS = 1.2
 _ADVICE = "Look at what differs there: the data, code that other ranks skip, or the hardware."
+_EVEN_OUT = "Give the ranks batches of equal size, as by sorting the samples by length or packing."
 _IN_TURNS: dict[Phase | None, str] = {
     Phase.GC: "Collect on every rank at the same step: gc.disable(), and gc.collect() in the loop.",
     Phase.DATA: "Look for slow samples, and let the DataLoader fetch further ahead.",
-    Phase.FORWARD: "Give the ranks batches of equal size, as by sorting the samples by "
-    "length or packing them.",
+    Phase.FORWARD: _EVEN_OUT,
+    Phase.BACKWARD: _EVEN_OUT,
 }
-_IN_TURNS[Phase.BACKWARD] = _IN_TURNS[Phase.FORWARD]
 
 _UNDECIDED = "Cannot tell whether a rank is a straggler, because "
 _CALM = {
@@ -150,7 +150,12 @@ def _describe(
         and (factor := _unevenness(lateness, peer, examined)) >= _LEAST_UNEVENNESS
     ):
         uneven = f" The late rank's batch has {factor:.1f} times as much input as the others'."
-        advice = _IN_TURNS[Phase.FORWARD]
+        advice = _EVEN_OUT
+    # Work that is shared out, or done by all at once, still takes each rank its share.
+    if advice == _EVEN_OUT:
+        ns *= 1 - (1 if lateness.is_in_turns else len(late)) / len(paces.ranks)
+    elif lateness.is_in_turns and cause.phase is not Phase.DATA:
+        ns *= 1 - 1 / max(len(late), 2)
     claim = Claim(
         "straggler",
         f"{who} {verb}{when}{': ' * bool(details)}{details}. "

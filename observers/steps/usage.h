@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+
+namespace recscope::observers {
+
+/// What the system has charged the process. See recording::Series.
+struct Usage {
+  uint64_t cpu_ns;
+  uint64_t queued_ns;
+  uint64_t throttled_ns;
+  uint64_t device_throttled_ns;
+};
+
+} // namespace recscope::observers
