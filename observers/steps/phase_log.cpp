@@ -241,6 +241,7 @@ bool PhaseLog::begin(
   open_.push_back({what, token, current() + 1});
   beginStretch();
   Stretch& stretch = stretches_.back();
+  stretch.begins_a_load = what.source == Source::Batch;
   stretch.model = what.model;
   stretch.identity = what.identity;
   stretch.input = what.input;
@@ -284,6 +285,8 @@ void PhaseLog::addUp(StretchId end, bool trains, Sum& sum) const {
     sum.phases[phase] += stretch.ns - stretch.collective_ns;
     sum.phases[Phase::Communication] += stretch.collective_ns;
     sum.calls += stretch.model != 0 ? 1 : 0;
+    (phase == Phase::Data ? sum.loads : sum.evaluation_loads) +=
+        stretch.begins_a_load ? 1 : 0;
     if (stretch.model != 0 && stretch.made_nodes &&
         (stretch.is_evaluation || !trains)) {
       ++sum.unused_graphs;

@@ -106,6 +106,8 @@ class PhaseLog {
     recording::PhaseTimes phases{};
     uint64_t calls = 0;
     uint64_t unused_graphs = 0;
+    uint64_t loads = 0;
+    uint64_t evaluation_loads = 0;
     uint64_t models = 0; // The bits of those that were not only evaluated.
     uint64_t input_elements = 0; // Of those.
     // Of the first of them alone, since the others work on the same data.
@@ -170,6 +172,7 @@ class PhaseLog {
     bool made_nodes = false;
     bool wants_event = false;
     bool is_evaluation = false;
+    bool begins_a_load = false;
     uint64_t model = 0; // If a call of one begins with it.
     uint64_t identity = 0;
     InputSize input;

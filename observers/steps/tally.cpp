@@ -253,6 +253,8 @@ EndedStep Tally::take(const Ending& ending) {
   figures[RssBytes] = ending.rss_bytes;
   figures[Calls] = sum.calls;
   figures[UnusedGraphs] = sum.unused_graphs;
+  figures[Loads] = sum.loads;
+  figures[EvaluationLoads] = sum.evaluation_loads;
   figures[InputElements] = sum.input_elements;
   figures[InputSamples] = sum.samples;
   figures[InputTokens] = sum.tokens;

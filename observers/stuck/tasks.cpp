@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <fstream>
 #include <iterator>
+#include <set>
 #include <sstream>
 #include <utility>
 
@@ -34,7 +35,11 @@ uint32_t ownerOfMutex(uint64_t futex) {
   return is_mutex ? words[2] : 0;
 }
 
-void classify(const fs::path& directory, Task& task) {
+// One end of a pipe: its name in /proc, and whether it is the one for writing.
+using PipeEnd = std::pair<std::string, bool>;
+
+// Returns the end of a pipe that would have to be used for the thread to wake.
+std::optional<PipeEnd> classify(const fs::path& directory, Task& task) {
   const SystemCall call = systemCallOf(directory).value_or(SystemCall());
   const auto& arguments = call.arguments;
   switch (call.number) {
@@ -47,15 +52,9 @@ void classify(const fs::path& directory, Task& task) {
     case SYS_readv:
     case SYS_write:
     case SYS_writev:
-      // The standard streams lead out of the job.
-      if (linkedFrom(directory / "fd" / std::to_string(arguments[0]))
-              .starts_with("pipe:") &&
-          (arguments[0] > 2 ||
-           linkedFrom(directory / "fd" / std::to_string(arguments[0])) !=
-               linkedFrom("/proc/self/fd/" + std::to_string(arguments[0])))) {
-        task.waker = Waker::Pipe;
-      }
-      break;
+      return PipeEnd(
+          linkedFrom(directory / "fd" / std::to_string(arguments[0])),
+          call.number == SYS_read || call.number == SYS_readv);
     case SYS_wait4:
       task.waker = Waker::Child;
       task.awaited = std::max(static_cast<int32_t>(arguments[0]), 0);
@@ -73,6 +72,7 @@ void classify(const fs::path& directory, Task& task) {
     default:
       break;
   }
+  return std::nullopt;
 }
 
 // See proc_pid_stat(5).
@@ -88,12 +88,19 @@ std::optional<int> statusIfEnded(const fs::path& process) {
       : std::nullopt;
 }
 
-bool hasSockets(const fs::path& process) {
-  return std::ranges::any_of(
-      fs::directory_iterator(process / "fd"),
-      [](const fs::directory_entry& link) {
-        return linkedFrom(link).starts_with("socket:");
-      });
+// Adds the ends of pipes that it holds. Returns whether it has a socket.
+bool readDescriptors(const fs::path& process, std::set<PipeEnd>& ends) {
+  bool has_sockets = false;
+  for (const fs::path& link : fs::directory_iterator(process / "fd")) {
+    const std::string target = linkedFrom(link);
+    has_sockets |= target.starts_with("socket:");
+    if (std::error_code ignored; target.starts_with("pipe:")) {
+      const fs::perms rights = fs::symlink_status(link, ignored).permissions();
+      ends.emplace(
+          target, (rights & fs::perms::owner_write) != fs::perms::none);
+    }
+  }
+  return has_sockets;
 }
 
 } // namespace
@@ -104,6 +111,8 @@ std::vector<Task> TaskReader::read(uint64_t now_ns) {
   const uint64_t most_ns = (now_ns - std::exchange(read_ns_, now_ns)) / 200;
   const auto before = std::exchange(cpu_ns_, {});
   std::vector<Task> tasks;
+  std::set<PipeEnd> held;
+  std::map<size_t, PipeEnd> awaited; // By the place of a task.
   try {
     for (std::vector<uint32_t> pending{static_cast<uint32_t>(getpid())};
          !pending.empty() && tasks.size() < kMostTasks;) {
@@ -114,7 +123,7 @@ std::vector<Task> TaskReader::read(uint64_t now_ns) {
         tasks.push_back({pid, pid, Waker::Lock, 0, false, status});
         continue;
       }
-      const bool has_sockets = hasSockets(process);
+      const bool has_sockets = readDescriptors(process, held);
       for (const fs::path& thread : fs::directory_iterator(process / "task")) {
         std::ifstream children(thread / "children");
         pending.insert(
@@ -131,13 +140,19 @@ std::vector<Task> TaskReader::read(uint64_t now_ns) {
         std::ifstream(thread / "schedstat") >> cpu_ns_[tid];
         if (const auto found = before.find(tid);
             found != before.end() && cpu_ns_[tid] <= found->second + most_ns) {
-          classify(thread, task);
+          if (auto end = classify(thread, task)) {
+            awaited.emplace(tasks.size() - 1, std::move(*end));
+          }
         }
       }
     }
   } catch (
       const std::exception&) { // One has just ended, or is not ours to see.
     return {};
+  }
+  // Any other pipe leads out of the job, as the standard streams do.
+  for (const auto& [index, end] : awaited) {
+    tasks[index].waker = held.contains(end) ? Waker::Pipe : Waker::Anything;
   }
   return tasks.size() < kMostTasks ? tasks : std::vector<Task>();
 }

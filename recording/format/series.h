@@ -88,6 +88,8 @@ enum class Series : uint8_t {
   DeviceThrottleReasons,
   DeviceThrottledNs,
   UnusedGraphs,
+  Loads,
+  EvaluationLoads,
 };
 
 struct SeriesDeclaration {
@@ -135,6 +137,9 @@ constexpr auto kSeries = std::to_array<SeriesDeclaration>({
     // Its calls that built an autograd graph, though it did not train with
     // them.
     {"unused_graphs", "count"},
+    // How often it asked a DataLoader for a batch, in either phase of data.
+    {"loads", "count"},
+    {"evaluation_loads", "count"},
 });
 
 /// Those of one step, or of several together.

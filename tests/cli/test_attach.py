@@ -13,6 +13,7 @@ import pytest
 
 from commands import COMMAND, background, error_of, recscope, script, wait_for
 from recscope import load
+from recscope._attach import processes
 from recscope._reading.snapshot import State, read_quietly
 
 pytestmark = pytest.mark.skipif(
@@ -65,7 +66,10 @@ JOB = """
         torch._dynamo.config.error_on_recompile = True
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     loader = torch.utils.data.DataLoader(
-        Rows(), num_workers=1, persistent_workers="lasting" in sys.argv
+        Rows(),
+        num_workers=1,
+        persistent_workers="lasting" in sys.argv,
+        multiprocessing_context="fork",
     )
     main()
 """
@@ -128,7 +132,7 @@ def test_it_names_a_line_in_a_worker_that_was_there_before(job, tmp_path):
     said = text_of(recscope("attach", worker.pid, "-o", tmp_path, "--for", 3))
     assert "Waiting for data" in said and "script.py:10 in __getitem__" in said
     assert "1 worker cannot keep up" in said and "Not recorded" not in said
-    assert load(tmp_path).losses() == {}
+    assert load(tmp_path).losses() == {} and load(tmp_path).stages()["shutdown"] == 0
     assert {each.state for each in read_quietly(tmp_path).processes} == {State.STOPPED}
     wait_for(lambda: not threads_of_ours(job), 5)
 
@@ -173,6 +177,38 @@ def test_a_stuck_job_shows_its_stacks_and_later_goes_on_unrecorded(job, home, tm
     assert not (tmp_path / "run").exists() and not threads_of_ours(job)
 
 
+@pytest.mark.parametrize("error", ["SystemExit(3)", "LookupError('mine')"])
+def test_what_a_signal_handler_raises_meanwhile_reaches_the_job(tmp_path, error):
+    code = f"""
+        import os, signal, sys, time, torch
+        def handle(*_):
+            raise {error}
+        def on_event(name, arguments):
+            if name == "import" and arguments[0] == "recscope._capture.record":
+                os.kill(os.getpid(), signal.SIGUSR1)
+        signal.signal(signal.SIGUSR1, handle), sys.addaudithook(on_event), print(flush=True)
+        try:
+            while True:
+                time.sleep(0.01)
+        except BaseException as error:
+            print(repr(error), signal.getsignal(signal.SIGUSR1) is handle)
+    """
+    with background(sys.executable, script(tmp_path, code), stdout=subprocess.PIPE) as job:
+        job.stdout.readline()
+        subprocess.run([*COMMAND, "attach", str(job.pid), "-o", tmp_path / "run", "--for", "1"])
+        assert job.communicate(timeout=30)[0] == f"{error} True\n"
+
+
+def test_the_scripts_of_one_batch_job_are_no_ranks_of_each_other():
+    def start(rank):
+        variables = os.environ | {"SLURM_JOB_ID": "1", "SLURM_PROCID": rank}
+        return background("sleep", 99, env=variables)
+
+    with start("0") as one, start("0"), start("1") as fellow:
+        found = processes.job_of(psutil.Process(one.pid))
+        assert [each.pid for each in found] == [one.pid, fellow.pid]
+
+
 def test_what_it_cannot_attach_to(tmp_path):
     def error(*command, **options):
         with background(*command, stdout=subprocess.PIPE, **options) as process:
@@ -210,6 +246,31 @@ def test_a_compiled_job_is_not_compiled_again_and_its_new_workers_stop_too(tmp_p
         recscope("attach", job.pid, "-o", tmp_path / "run", "--for", 3)
         wait_for(lambda: not threads_of_ours(psutil.Process(job.pid)), 5)
     assert len(load(tmp_path / "run").steps()) > 20
+
+
+@pytest.mark.slow
+def test_a_worker_that_is_spawned_meanwhile_stops_too(tmp_path):
+    code = """
+        import os, sys, time, torch
+        if __name__ == "__main__":
+            model = torch.nn.Linear(1, 1)
+            print(flush=True)
+            while not os.path.exists(sys.argv[1]):
+                time.sleep(0.01)
+            options = {"num_workers": 1, "multiprocessing_context": "spawn"}
+            for _ in torch.utils.data.DataLoader(range(10**6), **options):
+                model(torch.ones(1)), time.sleep(0.01)
+    """
+    command = sys.executable, script(tmp_path, code), tmp_path / "go"
+    with background(*command, stdout=subprocess.PIPE) as job:
+        job.stdout.readline()
+        words = *COMMAND, "attach", job.pid, "-o", tmp_path / "run"
+        with background(*words, stderr=subprocess.PIPE) as attached:
+            attached.stderr.readline()
+            (tmp_path / "go").touch()
+            wait_for(lambda: load(tmp_path / "run").steps())
+            assert len(read_quietly(tmp_path / "run").processes) == 2
+        wait_for(lambda: not threads_of_ours(psutil.Process(job.pid)), 5)
 
 
 @pytest.mark.slow

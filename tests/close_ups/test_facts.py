@@ -1,5 +1,7 @@
 """What close-ups record."""
 
+import functools
+import itertools
 import os
 import threading
 import time
@@ -210,9 +212,11 @@ def test_other_threads_and_a_fork_are_left_alone(tmp_path, monkeypatch):
 
 
 def test_the_samples_of_sequences_with_time_first_and_of_a_list_of_images(tmp_path):
-    lstm = nn.LSTM(4, 4)
-    run = train(tmp_path / "lstm", lstm, lambda: output_of(lstm, torch.ones(35, 8, 4)))
-    assert {step.samples for step in run.steps()} == {8}
+    for make, is_batch_first in itertools.product((nn.LSTM, nn.GRU), (False, True)):
+        cell = make(4, 4, batch_first=is_batch_first)
+        compute = functools.partial(output_of, cell, torch.ones(35, 40, 4))
+        run = train(tmp_path / f"{cell}", cell, compute)
+        assert {step.samples for step in run.steps()} == {35 if is_batch_first else 40}
 
     class Detector(nn.Conv2d):
         def forward(self, images):

@@ -3,7 +3,10 @@
 import contextlib
 import ctypes.util
 import functools
+import math
+import os
 import re
+import signal
 import sys
 import time
 
@@ -13,6 +16,11 @@ from torch.utils.data import DataLoader
 
 import commands
 import recscope
+from recscope._analysis import loops
+from recscope._analysis.cores import cores_of
+from recscope._analysis.processes import facts_of
+from recscope._reading.frames import Frame
+from recscope._reading.snapshot import read_quietly
 
 BATCH = torch.ones(2, 4)
 
@@ -57,16 +65,17 @@ def test_the_graphs_of_an_episode_that_grows_are_not_kept(tmp_path, model):
     assert "kept_graphs" not in kinds(tmp_path)
 
 
+@pytest.mark.parametrize("stays_in_training_mode", [False, True])
 @pytest.mark.parametrize("has_gradients", [True, False])
-def test_an_evaluation_with_gradients(tmp_path, model, has_gradients):
+def test_an_evaluation_with_gradients(tmp_path, model, has_gradients, stays_in_training_mode):
     def evaluate(step, _):
-        model.eval()
+        model.train(stays_in_training_mode)
         with torch.set_grad_enabled(has_gradients):
-            for batch in DataLoader([BATCH] * 10 * (step % 10 == 5)):
+            for batch in DataLoader([BATCH] * 20 * (step % 10 == 5)):
                 model(batch)
         model.train()
 
-    assert ("kept_graphs" in train(tmp_path, model, evaluate, steps=30)) == has_gradients
+    assert ("kept_graphs" in train(tmp_path, model, evaluate, steps=60)) == has_gradients
 
 
 @pytest.mark.parametrize("is_removed", [False, True])
@@ -87,6 +96,35 @@ def test_anomaly_detection(tmp_path, model):
     with torch.autograd.set_detect_anomaly(True):
         found = train(tmp_path, model, lambda *_: None, steps=150)
     assert "anomaly detection" in found["debugging"].text
+
+
+def test_anomaly_detection_in_a_block(tmp_path, model):
+    optimizer = torch.optim.SGD(model.parameters(), lr=0)
+    with recscope.record(tmp_path):
+        for _ in range(150):
+            with torch.autograd.set_detect_anomaly(True):
+                model(BATCH).sum().backward()
+            optimizer.step()
+    assert "anomaly detection" in kinds(tmp_path)["debugging"].text
+
+
+def test_a_parent_that_waits_for_its_trainers_which_share_the_cores(tmp_path):
+    code = """
+        import multiprocessing, time, torch
+        model = torch.nn.Linear(4, 4)
+        def train(steps):
+            for _ in range(steps):
+                model(torch.ones(4)); time.sleep(0.01)
+        fork = multiprocessing.get_context("fork")
+        children = [fork.Process(target=train, args=[250]) for _ in "ab"]
+        [each.start() for each in children], [each.join() for each in children]
+        train(20)
+    """
+    commands.recscope("run", "-o", tmp_path / "run", commands.script(tmp_path, code))
+    assert "slow_start" not in kinds(tmp_path / "run")
+    snapshot = read_quietly(tmp_path / "run")
+    cores = sorted(cores_of(facts_of(snapshot, index)) for index in snapshot.principals)
+    assert cores[:2] == [math.ceil(cores[2] / 2)] * 2
 
 
 def test_the_first_calls_of_a_model_have_the_memory_of_their_own_time(tmp_path):
@@ -140,43 +178,54 @@ def test_workers_that_copy_their_parents_pages(tmp_path, model, is_packed):
     assert ("worker_memory" in kinds(tmp_path)) != is_packed
 
 
+# One process forks a child for each cause, which saves importing torch in each.
 STUCK = """\
-import ctypes, multiprocessing, queue, sys, threading, time, torch, recscope
-recscope.record(sys.argv[1] + "/" + (cause := sys.argv[2]))
-inbox, first, second = queue.Queue(), threading.Lock(), threading.Lock()
+import concurrent.futures, ctypes, multiprocessing, os, queue, sys, threading, time, torch, recscope
 def cross(one, other):
     with one:
         time.sleep(0.2); other.acquire()
 def produce():
     raise KeyError
+model, fork = torch.nn.Linear(4, 1), multiprocessing.get_context("fork")
+optimizer, (outside, kept) = torch.optim.SGD(model.parameters()), os.pipe()
+cause = next((each for each in sys.argv[2:] if os.fork() == 0), None) or time.sleep(999)
+os.close(kept); recscope.record(sys.argv[1] + "/" + cause)
+inbox, first, second = queue.Queue(), threading.Lock(), threading.Lock()
 if cause == "locks":
     threading.Thread(target=cross, args=[second, first], daemon=True).start()
     cross(first, second)
 elif cause == "child":
-    outbox = multiprocessing.get_context("fork").Queue()
-    multiprocessing.get_context("fork").Process(target=produce).start()
-    outbox.get()
+    outbox = fork.Queue(); fork.Process(target=produce).start(); outbox.get()
+elif cause == "pool":
+    fork.Pool(1).apply(eval, ["__import__('signal').raise_signal(9)"])
+elif cause == "sleeper":
+    threading.Thread(target=lambda: inbox.put(time.sleep(999)), daemon=True).start(); inbox.get()
 elif cause == "timer":
-    threading.Thread(target=lambda: inbox.put(time.sleep(999)), daemon=True).start()
-    inbox.get()
-model = torch.nn.Linear(4, 1)
-optimizer = torch.optim.SGD(model.parameters())
+    threading.Timer(999, inbox.put).start(); inbox.get()
+elif cause == "pipe":
+    os.read(outside, 1)
 for step in range(30):
     model(torch.ones(4)).sum().backward(); optimizer.step()
-    if step == 20 and cause == "thread":
-        threading.Thread(target=produce).start(); inbox.get()
+    if step == 19 and cause in ("thread", "lock"):
+        threading.Thread(target=produce).start(); first.acquire()
+    if step == 19 and cause == "task":
+        (pool := concurrent.futures.ThreadPoolExecutor()).submit(produce)
     if step == 20:
-        ctypes.PyDLL(None).pause()
+        {"native": ctypes.PyDLL(None).pause, "lock": first.acquire}.get(cause, inbox.get)()
 """
 
 
 def test_what_a_hang_waits_for(tmp_path):
     file = commands.script(tmp_path, STUCK)
+    healthy = "sleeper", "timer", "pipe"
     expected = {
-        "locks": ["before its first step", "deadlock", "Another thread waits at script.py:6"],
-        "child": ["before its first step", "has ended with status 1"],
-        "thread": ["has died of KeyError at script.py:8"],
-        "native": ["script.py:26", "pause" * bool(ctypes.util.find_library("dw"))],
+        "locks": ["before its first step", "deadlock", "Another thread waits at script.py:4"],
+        "child": ["before its first step", "has died of KeyError at script.py:6"],
+        "pool": ["was killed by SIGKILL"],
+        "thread": ["has died of KeyError at script.py:6"],
+        "task": ["A task of the thread", "has died of KeyError at script.py:6"],
+        "lock": ["It is at script.py:32", "Earlier, the thread"],
+        "native": ["script.py:32", "pause" * bool(ctypes.util.find_library("dw"))],
     }
 
     def says(cause):
@@ -185,9 +234,18 @@ def test_what_a_hang_waits_for(tmp_path):
             return hang and all(words in hang.text for words in expected[cause])
         return False
 
-    with contextlib.ExitStack() as jobs:
-        for cause in ("timer", *expected):
-            jobs.enter_context(commands.background(sys.executable, file, tmp_path, cause))
-        for cause in expected:
-            commands.wait_for(functools.partial(says, cause), 60)
-        assert "hang" not in kinds(tmp_path / "timer")
+    command = sys.executable, file, tmp_path, *healthy, *expected
+    with commands.background(*command, start_new_session=True) as job:
+        try:
+            for cause in expected:
+                commands.wait_for(functools.partial(says, cause), 40)
+            assert [cause for cause in healthy if "hang" in kinds(tmp_path / cause)] == []
+        finally:
+            os.killpg(job.pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize(("line", "is_inside"), [(3, True), (4, False)])
+def test_a_rank_may_have_left_an_uneven_loader(tmp_path, line, is_inside):
+    file = str(commands.script(tmp_path, "while True:\n for x in loader:\n  run(x)\n barrier()"))
+    stack, start = [Frame(0, file, line, "<module>", False)], Frame(0, file, 2, "<module>", False)
+    assert loops.may_be_inside(stack, start) == is_inside

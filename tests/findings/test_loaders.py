@@ -19,20 +19,15 @@ from training import (
 )
 
 START = (*WAIT, ("/lib/torch/utils/data/dataloader.py", "_get_iterator", 400))
+LOADER = {"line": ["train.py", 15, "train"], "starts": 1, "workers": 0, "is_persistent": False}
+LOADER |= {"batch_size": 8, "batches": STEPS, "is_indexed": True, "collate": "collate"}
 
 
 def job_with(work_of, cores, threads=1, queued_ms=0, worker=(), **loader):
     job = Job()
     job.note("cores", cores)
     job.note("settings", {"switches": [], "threads": threads, "local_ranks": 1, "reduced_bytes": 0})
-    defaults = {
-        "line": ["train.py", 15, "train"],
-        "starts": 1,
-        "workers": 0,
-        "is_persistent": False,
-    }
-    defaults |= {"batch_size": 8, "batches": STEPS, "is_indexed": True, "collate": "collate"}
-    job.note("loader:0", defaults | loader)
+    job.note("loader:0", LOADER | loader)
     training(work_of, job=job, queued_ms=lambda _: queued_ms)
     for work in worker:
         job.add_worker()
@@ -55,6 +50,28 @@ def test_workers_are_advised_as_far_as_they_help_and_fit(cores, threads, activit
     assert words in found["input_bound"].advice
 
 
+def test_workers_for_short_passes_last_and_are_no_more_than_the_batches():
+    work_of = adding(Work(Phase.DATA, 2000, LOAD, activity=WAITING))
+    found = job_with(work_of, cores=16, batches=4, starts=STEPS // 4)
+    assert "try num_workers=4 with persistent_workers=True," in found["input_bound"].advice
+    found = job_with(work_of, cores=16, batches=1, starts=STEPS)
+    assert "num_workers" not in found["input_bound"].advice
+
+
+def test_computing_of_workers_that_no_setting_could_hide_is_no_contention():
+    def kinds(worker_ms):
+        worker = [Work(Phase.OTHER, worker_ms * STEPS, DECODE)] * 4
+        return job_with(adding(), cores=2, threads=2, queued_ms=30, worker=worker, workers=4)
+
+    assert "cpu_contention" in kinds(1) and "cpu_contention" not in kinds(15)
+
+
+def test_a_slow_row_is_not_made_quick_by_several_calls_of_models():
+    calls = [computing(Phase.FORWARD, 1, MATMUL, model=number) for number in range(2, 10)]
+    found = job_with(adding(Work(Phase.DATA, 60, LOAD), *calls), cores=8, batch_size=512)
+    assert "row by row" not in found["input_bound"].advice
+
+
 def test_one_summary_never_asks_for_more_workers_and_for_fewer():
     worker = Work(Phase.OTHER, 100 * STEPS, DECODE)
     work_of = adding(Work(Phase.DATA, 200, WAIT))
@@ -74,6 +91,17 @@ def test_too_many_threads_in_steps_that_are_known_as_such_only_later():
     (finding,) = findings_of(job)
     assert "40 threads for 2 cores: try torch.set_num_threads(2)" in finding.advice
     assert finding.cost_ns == pytest.approx(98 * 12 * MS, rel=0.05)
+
+
+@pytest.mark.parametrize(("batches", "is_a_leak"), [(300, False), (30_000, True)])
+def test_the_results_of_one_pass_are_no_leak_if_they_stay_small(batches, is_a_leak):
+    job = Job()
+    job.note("loader:0", LOADER | {"batches": batches})
+    for step in range(300):
+        job.beat(rss_bytes=(500 + step) << 20)
+        job.run([Work(Phase.DATA, 1, LOAD), computing(Phase.FORWARD, 50, MATMUL)], trains=False)
+    job.stop()
+    assert [each.kind for each in findings_of(job)] == ["memory_growth"] * is_a_leak
 
 
 def test_workers_that_start_again_are_named_and_not_multiplied():

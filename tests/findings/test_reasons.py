@@ -16,6 +16,7 @@ from recscope import record
 from recscope._analysis.matching import Place, Trait, match
 from recscope._capture import environment
 from recscope._reading.phases import Phase
+from training import STEPS, WAIT, adding, in_fetch, training
 
 
 def played(directory, shift=0, home="/a", seed=1, jitter=0.02, extra=None, **times):
@@ -68,6 +69,18 @@ def test_a_difference_within_the_noise_is_none(old, tmp_path):
     assert head.startswith("No change.")
     assert lead(old, played(tmp_path / "steady", seed=3, log=6))[0].startswith("The new run is 7%")
     assert lead(old, played(tmp_path / "noisy", seed=3, log=6, jitter=0.9))[0].startswith("No ch")
+
+
+def test_a_line_of_a_worker_is_matched_too(tmp_path):
+    def waits(directory, ms, line):
+        job = training(adding(Work(Phase.DATA, ms, WAIT)))
+        job.add_worker()
+        job.spend(Work(Phase.OTHER, (100 + ms) * STEPS, in_fetch(line, "decode")))
+        return job.record(directory)
+
+    old = waits(tmp_path / "old", 100, 5)
+    assert len(lead(old, old)) == 1
+    assert "in decode (was line 5): +" in lead(old, waits(tmp_path / "new", 300, 9))[1]
 
 
 def test_two_changes_that_cancel_out_are_both_named(tmp_path):
@@ -127,6 +140,7 @@ def test_layers_operators_and_settings_and_the_page(tmp_path, monkeypatch):
     )
     assert said.partition("These facts differ:\n")[2].splitlines() == [
         "  num_workers: 0, now 1",
+        "  parameters: 4,689, now 544,833",
         "  cudnn.benchmark: False, now True",
         "  NCCL_ALGO: not set, now <b>Ring",
     ]

@@ -90,7 +90,11 @@ def waiting_for_a_logger(followed: bool) -> None:
 
     def batches(pool: ThreadPoolExecutor) -> Iterator[object]:
         for _ in range(300):
-            yield pool.submit(send) if followed else send()
+            if followed:
+                pool.submit(send)
+            else:
+                send()
+            yield None
 
     with ThreadPoolExecutor(4) as pool:
         _train_on(batches(pool))

@@ -3,17 +3,22 @@
 import math
 
 from recscope._analysis.facts import Facts
-from recscope._analysis.sums import total_of
+from recscope._analysis.sums import MS, total_of
+from recscope._reading.notes import LoaderSettings
 from recscope._reading.words import count_of
 
 _MOST_WORKERS = 16
 _LEAST_GAIN = 0.15
+# Roughly what forking a worker takes, and receiving a batch from one.
+_START_NS, _HANDOVER_NS = 25 * MS, MS / 2
 
 
 def cores_of(facts: Facts) -> int:
     """Return its share of those of its host, or 0 if that is unknown."""
-    notes = facts.steps.notes
-    return math.ceil(notes.cores / max(notes.settings.local_ranks, 1))
+    notes, life = facts.steps.notes, facts.life
+    middle_ns = ((life.first_step_ns or life.birth_ns) + life.last_ns) // 2
+    beside = sum(first_ns <= middle_ns <= last_ns for first_ns, last_ns, _ in facts.peers.spans)
+    return math.ceil(notes.cores / max(notes.settings.local_ranks, 1 + beside))
 
 
 def threads_of(facts: Facts) -> int:
@@ -22,30 +27,38 @@ def threads_of(facts: Facts) -> int:
 
 
 def advise_on_workers(
-    facts: Facts, workers: int, fetch_ns: float, rest_ns: float, is_waiting: bool
+    facts: Facts,
+    loader: LoaderSettings,
+    loads: int,
+    fetch_ns: float,
+    rest_ns: float,
+    is_waiting: bool,
 ) -> str | None:
     """Return the settings with which fetching would hide best behind the rest of the steps, if any
     would gain much. A fetch that `is_waiting`, as for a disk, needs no core."""
     cores, threads = cores_of(facts), threads_of(facts)
     if not is_waiting and 10 * total_of(facts.groups, "queued_ns") > facts.total_ns:
         return None
+    batches = max(loader.batches or loads // loader.starts or _MOST_WORKERS, 1)
+    first_ns = fetch_ns / batches  # Nothing hides the first batch of a pass.
 
     def time_with(number: int) -> float:
         if number == 0:
             return fetch_ns + rest_ns
-        if is_waiting:
-            return max(fetch_ns / number, rest_ns)
         crowding = max(threads / max(cores - number, 1), 1)
-        return max(fetch_ns / number, rest_ns * crowding, (fetch_ns + rest_ns * threads) / cores)
+        bounds = [rest_ns * crowding, (fetch_ns - first_ns + rest_ns * threads) / cores]
+        hidden_ns = max((fetch_ns - first_ns) / number, *([rest_ns] if is_waiting else bounds))
+        return first_ns + hidden_ns + number * _START_NS + loads * _HANDOVER_NS
 
-    choices = range(workers + 1, (_MOST_WORKERS if is_waiting else cores) + 1)
+    choices = range(loader.workers + 1, min(_MOST_WORKERS if is_waiting else cores, batches) + 1)
     best_ns = min(map(time_with, choices), default=math.inf)
-    if best_ns > (1 - _LEAST_GAIN) * time_with(workers):
+    if best_ns > (1 - _LEAST_GAIN) * time_with(loader.workers):
         return None
     number = next(each for each in choices if time_with(each) <= 1.05 * best_ns)
     left = max(cores - number, 1)
-    fewer = f" with torch.set_num_threads({left})" * (not is_waiting and threads > left)
-    return f"num_workers={number}{fewer}"
+    besides = ["persistent_workers=True"] * (loader.starts > 1 and not loader.is_persistent)
+    besides += [f"torch.set_num_threads({left})"] * (not is_waiting and threads > left)
+    return f"num_workers={number}" + f" with {' and '.join(besides)}" * bool(besides)
 
 
 def advise_on_crowding(facts: Facts) -> str:
@@ -62,4 +75,9 @@ def advise_on_crowding(facts: Facts) -> str:
     changes = [f"num_workers={fitting}"] * (fitting < workers)
     changes += [f"torch.set_num_threads({max(cores - fitting, 1)})"] * (threads > 1)
     has = count_of(threads, "thread") + f" and {count_of(workers, 'worker')}" * bool(workers)
-    return f"It has {has} for {count_of(cores, 'core')}: try {' and '.join(changes)}."
+    share = (
+        f"its share of {facts.steps.notes.cores} cores"
+        if cores < facts.steps.notes.cores
+        else count_of(cores, "core")
+    )
+    return f"It has {has} for {share}: try {' and '.join(changes)}."

@@ -3,24 +3,40 @@
 from collections.abc import Iterator
 
 from recscope._analysis.claims import Claim, Side, whole
-from recscope._analysis.cores import advise_on_crowding
+from recscope._analysis.cores import advise_on_crowding, cores_of, threads_of
 from recscope._analysis.facts import Facts
+from recscope._analysis.loader_advice import fetching_ns
+from recscope._analysis.loaders import Loader, worker_fetches
 from recscope._analysis.parts import parts_of
-from recscope._analysis.sums import SECOND, spread_back, total_of
+from recscope._analysis.sums import SECOND, spread_back, time_in, total_of
 from recscope._reading.phases import Phase
 from recscope._reading.steps import Group
 
 _LEAST_SHARE = 0.15
 
 
+def _unavoidable_ns(facts: Facts) -> float:
+    """Return the delay from the computing of its workers for which no core is spare. That has to be
+    done with any settings."""
+    if not (cores := cores_of(facts)) or not facts.workers.number:
+        return 0
+    fetches = [x._replace(ns=x.ns - x.waiting_ns) for x in worker_fetches(facts, Phase.DATA)]
+    own_ns = facts.total_ns - time_in(facts.groups, [Phase.DATA, Phase.EVALUATION_DATA])
+    spare_ns = cores * facts.total_ns - min(threads_of(facts), cores) * own_ns
+    return max(fetching_ns(facts, fetches, Loader.WORKERS) - spare_ns, 0) / cores
+
+
 def find(facts: Facts) -> Iterator[Claim]:
     for groups, least_ns in parts_of(facts, _LEAST_SHARE, SECOND):
         if (ns := total_of(groups, "queued_ns")) < least_ns:
             continue
+        has_steps = any(group.steps for group in groups)
+        if (avoidable := 1 - has_steps * _unavoidable_ns(facts) / ns) * ns < least_ns:
+            continue
         shares: dict[tuple[Group, Phase], float] = {}
         for group, share in spread_back(groups, "queued_ns"):
             costly = whole([group], side=Side.IDLE)
-            share = min(share * sum(group.phases) / max(sum(costly.values()), 1), 1)
+            share = min(avoidable * share * sum(group.phases) / max(sum(costly.values()), 1), 1)
             shares |= {part: part_ns * share for part, part_ns in costly.items()}
         # A cgroup's figure is a sum over its CPUs. A throttled thread counts as queued, so that is
         # all that the job can have lost.

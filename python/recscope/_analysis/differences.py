@@ -58,6 +58,8 @@ def _known(snapshot: Snapshot) -> dict[str, str | float]:
     if notes.cores:
         known["cores"] = str(notes.cores)
         known["GPUs"] = f"{gpus.number} {gpus.model}".strip() if gpus.number else "none"
+    if notes.settings.parameters:
+        known["parameters"] = f"{notes.settings.parameters:,}"
     if notes.settings.threads:
         known["threads"] = str(notes.settings.threads)
         known["switches for debugging"] = ", ".join(notes.settings.switches) or "none"

@@ -23,6 +23,16 @@ def _main_phase(shares: Shares) -> Phase | None:
     return None if phase is Phase.OTHER else phase
 
 
+def _is_behind_steps(facts: Facts, start_ns: int, end_ns: int) -> bool:
+    """Whether another process did the job's steps for most of that time, as when this one waits for
+    it. A rank's steps would wait for this one."""
+    return any(
+        2 * (min(end_ns, last_ns) - max(start_ns, first_ns)) > end_ns - start_ns
+        for first_ns, last_ns, is_rank in facts.peers.spans
+        if not is_rank or facts.rank is None
+    )
+
+
 def _without_steps(facts: Facts) -> Iterator[Claim]:
     """Any operator may be the job's own computing."""
     groups = [facts.outside.startup, facts.outside.tail]
@@ -49,7 +59,11 @@ def _start(facts: Facts) -> Iterator[Claim]:
     shares = {**whole(groups, OWN_WORK), **shares}
     lines = lines + _own([line for group in groups for line in outside.lines_of(group)])
     lines.sort(key=lambda line: -line.ns)
-    if sum(shares.values()) >= least_ns and (where := blame_lines(facts, lines)).frame:
+    if sum(shares.values()) < least_ns or (facts.steps.notes.is_attached and facts.steps.windows):
+        return
+    start_ns = facts.life.birth_ns + round(outside.imports_ns)
+    is_hidden = _is_behind_steps(facts, start_ns, facts.life.first_step_ns or facts.life.last_ns)
+    if not is_hidden and (where := blame_lines(facts, lines)).frame:
         yield Claim(
             "slow_start",
             "Starting took {cost}{mostly}."
@@ -82,7 +96,10 @@ def _end(facts: Facts) -> Iterator[Claim]:
     shares = whole([tail], OWN_WORK)
     if sum(shares.values()) < least_ns or not facts.has_left_the_steps:
         return
-    if (where := blame_lines(facts, _own(facts.outside.lines_of(tail)))).frame:
+    is_hidden = _is_behind_steps(
+        facts, facts.life.last_ns - facts.outside.tail_ns, facts.life.last_ns
+    )
+    if not is_hidden and (where := blame_lines(facts, _own(facts.outside.lines_of(tail)))).frame:
         yield Claim(
             "slow_shutdown",
             "The work after the last step took {cost}{mostly}.",

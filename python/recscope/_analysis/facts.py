@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import NamedTuple
 
 from recscope._analysis import loops
@@ -19,6 +20,7 @@ from recscope._analysis.sums import (
     time_in,
     total_of,
 )
+from recscope._reading.notes import Death
 from recscope._reading.phases import Phase, by_name
 from recscope._reading.snapshot import Snapshot, State
 from recscope._reading.steps import Frame, Group, Life, SampledLine, Stage, Window
@@ -40,9 +42,21 @@ class Workers(NamedTuple):
     fetching: Frame | None = None  # Where one that has not stopped was last seen loading.
 
 
+class Peers(NamedTuple):
+    """What is known of the job's other processes on the same host."""
+
+    # For each that steps: when it began to, when it ended, and whether it is a rank.
+    spans: Sequence[tuple[int, int, bool]] = ()
+    deaths: Mapping[int, Death] = MappingProxyType({})  # Of the children that have ended, by pid.
+
+
 class Facts:
     def __init__(
-        self, snapshot: Snapshot, index: int, find_workers: Callable[[], Workers] = Workers
+        self,
+        snapshot: Snapshot,
+        index: int,
+        find_workers: Callable[[], Workers] = Workers,
+        find_peers: Callable[[], Peers] = Peers,
     ) -> None:
         self.steps = snapshot.steps_of(index)
         # Rules count steps by their index, and pass it through this for their sentences.
@@ -55,7 +69,7 @@ class Facts:
         self.kernels = snapshot.kernels_of(index)
         self.rank = snapshot.processes[index].rank
         self.has_stopped = snapshot.processes[index].state == State.STOPPED
-        self._find_workers = find_workers
+        self._find_workers, self._find_peers = find_workers, find_peers
 
     @cached_property
     def life(self) -> Life:
@@ -70,6 +84,10 @@ class Facts:
     @cached_property
     def workers(self) -> Workers:
         return self._find_workers()
+
+    @cached_property
+    def peers(self) -> Peers:
+        return self._find_peers()
 
     @cached_property
     def all_groups(self) -> list[Group]:
@@ -163,6 +181,8 @@ class Facts:
     @cached_property
     def has_left_the_steps(self) -> bool:
         lines = self.steps.lines
+        if self.steps.notes.is_attached and self.steps.windows:
+            return False
         if self.has_stopped or any(line.stage == Stage.SHUTDOWN for line in lines):
             return True
         tail = (x.ns for x in lines if x.stage in TAIL and (self.trains or not x.is_idle))

@@ -1,5 +1,6 @@
 """Autograd graphs outlive their step, or are built for nothing."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -7,11 +8,13 @@ from recscope._analysis import memory_growth
 from recscope._analysis.blame import Blame, line_of_phase
 from recscope._analysis.claims import Claim
 from recscope._analysis.facts import Facts
-from recscope._analysis.sums import total_of
+from recscope._analysis.sums import PASSES, mean_of, quantile
 from recscope._reading.phases import Phase
+from recscope._reading.steps import Group
 
 _LEAST_GRAPHS = 100
 _LEAST_EVALUATIONS = 10
+_LEAST_TIMES_THE_CALLS = 5
 
 
 def _rises(counts: Sequence[int]) -> bool:
@@ -49,12 +52,36 @@ def _kept_graphs(facts: Facts, growth: Claim | None) -> Iterator[Claim]:
         )
 
 
+def _calls_in_training_mode(facts: Facts) -> dict[Group, int]:
+    """An evaluation that leaves the model in training mode is in `forward`. Its step has far more
+    calls than usual, and a backward pass that is no longer."""
+    if not facts.trains or not facts.groups:
+        return {}
+    calls = quantile(facts.groups, lambda group: group.series["calls"])
+    forward_ns, backward_ns = (
+        quantile(facts.groups, functools.partial(_time_of, phase)) for phase in PASSES[:2]
+    )
+    return {
+        group: round(group.series["calls"] - calls * group.steps)
+        for group in facts.groups
+        if group.series["calls"] >= _LEAST_TIMES_THE_CALLS * calls * group.steps > 0
+        and mean_of([group], [Phase.FORWARD]) >= _LEAST_TIMES_THE_CALLS * forward_ns
+        and mean_of([group], [Phase.BACKWARD]) < 2 * backward_ns
+        and group.series["loads"] >= _LEAST_TIMES_THE_CALLS * group.steps
+    }
+
+
+def _time_of(phase: Phase, group: Group) -> float:
+    return group.phases[phase]
+
+
 def _unused_graphs(facts: Facts, growth: Claim | None) -> Iterator[Claim]:
     """A job that never trains may have its reasons, so there it takes growth too."""
-    groups = [group for group in facts.all_groups if group.series["unused_graphs"]]
-    count = total_of(groups, "unused_graphs")
+    counts = {g: g.series["unused_graphs"] for g in facts.all_groups if g.series["unused_graphs"]}
+    phase = Phase.EVALUATION if facts.trains and counts else Phase.FORWARD
+    counts = counts or _calls_in_training_mode(facts)
+    groups, count = list(counts), sum(counts.values())
     if count >= _LEAST_EVALUATIONS and (facts.trains or growth):
-        phase = Phase.EVALUATION if facts.trains else Phase.FORWARD
         yield Claim(
             "kept_graphs",
             f"{count:,} calls of the model have built autograd graphs that no backward pass has "

@@ -27,12 +27,15 @@ def _is_collating(fetch: Fetch, settings: LoaderSettings) -> bool:
     return any(frame.function == settings.collate for frame in fetch.stack[start : start + 1])
 
 
-def _on_workers(facts: Facts, fetches: Sequence[Fetch], ns: float, workers: int) -> str:
+def _on_workers(
+    facts: Facts, fetches: Sequence[Fetch], ns: float, settings: LoaderSettings, loads: int
+) -> str:
+    workers = settings.workers
     is_waiting = 2 * sum(each.waiting_ns for each in fetches) > sum(each.ns for each in fetches)
     groups = [*facts.all_groups, facts.outside.between]
     rest_ns = time_in(groups) - time_in(groups, [Phase.DATA, Phase.EVALUATION_DATA])
     state = f"'s {count_of(workers, 'worker')} cannot keep up" if workers else " has no workers"
-    if better := advise_on_workers(facts, workers, ns, rest_ns, is_waiting):
+    if better := advise_on_workers(facts, settings, loads, ns, rest_ns, is_waiting):
         return f"The DataLoader{state}: try {better}, or make that line cheaper."
     cores = count_of(cores_of(facts), "core")
     return f"Make that line cheaper, or do it in advance. On {cores}, more workers gain little."
@@ -54,14 +57,15 @@ def advise(facts: Facts, phase: Phase, loader: Loader) -> str:
             "The workers are mostly idle, so the time goes into handing their batches over. Return "
             "a few large tensors in place of many objects, or try num_workers=0."
         )
-    rows = total_of(facts.all_groups, "calls") * settings.batch_size
+    loads = total_of(facts.all_groups, "loads" if phase is Phase.DATA else "evaluation_loads")
+    rows = loads * settings.batch_size
     if settings.is_indexed and settings.batch_size >= _LEAST_ROWS and ns < _LONGEST_ROW_NS * rows:
         return (
             f"The DataLoader fetches row by row, at {format_duration(ns / rows)} each, and stacks "
-            "the rows. Index the tensors once for each batch, as with batch_size=None and a "
-            "BatchSampler as the sampler."
+            "the rows. Keep the data in tensors and index those once for each batch, as a "
+            "TensorDataset does with batch_size=None and a BatchSampler as the sampler."
         )
-    advice = _on_workers(facts, fetches, ns, settings.workers)
+    advice = _on_workers(facts, fetches, ns, settings, loads)
     if 2 * sum(x.ns for x in fetches if _is_collating(x, settings)) > sum(x.ns for x in fetches):
         return f"The time is in collating, which is quick for tensors of one shape. {advice}"
     return advice

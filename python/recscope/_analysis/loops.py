@@ -52,3 +52,9 @@ def has_left_the_loop(stack: Sequence[Frame], steps: Iterable[Sequence[Frame]]) 
         return not any(_may_share_a_loop(stack, peer) for peer in peers)
     loops = [(f.line, _loops_in(f.file)) for f in stack if not f.is_library]
     return all(each is not None and not any(line in x for x in each) for line, each in loops)
+
+
+def may_be_inside(stack: Sequence[Frame], start: Frame) -> bool:
+    """Whether the stack may be in the loop whose header is at that line."""
+    loop = next((each for each in _loops_in(start.file) or () if each.start == start.line), None)
+    return loop is None or not stack or any(x.file == start.file and x.line in loop for x in stack)

@@ -40,8 +40,11 @@ def traits_of(facts: Facts) -> dict[Place, Trait]:
     traits: dict[Place, Trait] = defaultdict(Trait)
     steps = max(sum(window.steps for window in facts.steps.windows), 1)
     samples = sorted(facts.steps.facts.samples(), key=lambda each: -each[-1])
-    for frame, *_, ns in samples[:_MOST_STACKS]:
-        stack = facts.steps.stack(frame)
+    stacks = [(facts.steps.stack(frame), ns) for frame, *_, ns in samples[:_MOST_STACKS]]
+    for worker in facts.workers.sampled:
+        fetches = (each for each in worker.steps.loading() if each.is_fetch)
+        stacks += [(worker.steps.stack(each.frame), each.ns) for each in fetches]
+    for stack, ns in stacks:
         for caller, callee in itertools.zip_longest(stack, stack[1:]):
             trait = traits[Place.of(caller)]
             trait.ns += ns / steps

@@ -1,5 +1,6 @@
 """Divides the time that ordinary steps have measured among the rows of close-ups."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from recscope._reading.phases import Phase
 from recscope._reading.steps import Frame, Group
 
 _SHOWN = (*PASSES, Phase.DATA, Phase.OTHER, Phase.COMMUNICATION)
+_RECURRENT = ("aten::lstm", "aten::gru", "aten::rnn_tanh", "aten::rnn_relu")
 _MOST_DELAY = 1.15
 LEAST_REPEATS = 24  # From so many calls of one line on, that is a loop.
 SLICING = {f"aten::{name}" for name in ("select", "slice", "narrow", "index", "index_select")}
@@ -163,16 +165,19 @@ class MeanStep:
         """The job counts the rows of a model's input. They are its samples, unless the first
         recurrent or attention layer shows them to be the places of a sequence."""
         for call in self.calls:
-            shape = call.tensors[0].shape if call.tensors else ()
-            if call.name == "aten::mkldnn_rnn_layer" and len(shape) == 3:
-                length, batch = shape[:2]
-            elif call.name == "aten::scaled_dot_product_attention" and len(shape) == 4:
-                length, batch = shape[2], shape[0]
+            shapes = [each.shape for each in call.tensors[:2]]
+            ranks = list(map(len, shapes))
+            if call.name in _RECURRENT and ranks == [3, 3]:
+                batch = shapes[1][1]  # That of the hidden state.
+                length = math.prod(shapes[0][:2]) // max(batch, 1)
+            elif call.name == "aten::mkldnn_rnn_layer" and ranks[:1] == [3]:
+                length, batch = shapes[0][:2]
+            elif call.name == "aten::scaled_dot_product_attention" and ranks[:1] == [4]:
+                length, batch = shapes[0][2], shapes[0][0]
             else:
                 continue
-            is_time_first = abs(length - self._rows) < min(
-                abs(batch - self._rows) / 4, self._rows / 10
-            )
+            # The mean number of rows is a little off where some batches are short.
+            is_time_first = abs(length - self._rows) < min(abs(batch - self._rows), length / 6)
             return batch / length if is_time_first else 1
         return 1
 

@@ -134,11 +134,21 @@ def _find_in_workers(facts: Facts) -> Iterator[Claim]:
                 return
 
 
+def _collects_results(facts: Facts, found: Growth) -> bool:
+    """One pass of inference keeps its results. That is no leak if they stay small to its end."""
+    loaders = facts.steps.notes.loaders
+    if facts.trains or not loaders or any(x.starts > 1 or not x.batches for x in loaders):
+        return False
+    steps = sum(each.batches or 0 for each in loaders) + len(loaders)
+    return found.last.step <= steps and found.bytes_a_step * steps < found.first.size
+
+
 def _find_in_resident_memory(facts: Facts) -> Iterator[Claim]:
     points = [Point(w.first_step, w.start_ns, w.rss_bytes) for w in facts.windows if w.rss_bytes]
     if len(points) < 3 * growth.PARTS or growth.was_cleared(points):
         return
-    if (found := growth.steady(points, _LEAST_RESIDENT_BYTES)) is None:
+    found = growth.steady(points, _LEAST_RESIDENT_BYTES)
+    if found is None or _collects_results(facts, found):
         return
     text = f"Resident memory has {found.describe(facts.number)}"
     advice = f"Look for {_KEEPS}. With --memory, recscope names the line if those are tensors."

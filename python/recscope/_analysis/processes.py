@@ -1,11 +1,11 @@
-"""Gathers the facts of one process, with those of its loaders' workers."""
+"""Gathers the facts of one process, with those of its loaders' workers and its peers."""
 
 import functools
 from collections.abc import Sequence
 
 from recscope._analysis import hang
 from recscope._analysis.blame import own_frame
-from recscope._analysis.facts import Facts, Workers
+from recscope._analysis.facts import Facts, Peers, Workers
 from recscope._reading.snapshot import Snapshot
 
 _MOST_WORKERS = 16
@@ -34,6 +34,26 @@ def _workers_of(snapshot: Snapshot, index: int) -> Workers:
     return Workers([facts_of(snapshot, i) for i in chosen], len(indices), fetching)
 
 
+def _peers_of(snapshot: Snapshot, index: int) -> Peers:
+    own, stuck = snapshot.processes[index], snapshot.steps_of(index).notes.stuck
+    near = {
+        i: each
+        for i, each in enumerate(snapshot.processes)
+        if i != index and (each.host, each.attempt) == (own.host, own.attempt)
+    }
+    spans = [
+        (first_ns, near[i].last_ns, near[i].rank is not None)
+        for i in snapshot.principals
+        if i in near and (first_ns := snapshot.life_of(i).first_step_ns)
+    ]
+    ended = dict(stuck.ended if stuck else ())
+    deaths = {x.pid: snapshot.steps_of(i).notes.death for i, x in near.items() if x.pid in ended}
+    return Peers(spans, {pid: death for pid, death in deaths.items() if death})
+
+
 def facts_of(snapshot: Snapshot, index: int) -> Facts:
-    workers = functools.partial(_workers_of, snapshot, index)
-    return snapshot.remembered(("facts", index), lambda: Facts(snapshot, index, workers))
+    finders = (
+        functools.partial(_workers_of, snapshot, index),
+        functools.partial(_peers_of, snapshot, index),
+    )
+    return snapshot.remembered(("facts", index), lambda: Facts(snapshot, index, *finders))

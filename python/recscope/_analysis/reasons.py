@@ -178,14 +178,16 @@ def _narrowest(step: Span, rows: list[Row[Layer]]) -> list[Row[Layer]]:
 
 def compare(old: Facts, new: Facts, scale: float) -> Comparison:
     """The new run's steps count `scale` times, so that both are for equally many samples."""
-    moves = matching.match(matching.traits_of(old), matching.traits_of(new))
+    traits = matching.traits_of(old)
+    moves = dict.fromkeys(traits) | matching.match(traits, matching.traits_of(new))
     sides = before, after = (
-        _Side(old, lambda place: moves.get(place, ("gone", place)), 1),
+        _Side(old, lambda place: moves.get(place, place) or ("gone", place), 1),
         _Side(new, lambda place: place, scale),
     )
     has_steps = [bool(each.shown_windows) for each in (old, new)]
     outside = None
-    if old.life.has_stages and new.life.has_stages and has_steps[0] == has_steps[1]:
+    are_whole = all(x.life.has_stages and not x.steps.notes.is_attached for x in (old, new))
+    if are_whole and has_steps[0] == has_steps[1]:
         totals = [side.outside_ns for side in sides]
         noise_ns = max(_LEAST_NOISE_OUTSIDE * min(totals), _LEAST_NOISE_OUTSIDE_NS)
         rows = _pair(*(side.lines(_OUTSIDE, 1) for side in sides))

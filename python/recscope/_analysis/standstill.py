@@ -8,12 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from recscope._analysis import hang, waits
+from recscope._analysis import hang, loops, waits
 from recscope._analysis.blame import Blame, name_line, own_frame
 from recscope._analysis.claims import Claim
+from recscope._analysis.facts import Facts
 from recscope._analysis.processes import facts_of
 from recscope._analysis.ranks import missing_ranks
 from recscope._analysis.sums import SECOND
+from recscope._reading.notes import LoaderSettings
 from recscope._reading.phases import Phase
 from recscope._reading.ranks import Membership, Waiting
 from recscope._reading.snapshot import Process, Snapshot, State
@@ -201,12 +203,23 @@ def _sides(snapshot: Snapshot, standstill: Standstill) -> Iterator[str]:
             yield f"{capital(name_ranks(same))} {verb} at {name_line(frame)}."
 
 
+def _is_inside(facts: Facts, loader: LoaderSettings) -> bool:
+    """Whether the rank may be stuck in a pass over that loader."""
+    return loader.line is None or loops.may_be_inside(facts.stuck_stack, loader.line)
+
+
 def _difference(snapshot: Snapshot, standstill: Standstill) -> tuple[str, str]:
     """For ranks that wait in different collectives. Return a sentence, and advice."""
     ranks = [each[0] for each in standstill.waiting.values()][:2]
     one, other = (facts_of(snapshot, snapshot.rank_processes[rank]) for rank in ranks)
-    sizes = [[each.batches for each in facts.steps.notes.loaders] for facts in (one, other)]
-    uneven = [(x, y) for x, y in zip(*sizes, strict=False) if x and y and x != y]
+    loaders = [facts.steps.notes.loaders for facts in (one, other)]
+    sizes = [[each.batches for each in its] for its in loaders]
+    uneven = [
+        (x.batches, y.batches)
+        for x, y in zip(*loaders, strict=False)
+        if x.batches and y.batches and x.batches != y.batches
+        if (_is_inside(one, x) if x.batches > y.batches else _is_inside(other, y))
+    ]
     advice = (
         "Give every rank the same number of batches, as DistributedSampler does, or train under "
         "DDP's join()."
@@ -217,7 +230,7 @@ def _difference(snapshot: Snapshot, standstill: Standstill) -> tuple[str, str]:
     elsewhere = "for a collective, or a call of the model, under a condition that differs by rank."
     if all(any(each) for each in sizes):
         return (
-            "Their loaders are alike, so one runs code that the other does not.",
+            "Their batches do not explain that, so one runs code that the other does not.",
             f"Look {elsewhere}",
         )
     return (

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from recscope._analysis.blame import name_line, own_frame
 from recscope._analysis.facts import Facts
 from recscope._reading.frames import Frame
-from recscope._reading.notes import Stuck, StuckThread, Waker
+from recscope._reading.notes import Death, Stuck, StuckThread, Waker
 from recscope._reading.words import escape
 
 _MOST_THREADS, _MOST_FUNCTIONS = 3, 4
@@ -25,7 +25,8 @@ def _waits_for_the_job(facts: Facts, thread: StuckThread) -> bool:
     if any(frame.module.startswith(_POLLING) for frame in called):
         return thread.waker != Waker.ANYTHING
     # A library's own timer, such as a progress bar's, does nothing for the job.
-    return thread.waker in (Waker.TIMER, Waker.TIMED_LOCK) and len(called) == len(stack)
+    is_a_librarys = len(called) == len(stack) and any(x.module != "threading.py" for x in stack)
+    return thread.waker in (Waker.TIMER, Waker.TIMED_LOCK) and is_a_librarys
 
 
 def is_deadlock(facts: Facts) -> bool:
@@ -50,9 +51,24 @@ def _ending(status: int) -> str:
     return f"was killed by {names.get(os.WTERMSIG(status), 'a signal')}"
 
 
+def _error(death: Death) -> str:
+    return escape(death.error) + (f" at {name_line(death.line)}" if death.line else "")
+
+
+def _ended_children(facts: Facts, stuck: Stuck) -> list[tuple[int, int]]:
+    """A pool replaces a worker that is killed, and then waits for its result for ever."""
+    killed = facts.steps.notes.killed_child
+    is_in_a_pool = any(frame.module == "multiprocessing/pool.py" for frame in facts.stuck_stack)
+    return [*stuck.ended, *([killed] if killed and is_in_a_pool else [])]
+
+
 def _others(facts: Facts, stuck: Stuck) -> Iterator[tuple[str, Frame | None]]:
     first, *others = stuck.threads
-    yield from ((f"Its child {pid} {_ending(status)}.", None) for pid, status in stuck.ended[:2])
+    for pid, status in _ended_children(facts, stuck)[:2]:
+        if death := facts.peers.deaths.get(pid):
+            yield f"Its child {pid} has died of {_error(death)}.", death.line
+        else:
+            yield f"Its child {pid} {_ending(status)}.", None
     if first.waker == Waker.CHILD and first.awaited:
         yield f"It waits for its child {first.awaited}.", None
     lines: dict[Frame, StuckThread] = {}
@@ -66,18 +82,22 @@ def _others(facts: Facts, stuck: Stuck) -> Iterator[tuple[str, Frame | None]]:
 
 
 def _waits_for_a_thread(facts: Facts) -> bool:
-    if stuck := facts.steps.notes.stuck:
-        return any(each.waker in (Waker.LOCK, Waker.TIMED_LOCK) for each in stuck.threads[:1])
+    """Whether it waits on a queue, an event or the like. A bare lock may be anyone's."""
+    if any(frame.module.startswith("multiprocessing/") for frame in facts.stuck_stack[-4:]):
+        return False
     return any(frame.module == "threading.py" for frame in facts.stuck_stack[-1:])
 
 
 def describe(facts: Facts) -> tuple[str, Frame | None, str | None]:
     """Return sentences, and the line and the advice if they lead further than the wait."""
-    stuck, dead = facts.steps.notes.stuck, facts.steps.notes.dead_thread
+    notes = facts.steps.notes
+    # Whoever waits for a task's own future gets its exception.
+    is_on_a_queue = any(frame.module == "queue.py" for frame in facts.stuck_stack[-2:])
+    stuck, dead = notes.stuck, notes.dead_thread or (notes.failed_task if is_on_a_queue else None)
     if dead and _waits_for_a_thread(facts):
-        place = f" at {name_line(dead.line)}" if dead.line else ""
+        who = "The" if notes.dead_thread else "A task of the"
         return (
-            f'The thread "{escape(dead.name)}" has died of {escape(dead.error)}{place}.',
+            f'{who} thread "{escape(dead.name)}" has died of {_error(dead)}.',
             dead.line,
             "Mend that error, and have the thread hand any exception to whoever waits for it.",
         )
@@ -90,6 +110,8 @@ def describe(facts: Facts) -> tuple[str, Frame | None, str | None]:
     )
     if (names := native_stack(facts)) and not is_plain:
         found.append((f"Its native stack is {' < '.join(names[:_MOST_FUNCTIONS])}.", None))
-    is_dead = any(status for _, status in stuck.ended)
+    if (dead := notes.dead_thread) and stuck.threads[0].waker in (Waker.LOCK, Waker.TIMED_LOCK):
+        found.append((f'Earlier, the thread "{escape(dead.name)}" died of {_error(dead)}.', None))
+    is_dead = any(status for _, status in _ended_children(facts, stuck))
     advice = "Look in the job's output for why that child has ended." if is_dead else None
     return " ".join(text for text, _ in found), next((x for _, x in found if x), None), advice

@@ -6,15 +6,18 @@ any two of its instructions, so it must raise nothing, print nothing and leave n
 
 import _thread
 import contextlib
+import ctypes
 import fcntl
+import functools
 import importlib
 import json
 import os
+import signal
 import sys
 import time
 import warnings
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
 
 
 def _is_changing_torch() -> bool:
@@ -50,7 +53,7 @@ def _reply(path: str, answer: dict[str, Any]) -> None:
     os.rename(file.name, path)
 
 
-def _begin(plan: dict[str, Any], lock: int) -> dict[str, Any]:
+def _begin(plan: dict[str, Any], lock: BinaryIO) -> dict[str, Any]:
     if _is_changing_torch():
         return {"is_busy": True}
     with _unnoticed(plan["plugin"]):
@@ -60,16 +63,54 @@ def _begin(plan: dict[str, Any], lock: int) -> dict[str, Any]:
             _reply(plan["farewell"], {})
 
         if plan["invitation"]:
-            attached.join(plan["invitation"], os.dup(lock), on_end)
+            attached.join_as_a_worker(plan["invitation"], lock, on_end)
             return {"invitation": plan["invitation"]}
         if attached.is_recording():
             return {"is_recording": True}
-        return {"invitation": attached.begin(plan["directory"], os.dup(lock), on_end)}
+        return {"invitation": attached.begin(plan["directory"], lock, on_end)}
 
 
-def _interrupt_later() -> None:
-    time.sleep(0.1)
-    _thread.interrupt_main()
+def _set_handler(number: int, handler: Any) -> None:
+    """Change only what Python calls, and keep the flags and any native handler in front of it."""
+    sigaction, action = ctypes.CDLL(None).sigaction, ctypes.create_string_buffer(256)
+    sigaction(number, None, action)
+    signal.signal(number, handler)
+    sigaction(number, action, None)
+
+
+def _handle(handler: Callable[..., object], errors: list[BaseException], *arguments: Any) -> None:
+    try:
+        handler(*arguments)
+    except BaseException as error:
+        errors.append(error)
+
+
+@contextlib.contextmanager
+def _keeping_errors_of_handlers(errors: list[BaseException]) -> Iterator[None]:
+    """What the job's signal handlers raise in the block is meant for the job's own code."""
+    handlers = {number: signal.getsignal(number) for number in signal.valid_signals()}
+    ours = {n: functools.partial(_handle, x, errors) for n, x in handlers.items() if callable(x)}
+    try:
+        for number, handler in ours.items():
+            _set_handler(number, handler)
+        yield
+    finally:
+        for number, handler in ours.items():
+            if signal.getsignal(number) is handler:
+                _set_handler(number, handlers[number])
+
+
+def _raise_in_the_job(error: BaseException) -> None:
+    """A pending call that fails raises wherever the main thread then is."""
+
+    class Raising:
+        def __bool__(self) -> bool:
+            raise error
+
+    time.sleep(0.05)  # By then the main thread has left this file.
+    python, raising = ctypes.PyDLL(None), ctypes.py_object(Raising())
+    python.Py_IncRef(raising)
+    python.Py_AddPendingCall(python.PyObject_IsTrue, raising)
 
 
 def _enter(plan: dict[str, Any]) -> None:
@@ -81,7 +122,7 @@ def _enter(plan: dict[str, Any]) -> None:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
             return  # The command has been killed.
         try:
-            answer = _begin(plan, lock.fileno())
+            answer = _begin(plan, lock)
         except Exception as error:
             answer = {"error": f"{type(error).__name__}: {error}"}
     _reply(plan["answer"], answer)
@@ -91,11 +132,13 @@ def enter(plan: dict[str, Any]) -> None:
     # Inside a compiled function, Dynamo would try to compile all that this calls.
     frames = sys.modules["torch"]._C._dynamo.eval_frame
     callback = frames.set_eval_frame(None)
+    errors: list[BaseException] = []
     try:
-        _enter(plan)
-    except KeyboardInterrupt:  # It is meant for the job's own code.
-        _thread.start_new_thread(_interrupt_later, ())
-    except Exception:  # There is nobody left to tell.
-        return
+        with _keeping_errors_of_handlers(errors), contextlib.suppress(Exception):
+            _enter(plan)  # If that fails, there is nobody left to tell.
+    except BaseException as error:  # A signal has come just before, or just after.
+        errors.append(error)
     finally:
         frames.set_eval_frame(callback)
+    if errors:
+        _thread.start_new_thread(_raise_in_the_job, (errors[0],))

@@ -79,19 +79,22 @@ def is_loader_worker(process: psutil.Process) -> bool:
     return _proc(process, "comm").strip() == b"pt_data_worker"
 
 
-def _launch_of(process: psutil.Process) -> object:
-    """Return what the ranks of one job have in common, or None if it is no rank."""
+def _launch_of(process: psutil.Process) -> tuple[object, object]:
+    """Return what the ranks of one job have in common, which is None if it is no rank, and what
+    tells them apart. The scripts that one batch job starts all have the same rank."""
     variables = process.environ()
-    if any(name in variables for name in _RANKS):
-        return [variables.get(name) for name in _LAUNCHES]
-    return "--multiprocessing-fork" in process.cmdline() or None
+    if "--multiprocessing-fork" in process.cmdline():
+        return True, process.pid
+    ranks = [variables.get(name) for name in _RANKS]
+    return [variables.get(name) for name in _LAUNCHES] if any(ranks) else None, ranks
 
 
 def _fellow_ranks(process: psutil.Process) -> Iterator[psutil.Process]:
-    launch, parent = _launch_of(process), process.parent()
+    (launch, rank), parent = _launch_of(process), process.parent()
     for other in parent.children() if launch and parent else ():
         with contextlib.suppress(psutil.Error):
-            if other != process and _launch_of(other) == launch:
+            its_launch, its_rank = _launch_of(other)
+            if its_launch == launch and its_rank != rank:
                 yield other
 
 

@@ -8,11 +8,11 @@ import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from recscope import _C
 from recscope._capture import joining, notes, record
-from recscope._capture.invitation import Invitation
+from recscope._capture.invitation import Invitation, invite_children
 
 
 class _Attachment:
@@ -67,20 +67,32 @@ def is_recording() -> bool:
     return _C.step_totals(0) is not None
 
 
-def begin(directory: str, lock: int, on_end: Callable[[], None]) -> list[Any]:
-    """Return the invitation for the process's workers, as JSON. `lock` becomes this module's."""
+def begin(directory: str, lock: BinaryIO, on_end: Callable[[], None]) -> list[Any]:
+    """Return the invitation for the process's workers, as JSON."""
     recording = record.Recording(Path(directory), ops=False, gpu=False, keep_slowest=None)
     invitation = recording._invitation
-    _Attachment(lock, invitation.run, recording.stop, on_end)
+    invite_children(invitation, lock.name)
+    _Attachment(os.dup(lock.fileno()), invitation.run, recording.stop, on_end)
+    notes.note("attached")
     notes.note_running_loaders()
     return [os.fsdecode(invitation.directory), *invitation[1:]]
 
 
-def join(invited: list[Any], lock: int, on_end: Callable[[], None]) -> None:
-    """For a DataLoader's worker."""
-    invitation = Invitation(os.fsencode(invited[0]), *invited[1:])
-    _C.stop_recording(0)  # It may have been forked into one that its parent has since stopped.
+def _join(invitation: Invitation, lock: BinaryIO, on_end: Callable[[], None] | None) -> None:
     joining.join(invitation)
-    _Attachment(lock, invitation.run, functools.partial(_stop_child, invitation.run), on_end)
+    stop = functools.partial(_stop_child, invitation.run)
+    _Attachment(os.dup(lock.fileno()), invitation.run, stop, on_end)
+
+
+def join_as_a_child(invitation: Invitation, lock: str) -> None:
+    """For a process that is spawned meanwhile. The lock is gone if the command has ended."""
+    with contextlib.suppress(FileNotFoundError), open(lock, "rb") as file:
+        _join(invitation, file, None)
+
+
+def join_as_a_worker(invited: list[Any], lock: BinaryIO, on_end: Callable[[], None]) -> None:
+    """For a DataLoader's worker that was there before."""
+    _C.stop_recording(0)  # It may have been forked into one that its parent has since stopped.
+    _join(Invitation(os.fsencode(invited[0]), *invited[1:]), lock, on_end)
     _C.set_role("loader worker")
     _C.open_file()

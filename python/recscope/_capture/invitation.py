@@ -33,23 +33,28 @@ class _Ticket:
     """multiprocessing pickles its parent's config into each child that it does not fork.
     Unpickling this joins the recording."""
 
-    def __init__(self, invitation: Invitation) -> None:
-        self.invitation = invitation
+    def __init__(self, invitation: Invitation, lock: str | None) -> None:
+        self.invitation, self._lock = invitation, lock
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _accept, (self.invitation,)
+        return _accept, (self.invitation, self._lock)
 
 
-def _accept(invitation: Invitation) -> _Ticket:
-    when_imported("torch", functools.partial(_join, invitation))
-    return _Ticket(invitation)
+def _accept(invitation: Invitation, lock: str | None) -> _Ticket:
+    when_imported("torch", functools.partial(_join, invitation, lock))
+    return _Ticket(invitation, lock)
 
 
-def _join(invitation: Invitation) -> None:
+def _join(invitation: Invitation, lock: str | None) -> None:
     try:
-        from recscope._capture.joining import join
+        if lock is None:
+            from recscope._capture.joining import join
 
-        join(invitation)
+            join(invitation)
+        else:
+            from recscope._capture.attached import join_as_a_child
+
+            join_as_a_child(invitation, lock)
     except Exception as error:  # This may be inside the job's import of torch.
         warn(f"process {os.getpid()} is not recorded: {error}")
 
@@ -59,8 +64,9 @@ def _config() -> dict[str, Any]:
     return config
 
 
-def invite_children(invitation: Invitation) -> None:
-    _config()[_CONFIG_KEY] = _Ticket(invitation)
+def invite_children(invitation: Invitation, lock: str | None = None) -> None:
+    """`lock` is the file of `recscope attach`, if the recording lasts while that is held."""
+    _config()[_CONFIG_KEY] = _Ticket(invitation, lock)
 
 
 def withdraw(invitation: Invitation) -> bool:

@@ -1,14 +1,13 @@
 """Notes the facts that tell causes apart. _reading/notes.py says what each means."""
 
-import functools
 import json
+import math
 import os
 import sys
-import threading
 import traceback
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
@@ -26,10 +25,11 @@ _STEPS_IN_A_BURST, _FIRST_BURST = 8, 16
 _starts: Counter[str] = Counter()  # By the key of a loader.
 _hooks: list[int] = []
 _graphs: list[list[int]] = []
-_steps = _new_models = 0
+_switches: set[str] = set()
+_steps = _new_models = _parameters = 0
 
 
-def _note(key: str, **value: object) -> None:
+def note(key: str, **value: object) -> None:
     _C.note(key, json.dumps(value, separators=(",", ":")))
 
 
@@ -37,7 +37,7 @@ def _line(code: CodeType, number: int) -> _Line:
     return code.co_filename, number, code.co_name[:_LONGEST_TEXT]
 
 
-def _own_line(frames: Iterable[tuple[FrameType, int]]) -> _Line | None:
+def own_line(frames: Iterable[tuple[FrameType, int]]) -> _Line | None:
     """`frames` have the innermost first."""
     lines = (_line(frame.f_code, number) for frame, number in frames)
     return next((each for each in lines if not _C.is_library(os.fsencode(each[0]))), None)
@@ -45,7 +45,7 @@ def _own_line(frames: Iterable[tuple[FrameType, int]]) -> _Line | None:
 
 def _start_loader(original: Callable[..., None], iterator: object, loader: Any) -> None:
     original(iterator, loader)
-    _note_loader(iterator, _own_line(traceback.walk_stack(sys._getframe())))
+    _note_loader(iterator, own_line(traceback.walk_stack(sys._getframe())))
 
 
 def note_running_loaders() -> None:
@@ -61,21 +61,7 @@ def _note_loader(iterator: object, line: _Line | None) -> None:
     key = f"loader:{zlib.crc32(ascii([line, settings]).encode()):x}"
     if key in _starts or len(_starts) < _MOST_LOADERS:
         _starts[key] += 1
-        _note(key, line=line, starts=_starts[key], **settings)
-
-
-def _die(invoke_hook: Callable[[threading.Thread], None], thread: threading.Thread) -> None:
-    kind, _, trace = sys.exc_info()
-    if kind is not None and not issubclass(kind, SystemExit):
-        # The exception's message may hold the job's data, and is in its output.
-        line = _own_line(reversed(list(traceback.walk_tb(trace))))
-        _note("dead thread", name=thread.name[:_LONGEST_TEXT], error=kind.__name__, line=line)
-    invoke_hook(thread)
-
-
-def watch_thread(thread: Any) -> None:
-    if hook := vars(thread).get("_invoke_excepthook"):
-        thread._invoke_excepthook = functools.partial(_die, hook)
+        note(key, line=line, starts=_starts[key], **settings)
 
 
 def _note_switches() -> None:
@@ -85,15 +71,17 @@ def _note_switches() -> None:
         "PYTORCH_NO_CUDA_MEMORY_CACHING": os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING") == "1",
         "TORCH_DISTRIBUTED_DEBUG": os.environ.get("TORCH_DISTRIBUTED_DEBUG") == "DETAIL",
     }
+    _switches.update(name for name, value in is_on.items() if value)  # One may be on in a block.
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    _note(
+    note(
         "settings",
-        switches=[name for name, value in is_on.items() if value],
+        switches=sorted(_switches),
         threads=torch.get_num_threads(),
         local_ranks=int(ranks) if ranks.isdecimal() else 1,
         reduced_bytes=_torch_private.reduced_bytes_of(models.layers()),
+        parameters=_parameters,
     )
-    _note("environment", facts=environment.facts())
+    note("environment", facts=environment.facts())
 
 
 def _note_hooks() -> None:
@@ -104,13 +92,16 @@ def _note_hooks() -> None:
         hook = next(reversed(max(tables, key=len).values()))
         code = getattr(getattr(hook, "func", hook), "__code__", None)
         line = _line(code, code.co_firstlineno) if isinstance(code, CodeType) else None
-        _note("hooks", counts=_hooks, line=line)
+        note("hooks", counts=_hooks, line=line)
 
 
-def look_at_models(has_new_one: bool) -> None:
-    """Call it for a new model, and each time that the number of all calls has doubled."""
-    global _new_models
+def look_at_models(new_shapes: Sequence[Sequence[int]]) -> None:
+    """Call it with the shapes of a new model's parameters, and with none each time that the number
+    of all calls has doubled."""
+    global _new_models, _parameters
+    has_new_one = bool(new_shapes)
     _new_models += has_new_one
+    _parameters = max(_parameters, sum(map(math.prod, new_shapes)))
     if has_new_one:
         _hooks.clear()
     # A job may make a model for each request.
@@ -132,7 +123,7 @@ def after_step(parameter: torch.Tensor | None) -> None:
         _graphs[:] = [*_graphs[-1:], []]
     _graphs[-1].append(_C.count_graph_edges(*_torch_private.addresses_of([parameter])))
     if place == _STEPS_IN_A_BURST - 1:
-        _note("graphs", bursts=_graphs)
+        note("graphs", bursts=_graphs)
         _note_switches()
 
 
@@ -144,7 +135,7 @@ def install() -> None:
 
 def watch() -> None:
     """Call it once the process has begun to record."""
-    global _steps, _new_models
-    _steps = _new_models = 0
-    for each in (_starts, _hooks, _graphs):
+    global _steps, _new_models, _parameters
+    _steps = _new_models = _parameters = 0
+    for each in (_starts, _hooks, _graphs, _switches):
         each.clear()

@@ -13,7 +13,7 @@ import torch
 
 from recscope import _C, _patching, _torch_private
 from recscope._C import Phase
-from recscope._capture import device, libraries, memory, models, notes, reruns
+from recscope._capture import deaths, device, libraries, memory, models, notes, reruns
 from recscope._labels import modules
 from recscope._warning import warn
 
@@ -112,7 +112,7 @@ def _look_at(model: torch.nn.Module, is_new: bool) -> int | None:
         device.note_model(model)
     else:  # The models may have moved, and their memory has grown.
         device.use_those_of(models.parameters())
-    notes.look_at_models(is_new)
+    notes.look_at_models(shapes)
     return hash(shapes) if is_new else None
 
 
@@ -143,7 +143,7 @@ def _make_optimizer(original: Callable[[object], None], optimizer: object) -> No
 def _start_thread(original: Callable[[object], None], thread: threading.Thread) -> None:
     original(thread)
     _C.note_thread(bool(thread.daemon))
-    notes.watch_thread(thread)
+    deaths.watch_thread(thread)
 
 
 @functools.cache
@@ -170,6 +170,7 @@ def install() -> None:
     reruns.install()
     device.install()
     notes.install()
+    deaths.install()
     os.register_at_fork(before=_C.before_fork, after_in_parent=_C.after_fork_in_parent)
     atexit.register(_C.end_sampling)  # The sampler starts from the interpreter's list of threads.
     if obstacle := _C.enable_sampling():

@@ -70,7 +70,7 @@ def _enter(session: "Session") -> bool:
 def _record(session: "Session", seconds: float) -> None:
     end_s = time.monotonic() + seconds
     with contextlib.suppress(KeyboardInterrupt):
-        while time.monotonic() < end_s and session.still_recording():
+        while time.monotonic() < end_s and not all(x.is_worker for x in session.still_recording()):
             session.advance()
             time.sleep(_POLL_S)
 

@@ -102,7 +102,7 @@ def _name(snapshot: Snapshot, indices: list[int]) -> str:
 
 def _why_none(snapshot: Snapshot, requests: Mapping[Path, Request], patience_s: float) -> str:
     if not _running(snapshot):
-        return "the job ended before another step came"
+        return "the job or its recording ended before another step came"
     if any(each.is_seen for each in requests.values()):
         return (
             f"no step came in {patience_s:.0f} s. `recscope stacks` shows where the job is, and "
@@ -120,8 +120,8 @@ def _run(options: argparse.Namespace) -> int:
     output, snapshot = file_path(options.output), read(options.directory, options.rank)
     if not (running := _running(snapshot)):
         raise ValueError(
-            f"the job of {options.directory} has ended. `recscope report --operators` shows the "
-            "close-ups that it took"
+            f"the recording in {options.directory} has ended. `recscope report --operators` shows "
+            "the close-ups that it took"
         )
     step_s = facts_of(snapshot, min(running.values())).typical_ns / 1e9
     patience_s = options.timeout or _LEAST_PATIENCE_S + _STEPS_OF_PATIENCE * step_s

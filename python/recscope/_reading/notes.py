@@ -17,6 +17,7 @@ class Settings(NamedTuple):
     threads: int = 0  # That an operator may use.
     local_ranks: int = 1
     reduced_bytes: int = 0  # Of the gradients of its models that DDP reduces.
+    parameters: int = 0  # Of its largest model.
 
 
 class LoaderSettings(NamedTuple):
@@ -42,10 +43,17 @@ class Graphs(NamedTuple):
     bursts: Sequence[Sequence[int]] = ()
 
 
-class DeadThread(NamedTuple):
-    name: str
+class Death(NamedTuple):
+    """The exception that has ended a thread, a task or a process."""
+
+    name: str  # The thread's.
     error: str
     line: Frame | None
+
+
+class KilledChild(NamedTuple):
+    pid: int
+    status: int  # As wait gives it.
 
 
 class Pages(NamedTuple):
@@ -105,7 +113,11 @@ class Notes:
         self.settings = self._read("settings", Settings) or Settings()
         self.hooks = self._read("hooks", Hooks) or Hooks()
         self.graphs = self._read("graphs", Graphs) or Graphs()
-        self.dead_thread = self._read("dead thread", DeadThread)
+        self.dead_thread = self._read("dead thread", Death)
+        self.failed_task = self._read("failed task", Death)
+        self.death = self._read("death", Death)
+        self.killed_child = self._read("killed child", KilledChild)
+        self.is_attached = "attached" in self._texts
         self.pages = self._read("pages", Pages) or Pages()
         self.device_use = self._read("device_use", DeviceUse) or DeviceUse()
         self.environment = (self._read("environment", Environment) or Environment()).facts

@@ -82,7 +82,8 @@ def print_table(changes: list[Change], snapshots: Sequence[Snapshot], by: str) -
     figures = [f"old {by}", f"new {by}", "change", "effect"]
     counts = ["old count", "new count"]
     rows = [["scope", *figures, *counts], *map(_row, changes)]
-    terminal.print_table(align(rows, terminal.width(), [*counts, "effect"]))
+    if changes:
+        terminal.print_table(align(rows, terminal.width(), [*counts, "effect"]))
     for which, snapshot in zip(("old", "new"), snapshots, strict=True):
         terminal.print_sentences(f"{which} run, {loss}" for loss in format_losses(snapshot))
 
