@@ -114,6 +114,14 @@ def test_a_function_that_has_moved_to_another_file_is_matched():
     assert match({**kept, before: Trait(1)}, {**kept, after: Trait(9)})[before] == after
 
 
+def test_a_renamed_script_is_not_taken_for_a_library_that_only_one_run_has_sampled():
+    before, after = Place("/a/train.py", "<module>", 9), Place("/a/wider.py", "<module>", 9)
+    new = {after: Trait(9, {"load", "fit", "score"})}
+    for file in ("/lib/x.py", "/lib/train.py"):
+        new[Place(file, "<module>", 1)] = Trait(1, {"load"})
+    assert match({before: Trait(1, {"load", "fit", "save"})}, new) == {before: after}
+
+
 def train(directory, width, workers=0):
     model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, width), nn.Linear(width, 1))
     optimizer = torch.optim.SGD(model.parameters(), lr=0)
@@ -127,6 +135,8 @@ def train(directory, width, workers=0):
 
 
 def test_layers_operators_and_settings_and_the_page(tmp_path, monkeypatch):
+    torch.set_num_threads(1)
+    monkeypatch.setenv("RECSCOPE_CLOSE_UPS", "always")  # A busy machine may hold up any one.
     monkeypatch.setenv("API_TOKEN", "hunter2")
     monkeypatch.setattr(sys, "argv", ["train.py", "--password=hunter2"])
     old = train(tmp_path / "<old>", 8)

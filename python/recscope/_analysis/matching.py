@@ -110,9 +110,9 @@ def _match_files(old: Mapping[Place, Trait], new: Mapping[Place, Trait]) -> dict
     scores = []
     for one, other in itertools.product(before.keys() - matched, after.keys() - matched):
         tail = len(commonprefix([one.split("/")[::-1], other.split("/")[::-1]]))
-        shared = len(before[one] & after[other]) / min(len(before[one]), len(after[other]))
-        if tail or shared >= 0.5:
-            scores.append((tail, shared, one, other))
+        shared, sizes = len(before[one] & after[other]), (len(before[one]), len(after[other]))
+        if tail or 2 * shared >= min(sizes):
+            scores.append((shared / max(sizes) + bool(tail) / 2, tail, one, other))
     taken = set(matched.values())
     for *_, one, other in sorted(scores, reverse=True):
         if one not in matched and other not in taken:
