@@ -78,7 +78,10 @@ void Captures::open(uint64_t steps) {
 
 void Captures::count(uint64_t request) {
   const std::scoped_lock lock(mutex_);
-  if (request == request_ && uncounted_ != 0 && --uncounted_ == 0) {
+  if (request != request_ || uncounted_ == 0) {
+    return;
+  }
+  if (--uncounted_ == 0) {
     wanted_ = 0;
   }
 }
