@@ -92,7 +92,7 @@ def test_diff_goes_by_the_time_for_each_sample(tmp_path):
 
 def loop_over(loss_of):
     model, batch = torch.nn.Linear(16, 4), torch.rand(128, 16)
-    return lambda _: SLOW_JOBS["training"](model, lambda _: loss_of(model(batch)), 100)
+    return lambda _: SLOW_JOBS["training"](model, lambda _: loss_of(model(batch)), 500)
 
 
 def recurrence(state):

@@ -118,7 +118,7 @@ def test_a_renamed_script_is_not_taken_for_a_library_that_only_one_run_has_sampl
     before, after = Place("/a/train.py", "<module>", 9), Place("/a/wider.py", "<module>", 9)
     new = {after: Trait(9, {"load", "fit", "score"})}
     for file in ("/lib/x.py", "/lib/train.py"):
-        new[Place(file, "<module>", 1)] = Trait(1, {"load"})
+        new[Place(file, "<module>", 1)] = Trait(1, {"load"}, is_library=True)
     assert match({before: Trait(1, {"load", "fit", "save"})}, new) == {before: after}
 
 

@@ -126,7 +126,6 @@ JOBS = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("words", JOBS)
 def test_following_the_advice_makes_the_job_faster(tmp_path, request, words):
     request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))

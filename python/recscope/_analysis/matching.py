@@ -34,6 +34,7 @@ class Trait:
 
     ns: float = 0  # With all that it calls, for each step.
     callees: set[str] = field(default_factory=set)
+    is_library: bool = False
 
 
 def traits_of(facts: Facts) -> dict[Place, Trait]:
@@ -48,6 +49,7 @@ def traits_of(facts: Facts) -> dict[Place, Trait]:
         for caller, callee in itertools.zip_longest(stack, stack[1:]):
             trait = traits[Place.of(caller)]
             trait.ns += ns / steps
+            trait.is_library = caller.is_library
             trait.callees |= {callee.function} if callee else set()
     for call in facts.mean_step.calls:
         if call.frame:
@@ -107,11 +109,12 @@ def _match_files(old: Mapping[Place, Trait], new: Mapping[Place, Trait]) -> dict
 
     before, after = contents(old), contents(new)
     matched = {file: file for file in before.keys() & after.keys()}
+    libraries = {place.file for place, trait in (*old.items(), *new.items()) if trait.is_library}
     scores = []
     for one, other in itertools.product(before.keys() - matched, after.keys() - matched):
         tail = len(commonprefix([one.split("/")[::-1], other.split("/")[::-1]]))
         shared, sizes = len(before[one] & after[other]), (len(before[one]), len(after[other]))
-        if tail or 2 * shared >= min(sizes):
+        if (tail or 2 * shared >= min(sizes)) and (one in libraries) == (other in libraries):
             scores.append((shared / max(sizes) + bool(tail) / 2, tail, one, other))
     taken = set(matched.values())
     for *_, one, other in sorted(scores, reverse=True):
