@@ -75,6 +75,7 @@ class Comparison(NamedTuple):
     layers: list[Row[Layer]]  # In the model's order.
     layer_reasons: list[Row[Layer]]
     operators: list[Row[list[Call]]]  # Of one name on one line. The largest change first.
+    is_in_part: bool = False  # Both have close-ups, but one has none of a whole step.
 
 
 def _pair(
@@ -199,7 +200,8 @@ def compare(old: Facts, new: Facts, scale: float) -> Comparison:
     rows = _pair(*(side.lines(_IN_STEPS, side.share_of_a_step) for side in sides))
     step = _span([before.step_ns, after.step_ns], noise_ns, rows, scales)
     if not old.mean_step.is_whole or not new.mean_step.is_whole:
-        return Comparison(step, outside, [], [], [])
+        has_some = all(each.mean_step.close_ups for each in (old, new))
+        return Comparison(step, outside, [], [], [], is_in_part=has_some)
     layers, folded = (_pair(before.layers(fold), after.layers(fold)) for fold in (False, True))
     narrowest = _narrowest(step, layers)
     if not any(step.explains(row, 0.5) for row in narrowest):

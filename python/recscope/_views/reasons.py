@@ -83,6 +83,8 @@ def _of_step(comparison: Comparison, step: Span, is_per_sample: bool) -> list[st
     for row in [each for each in comparison.operators if step.explains(each)][:_MOST_PARTS]:
         how = _how_calls_differ(row.old, row.new) if row.old and row.new else ""
         reasons.append(f"  Operator {name_row_of_operator(row)}: {_times(row)}.{how}")
+    if comparison.is_in_part:
+        reasons.append("  Layers are not compared, since no close-up has covered a whole step.")
     head = f"The new run is {amount} {way}. {what} {new}, against {old}."
     return [head, *(reasons or ["  No single line, layer or operator accounts for much of that."])]
 
