@@ -18,7 +18,7 @@ _LEAST_SHARE = 0.15
 def _unavoidable_ns(facts: Facts) -> float:
     """Return the delay from the computing of its workers for which no core is spare. That has to be
     done with any settings."""
-    if not (cores := cores_of(facts)) or not facts.workers.number:
+    if not facts.workers.number or not (cores := cores_of(facts)):
         return 0
     fetches = [x._replace(ns=x.ns - x.waiting_ns) for x in worker_fetches(facts, Phase.DATA)]
     own_ns = facts.total_ns - time_in(facts.groups, [Phase.DATA, Phase.EVALUATION_DATA])
@@ -30,8 +30,8 @@ def find(facts: Facts) -> Iterator[Claim]:
     for groups, least_ns in parts_of(facts, _LEAST_SHARE, SECOND):
         if (ns := total_of(groups, "queued_ns")) < least_ns:
             continue
-        has_steps = any(group.steps for group in groups)
-        if (avoidable := 1 - has_steps * _unavoidable_ns(facts) / ns) * ns < least_ns:
+        unavoidable_ns = _unavoidable_ns(facts) if any(group.steps for group in groups) else 0
+        if (avoidable := 1 - unavoidable_ns / ns) * ns < least_ns:
             continue
         shares: dict[tuple[Group, Phase], float] = {}
         for group, share in spread_back(groups, "queued_ns"):

@@ -1,6 +1,5 @@
 """Autograd graphs outlive their step, or are built for nothing."""
 
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -8,7 +7,7 @@ from recscope._analysis import memory_growth
 from recscope._analysis.blame import Blame, line_of_phase
 from recscope._analysis.claims import Claim
 from recscope._analysis.facts import Facts
-from recscope._analysis.sums import PASSES, mean_of, quantile
+from recscope._analysis.sums import mean_of, quantile
 from recscope._reading.phases import Phase
 from recscope._reading.steps import Group
 
@@ -58,9 +57,8 @@ def _calls_in_training_mode(facts: Facts) -> dict[Group, int]:
     if not facts.trains or not facts.groups:
         return {}
     calls = quantile(facts.groups, lambda group: group.series["calls"])
-    forward_ns, backward_ns = (
-        quantile(facts.groups, functools.partial(_time_of, phase)) for phase in PASSES[:2]
-    )
+    forward_ns = quantile(facts.groups, lambda group: group.phases[Phase.FORWARD])
+    backward_ns = quantile(facts.groups, lambda group: group.phases[Phase.BACKWARD])
     return {
         group: round(group.series["calls"] - calls * group.steps)
         for group in facts.groups
@@ -69,10 +67,6 @@ def _calls_in_training_mode(facts: Facts) -> dict[Group, int]:
         and mean_of([group], [Phase.BACKWARD]) < 2 * backward_ns
         and group.series["loads"] >= _LEAST_TIMES_THE_CALLS * group.steps
     }
-
-
-def _time_of(phase: Phase, group: Group) -> float:
-    return group.phases[phase]
 
 
 def _unused_graphs(facts: Facts, growth: Claim | None) -> Iterator[Claim]:

@@ -102,6 +102,17 @@ def add_output(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_output_file(parser: argparse.ArgumentParser, more_help: str = "") -> None:
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        type=name,
+        required=True,
+        help=f"gzipped if it ends in .gz, and standard output if it is -{more_help}",
+    )
+
+
 def prepare_output(directory: Path) -> str:
     """Make it, and return its path without links."""
     try:

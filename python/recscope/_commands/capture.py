@@ -31,14 +31,7 @@ def add_to(commands: arguments.Commands) -> None:
         "them as a trace with shapes and lines, for https://ui.perfetto.dev.",
     )
     arguments.add_recording(parser, has_attempts=False)
-    parser.add_argument(
-        "-o",
-        "--output",
-        metavar="FILE",
-        type=arguments.name,
-        required=True,
-        help="gzipped if it ends in .gz, and standard output if it is -",
-    )
+    arguments.add_output_file(parser)
     parser.add_argument(
         "--steps", metavar="N", type=arguments.positive, default=3, help="default: 3"
     )

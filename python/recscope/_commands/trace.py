@@ -23,14 +23,10 @@ def add_to(commands: arguments.Commands) -> None:
         "or the stack samples of the whole run for https://www.speedscope.app.",
     )
     arguments.add_recording(parser)
-    parser.add_argument(
-        "-o",
-        "--output",
-        metavar="FILE",
-        type=arguments.name,
-        required=True,
-        help="gzipped if it ends in .gz, and standard output if it is -. A directory, or a name "
-        "that ends in /, gets a file for each rank, as Holistic Trace Analysis reads",
+    arguments.add_output_file(
+        parser,
+        ". A directory, or a name that ends in /, gets a file for each rank, as Holistic Trace "
+        "Analysis reads",
     )
     parser.add_argument(
         "--slowest", action="store_true", help="only the steps that --keep-slowest kept"
