@@ -61,9 +61,23 @@ def test_workers_for_short_passes_last_and_are_no_more_than_the_batches():
 def test_computing_of_workers_that_no_setting_could_hide_is_no_contention():
     def kinds(worker_ms):
         worker = [Work(Phase.OTHER, worker_ms * STEPS, DECODE)] * 4
-        return job_with(adding(), cores=2, threads=2, queued_ms=30, worker=worker, workers=4)
+        return job_with(adding(), cores=2, threads=3, queued_ms=30, worker=worker, workers=4)
 
     assert "cpu_contention" in kinds(1) and "cpu_contention" not in kinds(15)
+
+
+def test_threads_give_way_to_workers_only_for_what_that_gains():
+    def contention(cores, threads):
+        worker = [Work(Phase.OTHER, STEPS, DECODE)] * 4
+        found = job_with(adding(), cores, threads, queued_ms=30, worker=worker, workers=4)
+        return found.get("cpu_contention")
+
+    assert contention(cores=2, threads=2) is None, "one thread may take twice as long as two"
+    free, traded = contention(cores=2, threads=8), contention(cores=64, threads=64)
+    assert "try num_workers=1 and torch.set_num_threads(2)." in free.advice
+    assert "try torch.set_num_threads(60)." in traded.advice
+    assert free.cost_ns == pytest.approx(30 * STEPS * MS, rel=0.1)
+    assert 0.8 * free.cost_ns < traded.cost_ns < 0.95 * free.cost_ns
 
 
 def test_a_slow_row_is_not_made_quick_by_several_calls_of_models():
@@ -75,9 +89,9 @@ def test_a_slow_row_is_not_made_quick_by_several_calls_of_models():
 def test_one_summary_never_asks_for_more_workers_and_for_fewer():
     worker = Work(Phase.OTHER, 100 * STEPS, DECODE)
     work_of = adding(Work(Phase.DATA, 200, WAIT))
-    found = job_with(work_of, cores=2, threads=2, queued_ms=60, worker=[worker] * 4, workers=4)
+    found = job_with(work_of, cores=2, threads=3, queued_ms=60, worker=[worker] * 4, workers=4)
     assert "num_workers" not in found["input_bound"].advice
-    assert "try num_workers=1 and torch.set_num_threads(1)" in found["cpu_contention"].advice
+    assert "try num_workers=2 and torch.set_num_threads(2)" in found["cpu_contention"].advice
 
 
 def test_too_many_threads_in_steps_that_are_known_as_such_only_later():

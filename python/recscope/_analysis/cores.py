@@ -1,6 +1,7 @@
 """How the job's threads and workers fit the cores that it may use."""
 
 import math
+from typing import NamedTuple
 
 from recscope._analysis.facts import Facts
 from recscope._analysis.sums import MS, total_of
@@ -61,23 +62,34 @@ def advise_on_workers(
     return f"num_workers={number}" + f" with {' and '.join(besides)}" * bool(besides)
 
 
-def advise_on_crowding(facts: Facts) -> str:
+class Relief(NamedTuple):
+    """What to try against a lack of free cores."""
+
+    advice: str
+    slowdown: float = 1  # The most by which the model's operators then take longer.
+
+
+def relieve_crowding(facts: Facts, busy_workers: float) -> Relief:
+    """The loader keeps those workers that it needs, which are `busy_workers` on average."""
     cores, threads = cores_of(facts), threads_of(facts)
     workers = max((each.workers for each in facts.steps.notes.loaders), default=0)
     if not cores:
-        return "Look for other processes, or use fewer threads and workers."
+        return Relief("Look for other processes, or use fewer threads and workers.")
     if threads + workers <= cores or (threads == 1 and workers <= cores):
-        return (
+        return Relief(
             f"Its own threads and workers fit its {count_of(cores, 'core')}: look for other "
             "processes, or for threads that a library starts."
         )
-    fitting = min(workers, max(cores - 1, 1))
+    fitting = min(workers, max(cores - 1, math.ceil(busy_workers), 1))
+    # Threads beyond the cores compute nothing more, so dropping those comes first and is free.
+    left = cores if threads > cores else min(max(cores - fitting, 1), threads)
     changes = [f"num_workers={fitting}"] * (fitting < workers)
-    changes += [f"torch.set_num_threads({max(cores - fitting, 1)})"] * (threads > 1)
+    changes += [f"torch.set_num_threads({left})"] * (left < threads)
     has = count_of(threads, "thread") + f" and {count_of(workers, 'worker')}" * bool(workers)
     share = (
         f"its share of {facts.steps.notes.cores} cores"
         if cores < facts.steps.notes.cores
         else count_of(cores, "core")
     )
-    return f"It has {has} for {share}: try {' and '.join(changes)}."
+    remedy = f"try {' and '.join(changes)}" if changes else "make loading cheaper, or add cores"
+    return Relief(f"It has {has} for {share}: {remedy}.", min(threads, cores) / left)

@@ -3,16 +3,20 @@
 from collections.abc import Iterator
 
 from recscope._analysis.claims import Claim, Side, whole
-from recscope._analysis.cores import advise_on_crowding, cores_of, threads_of
+from recscope._analysis.cores import cores_of, relieve_crowding, threads_of
 from recscope._analysis.facts import Facts
 from recscope._analysis.loader_advice import fetching_ns
 from recscope._analysis.loaders import Loader, worker_fetches
 from recscope._analysis.parts import parts_of
-from recscope._analysis.sums import SECOND, spread_back, time_in, total_of
+from recscope._analysis.sums import PASSES, SECOND, spread_back, time_in, total_of
 from recscope._reading.phases import Phase
 from recscope._reading.steps import Group
 
 _LEAST_SHARE = 0.15
+
+
+def _busy_workers(facts: Facts) -> float:
+    return fetching_ns(facts, worker_fetches(facts, Phase.DATA), Loader.WORKERS) / facts.total_ns
 
 
 def _unavoidable_ns(facts: Facts) -> float:
@@ -31,7 +35,10 @@ def find(facts: Facts) -> Iterator[Claim]:
         if (ns := total_of(groups, "queued_ns")) < least_ns:
             continue
         unavoidable_ns = _unavoidable_ns(facts) if any(group.steps for group in groups) else 0
-        if (avoidable := 1 - unavoidable_ns / ns) * ns < least_ns:
+        relief = relieve_crowding(facts, _busy_workers(facts))
+        computing_ns = time_in(groups, (*PASSES, Phase.EVALUATION)) * (1 - ns / time_in(groups))
+        lost_ns = unavoidable_ns + max(computing_ns, 0) * (relief.slowdown - 1)
+        if (avoidable := 1 - lost_ns / ns) * ns < least_ns:
             continue
         shares: dict[tuple[Group, Phase], float] = {}
         for group, share in spread_back(groups, "queued_ns"):
@@ -48,7 +55,7 @@ def find(facts: Facts) -> Iterator[Claim]:
         yield Claim(
             "cpu_contention",
             f"The job {what}{{since}}, which cost {{cost}}.",
-            advise_on_crowding(facts) + " Or raise the container's CPU limit." * is_throttled,
+            relief.advice + " Or raise the container's CPU limit." * is_throttled,
             shares,
             step=facts.onset({group: total_of([group], "queued_ns") for group in groups}),
             least_ns=least_ns / 2,

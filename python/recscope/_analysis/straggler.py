@@ -9,7 +9,7 @@ from recscope._analysis.facts import Facts, Shares
 from recscope._analysis.late_cause import Cause, causes_of, is_for_lack_of_a_cpu
 from recscope._analysis.lateness import Calm, Lateness, judge, least_wait_share
 from recscope._analysis.processes import facts_of
-from recscope._analysis.sums import PASSES, WORK, quantile
+from recscope._analysis.sums import WORK, quantile
 from recscope._reading.phases import Phase
 from recscope._reading.ranks import Basis
 from recscope._reading.snapshot import Snapshot
@@ -145,14 +145,12 @@ def _describe(
         for i in (lateness.peer, *lateness.late[:_MOST_RANKS])
     )
     uneven = ""
-    if (
-        cause.phase in PASSES[:2]
-        and (factor := _unevenness(lateness, peer, examined)) >= _LEAST_UNEVENNESS
-    ):
+    is_in_model = cause.phase in (Phase.FORWARD, Phase.BACKWARD)
+    if is_in_model and (factor := _unevenness(lateness, peer, examined)) >= _LEAST_UNEVENNESS:
         uneven = f" The late rank's batch has {factor:.1f} times as much input as the others'."
         advice = _EVEN_OUT
     # Work that is shared out, or done by all at once, still takes each rank its share.
-    if advice == _EVEN_OUT:
+    if is_in_model and (uneven or lateness.is_in_turns):
         ns *= 1 - (1 if lateness.is_in_turns else len(late)) / len(paces.ranks)
     elif lateness.is_in_turns and cause.phase is not Phase.DATA:
         ns *= 1 - 1 / max(len(late), 2)
