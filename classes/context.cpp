@@ -19,7 +19,7 @@ std::atomic<UnblockHook> unblock_hook{nullptr};
 
 std::atomic<TaskHook> detail::task_hook{nullptr};
 
-constinit LandmarkListener landmark_listener;
+constinit LabelPointListener label_point_listener;
 
 void setTaskHook(TaskHook hook) {
   detail::task_hook.store(hook, std::memory_order_relaxed);

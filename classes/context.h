@@ -59,14 +59,14 @@ void addMoveListener(MoveListener listener);
 
 /// A compiled graph is one autograd node, however many scopes lie inside it. So
 /// its forward pass numbers the moments at which its scope changes, and its
-/// backward pass says which of these landmarks its work goes back to.
-struct LandmarkListener {
-  void (*pass)(int64_t landmark) = [](int64_t) {};
+/// backward pass says which of these label points its work goes back to.
+struct LabelPointListener {
+  void (*pass)(int64_t label_point) = [](int64_t) {};
   /// A negative one stands for the start of the graph.
-  void (*go_back_to)(int64_t landmark, bool is_rerun) = [](int64_t, bool) {};
+  void (*go_back_to)(int64_t label_point, bool is_rerun) = [](int64_t, bool) {};
 };
 
 /// Set it while the library loads.
-extern constinit LandmarkListener landmark_listener;
+extern constinit LabelPointListener label_point_listener;
 
 } // namespace recscope

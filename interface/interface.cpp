@@ -135,8 +135,8 @@ void offerInputs(const RecscopeEvent* event) {
   observers::offerInputs(eventOf(event));
 }
 
-observers::Invitation invitationOf(const RecscopeInvitation& given) {
-  observers::Invitation invitation{
+observers::RecordingConfig configOf(const RecscopeConfig& given) {
+  observers::RecordingConfig config{
       .destination =
           {.directory = viewOf(given.directory),
            .run = given.run,
@@ -145,17 +145,18 @@ observers::Invitation invitationOf(const RecscopeInvitation& given) {
       .options = {.ops = given.ops, .gpu = given.gpu, .memory = given.memory},
       .main_segment = given.main_segment};
   if (given.keep_slowest.data != nullptr) {
-    invitation.options.keep_slowest = viewOf(given.keep_slowest);
+    config.options.keep_slowest = viewOf(given.keep_slowest);
   }
   if (given.step.data != nullptr) {
-    invitation.options.step = viewOf(given.step);
+    config.options.step = viewOf(given.step);
   }
-  return invitation;
+  return config;
 }
 
-void startRecording(RecscopeInvitation* given) {
-  const auto asked = invitationOf(*given);
-  thread_local observers::Invitation started; // It owns the directory's path.
+void startRecording(RecscopeConfig* given) {
+  const auto asked = configOf(*given);
+  thread_local observers::RecordingConfig
+      started; // It owns the directory's path.
   started =
       observers::startRecorder(asked.destination.directory, asked.options);
   given->directory = textOf(started.destination.directory.native());
@@ -164,9 +165,9 @@ void startRecording(RecscopeInvitation* given) {
   given->main_segment = started.main_segment;
 }
 
-template <void (*Join)(const observers::Invitation&)>
-void join(const RecscopeInvitation* given) {
-  Join(invitationOf(*given));
+template <void (*Join)(const observers::RecordingConfig&)>
+void join(const RecscopeConfig* given) {
+  Join(configOf(*given));
 }
 
 // The value of an enumeration that has `name` among its `names`.
@@ -299,8 +300,8 @@ bool stepTotals(uint64_t first, RecscopeStepTotals* copy) {
   return true;
 }
 
-RecscopeAside* handleOf(observers::Frame* frame) {
-  return reinterpret_cast<RecscopeAside*>(frame);
+RecscopeHiddenFrame* handleOf(observers::Frame* frame) {
+  return reinterpret_cast<RecscopeHiddenFrame*>(frame);
 }
 
 constexpr RecscopeInterface kInterface = {
@@ -363,18 +364,19 @@ constexpr RecscopeInterface kInterface = {
           observers::SharedScope::Ptr::reclaim(sharedOf(scope));
         },
 
-    .begin_aside =
-        [](RecscopeAsideKind kind, uint64_t origin) {
+    .begin_hidden_frame =
+        [](RecscopeFrameKind kind, uint64_t origin) {
           using enum observers::Role;
           constexpr std::array kRoles = {
               BackwardPass, Rerun, Communication, HandedWork};
           return handleOf(
-              observers::beginAside(kRoles[static_cast<size_t>(kind)], origin));
+              observers::beginHiddenFrame(
+                  kRoles[static_cast<size_t>(kind)], origin));
         },
     .current_origin = &observers::currentOrigin,
-    .end_aside =
-        [](RecscopeAside* aside) {
-          observers::endFrame(reinterpret_cast<observers::Frame*>(aside));
+    .end_hidden_frame =
+        [](RecscopeHiddenFrame* frame) {
+          observers::endFrame(reinterpret_cast<observers::Frame*>(frame));
         },
 
     .is_grad_enabled = &c10::GradMode::is_enabled,

@@ -37,7 +37,7 @@ struct RecscopeError {
 
 struct RecscopeScope;
 struct RecscopeSharedScope;
-struct RecscopeAside;
+struct RecscopeHiddenFrame;
 struct RecscopeObserver;
 struct RecscopeEvent;
 
@@ -90,8 +90,8 @@ struct RecscopeObserverOptions {
   double sample;
 };
 
-/// As recscope::observers::Invitation in observers/recorder/recorder.h.
-struct RecscopeInvitation {
+/// As recscope::observers::RecordingConfig in observers/recorder/recorder.h.
+struct RecscopeConfig {
   RecscopeText directory;
   RecscopeText keep_slowest;
   RecscopeText step;
@@ -148,7 +148,7 @@ struct RecscopeStepTotals {
 };
 
 /// See Role in observers/recorder/frame.h.
-enum class RecscopeAsideKind : uint8_t {
+enum class RecscopeFrameKind : uint8_t {
   BackwardPass,
   Rerun,
   Communication,
@@ -239,9 +239,9 @@ struct RecscopeInterface {
   const RecscopeError* (*offer_inputs)(const RecscopeEvent* event);
 
   // The recorder. See observers/recorder/recorder.h.
-  const RecscopeError* (*start_recording)(RecscopeInvitation* to_complete);
-  const RecscopeError* (*join_recording)(const RecscopeInvitation* invitation);
-  const RecscopeError* (*host_recording)(const RecscopeInvitation* invitation);
+  const RecscopeError* (*start_recording)(RecscopeConfig* to_complete);
+  const RecscopeError* (*join_recording)(const RecscopeConfig* config);
+  const RecscopeError* (*host_recording)(const RecscopeConfig* config);
   const RecscopeError* (*stop_recording)(uint64_t run);
   const RecscopeError* (*stop_before_exit)();
   const RecscopeError* (*set_rank)(int32_t rank, uint32_t world_size);
@@ -259,9 +259,10 @@ struct RecscopeInterface {
   void (*release_shared)(RecscopeSharedScope* scope);
 
   // Work that is no scope's own. See observers/recorder/phases.h.
-  RecscopeAside* (*begin_aside)(RecscopeAsideKind kind, uint64_t origin);
+  RecscopeHiddenFrame* (
+      *begin_hidden_frame)(RecscopeFrameKind kind, uint64_t origin);
   uint64_t (*current_origin)();
-  void (*end_aside)(RecscopeAside* aside);
+  void (*end_hidden_frame)(RecscopeHiddenFrame* frame);
 
   // Steps. See observers/recorder/phases.h and observers/steps/.
   bool (*is_grad_enabled)();

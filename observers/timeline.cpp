@@ -34,39 +34,40 @@ std::optional<Origin> Timeline::find(uint64_t node) const {
   return is_forgotten ? std::nullopt : std::optional(Origin());
 }
 
-void Timeline::addLandmark(uint64_t node, size_t landmark, PathId path) {
+void Timeline::addLabelPoint(uint64_t node, size_t label_point, PathId path) {
   constexpr size_t kPerGraph = 16;
-  if (landmark >= kMaxLandmarks / 2) {
+  if (label_point >= kMaxLabelPoints / 2) {
     return;
   }
   const std::scoped_lock lock(lock_);
   if (graphs_.empty() || graphs_.back().node != node) {
     graphs_.push_back({.node = node});
-    num_landmarks_ += kPerGraph;
+    num_label_points_ += kPerGraph;
   }
   auto& paths = graphs_.back().paths;
-  if (landmark >= paths.size()) {
-    num_landmarks_ += landmark + 1 - paths.size();
-    paths.resize(landmark + 1);
+  if (label_point >= paths.size()) {
+    num_label_points_ += label_point + 1 - paths.size();
+    paths.resize(label_point + 1);
   }
-  paths[landmark] = paths[landmark].value_or(path);
-  for (; num_landmarks_ > kMaxLandmarks; graphs_.pop_front()) {
-    num_landmarks_ -= kPerGraph + graphs_.front().paths.size();
+  paths[label_point] = paths[label_point].value_or(path);
+  for (; num_label_points_ > kMaxLabelPoints; graphs_.pop_front()) {
+    num_label_points_ -= kPerGraph + graphs_.front().paths.size();
   }
 }
 
-std::optional<PathId> Timeline::findLandmark(uint64_t node, size_t landmark)
-    const {
+std::optional<PathId> Timeline::findLabelPoint(
+    uint64_t node,
+    size_t label_point) const {
   const std::scoped_lock lock(lock_);
   const auto graph = std::ranges::lower_bound(graphs_, node, {}, &Graph::node);
   const bool is_known = graph != graphs_.end() && graph->node == node &&
-      landmark < graph->paths.size();
-  return is_known ? graph->paths[landmark] : std::nullopt;
+      label_point < graph->paths.size();
+  return is_known ? graph->paths[label_point] : std::nullopt;
 }
 
 size_t Timeline::size() const {
   const std::scoped_lock lock(lock_);
-  return std::max({spans_.size(), moments_.size(), num_landmarks_ / 4});
+  return std::max({spans_.size(), moments_.size(), num_label_points_ / 4});
 }
 
 std::shared_ptr<Timeline>
@@ -102,11 +103,12 @@ std::optional<Origin> Timelines::find(uint64_t thread, uint64_t node) {
 }
 
 std::optional<PathId>
-Timelines::findLandmark(uint64_t thread, uint64_t node, size_t landmark) {
+Timelines::findLabelPoint(uint64_t thread, uint64_t node, size_t label_point) {
   const std::scoped_lock lock(mutex_);
   const auto found = by_thread_.find(thread);
-  return found != by_thread_.end() ? found->second->findLandmark(node, landmark)
-                                   : std::nullopt;
+  return found != by_thread_.end()
+      ? found->second->findLabelPoint(node, label_point)
+      : std::nullopt;
 }
 
 bool Timelines::haveNodesOfScopes() {

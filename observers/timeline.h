@@ -34,7 +34,7 @@ class Timeline {
 
   static constexpr size_t kMaxMoments = 1U << 14U;
 
-  static constexpr size_t kMaxLandmarks = 1U << 18U;
+  static constexpr size_t kMaxLabelPoints = 1U << 18U;
 
   Timeline(uint32_t tid, uint64_t next_node)
       : tid_(tid), first_node_(next_node), since_(next_node) {}
@@ -55,11 +55,11 @@ class Timeline {
   /// Nothing if the node is older than the kMaxSpans that are remembered.
   std::optional<Origin> find(uint64_t node) const;
 
-  /// The graph that `node` stands for was in `path` at `landmark`. A graph that
-  /// runs with no node of its own must not replace that, so the first one
+  /// The graph that `node` stands for was in `path` at `label_point`. A graph
+  /// that runs with no node of its own must not replace that, so the first one
   /// stays.
-  void addLandmark(uint64_t node, size_t landmark, PathId path);
-  std::optional<PathId> findLandmark(uint64_t node, size_t landmark) const;
+  void addLabelPoint(uint64_t node, size_t label_point, PathId path);
+  std::optional<PathId> findLabelPoint(uint64_t node, size_t label_point) const;
 
   size_t size() const;
 
@@ -77,7 +77,7 @@ class Timeline {
 
   struct Graph {
     uint64_t node;
-    std::vector<std::optional<PathId>> paths; // By landmark.
+    std::vector<std::optional<PathId>> paths; // By label_point.
   };
 
   void closeSpan(uint64_t next_node, uint64_t now_ns);
@@ -92,7 +92,7 @@ class Timeline {
   std::atomic<PathId> path_{recording::kRootPath};
   NodeRanges<Moment, kMaxMoments> moments_;
   std::deque<Graph> graphs_;
-  size_t num_landmarks_ = 0; // Each graph's own memory counts as some, too.
+  size_t num_label_points_ = 0; // Each graph's own memory counts as some, too.
 };
 
 /// The timelines of all threads, by RecordFunction::currentThreadId(). Those of
@@ -104,7 +104,7 @@ class Timelines {
   void retire(uint64_t thread);
   std::optional<Origin> find(uint64_t thread, uint64_t node);
   std::optional<PathId>
-  findLandmark(uint64_t thread, uint64_t node, size_t landmark);
+  findLabelPoint(uint64_t thread, uint64_t node, size_t label_point);
 
   /// Whether any thread has made a node in a scope that it has since left.
   bool haveNodesOfScopes();

@@ -51,23 +51,23 @@ void endScope(int64_t id) {
 thread_local RecscopeSlots active;
 
 // `fence` and `revision` are for the compilers, which read them from the graph.
-// The landmarks are numbered as in _compile/inductor_backward.py.
+// The label points are numbered as in _compile/inductor_backward.py.
 void beginSlot(int64_t slot, bool /*fence*/, int64_t /*revision*/) {
   if (active.context != nullptr) {
     active.begin(active.context, slot);
-    landmark_listener.pass(2 * slot);
+    label_point_listener.pass(2 * slot);
   }
 }
 
 void endSlot(int64_t slot, bool /*fence*/, int64_t /*revision*/) {
   if (active.context != nullptr) {
     active.end(active.context, slot);
-    landmark_listener.pass((2 * slot) + 1);
+    label_point_listener.pass((2 * slot) + 1);
   }
 }
 
-void backwardOf(int64_t landmark, bool is_rerun) {
-  landmark_listener.go_back_to(landmark, is_rerun);
+void backwardOf(int64_t label_point, bool is_rerun) {
+  label_point_listener.go_back_to(label_point, is_rerun);
 }
 
 const AtLoad graph_registration([] {
@@ -82,7 +82,7 @@ const AtLoad graph_registration([] {
       "_end_slot(int slot, bool fence, int revision=0) -> ()",
       opaque(TORCH_FN(endSlot)));
   define(
-      "_backward_of(int landmark, bool is_rerun) -> ()",
+      "_backward_of(int label_point, bool is_rerun) -> ()",
       opaque(TORCH_FN(backwardOf)));
 });
 

@@ -78,9 +78,9 @@ void wait(
     c10::DispatchKeySet keys,
     c10::Stack* stack) {
   const uint64_t token = beginPhase(communication());
-  Frame* aside = beginAside(Role::Communication);
+  Frame* frame = beginHiddenFrame(Role::Communication);
   const auto end = c10::make_scope_exit([&] {
-    endFrame(aside);
+    endFrame(frame);
     endPhase(token, /*has_thrown=*/std::uncaught_exceptions() != 0);
   });
   goOn(op, keys, stack);

@@ -58,7 +58,7 @@ enum class Role : uint8_t {
   Suspended,
   /// Stands in for a scope that is suspended or lies in another context, so
   /// that scopes can be opened inside it.
-  Guest,
+  Proxy,
 };
 
 /// Something that a thread is inside. Frames are recycled, and belong to the
@@ -93,7 +93,7 @@ struct alignas(64) Frame final : at::ObserverContext {
   Frame* next_free = nullptr;
 
   Role role = Role::Scope;
-  // A frame that is not shown has no row. Unless it is a guest, its children
+  // A frame that is not shown has no row. Unless it is a proxy, its children
   // are children of `parent`.
   bool is_shown = false;
   bool covers_parent = false;

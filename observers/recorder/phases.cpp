@@ -16,14 +16,14 @@ void withSteps(bool may_open, Action action) {
 
 } // namespace
 
-Frame* beginAside(Role role, uint64_t origin) {
+Frame* beginHiddenFrame(Role role, uint64_t origin) {
   if (role == Role::BackwardPass) {
     prepareForBackwardPass();
   } else if (role == Role::Rerun) {
     observeNodes(); // On a device, only they tell which thread waits for which.
   }
   const auto [thread, session] = threadInRecording(false);
-  return thread != nullptr ? thread->enterAside(role, origin, session)
+  return thread != nullptr ? thread->enterHiddenFrame(role, origin, session)
                            : nullptr;
 }
 
@@ -130,7 +130,7 @@ void beginCollection(bool is_full) {
   withSteps(false, [&](Steps& steps, Tally*, auto& thread, Moment now) {
     steps.beginCollection(thread, is_full, now);
   });
-  if (Frame* frame = beginAside(Role::Collection)) {
+  if (Frame* frame = beginHiddenFrame(Role::Collection)) {
     endFrame(std::exchange(collection, frame));
   }
 }

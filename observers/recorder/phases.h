@@ -38,7 +38,7 @@ void useDevice(const Steps::Device& device);
 
 /// Begins work that has no row, and returns what to pass to endFrame. For a
 /// rerun, `origin` is what currentOrigin returned as the checkpoint first ran.
-Frame* beginAside(Role role, uint64_t origin = 0);
+Frame* beginHiddenFrame(Role role, uint64_t origin = 0);
 uint64_t currentOrigin();
 void endFrame(Frame* frame);
 

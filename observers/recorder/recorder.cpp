@@ -18,15 +18,15 @@ Recorder* recorder = new Recorder;
 namespace {
 
 bool isRecording(uint64_t run) {
-  return recorder->invitation &&
-      (run == 0 || run == recorder->invitation->destination.run);
+  return recorder->config &&
+      (run == 0 || run == recorder->config->destination.run);
 }
 
-recording::Plan planOf(const Invitation& invitation) {
+recording::Plan planOf(const RecordingConfig& config) {
   return {
-      .destination = invitation.destination,
-      .keep_slowest = invitation.options.keep_slowest,
-      .step = invitation.options.step};
+      .destination = config.destination,
+      .keep_slowest = config.options.keep_slowest,
+      .step = config.options.step};
 }
 
 // Writes a session's last copies when it is destroyed. That takes a moment, so
@@ -110,10 +110,10 @@ std::shared_ptr<GpuCollector> collectGpuTime(Session& session) {
 }
 
 void refuseIfRecording() {
-  if (recorder->invitation && !recorder->gives_way) {
+  if (recorder->config && !recorder->gives_way) {
     throw std::runtime_error(
         "this process is already recording, into " +
-        recorder->invitation->destination.directory.string());
+        recorder->config->destination.directory.string());
   }
 }
 
@@ -126,10 +126,10 @@ void stopWithLock(LastCopies& last) {
        std::exchange(recorder->callbacks, {})) {
     at::removeCallback(callback);
   }
-  if (const auto invitation = std::exchange(recorder->invitation, {});
-      invitation && invitation->is_stopped &&
-      std::cmp_equal(invitation->destination.main_pid, getpid())) {
-    *invitation->is_stopped = true;
+  if (const auto config = std::exchange(recorder->config, {}); config &&
+      config->is_stopped &&
+      std::cmp_equal(config->destination.main_pid, getpid())) {
+    *config->is_stopped = true;
   }
   stopTrackingMemory();
   recorder->watch.detach();
@@ -147,19 +147,19 @@ void stopWithLock(LastCopies& last) {
 
 // The main process of a recording that a program began, or null if that has no
 // say. Nothing if it has stopped the recording.
-std::optional<recording::Segment::Ptr> findMain(const Invitation& invitation) {
-  if (invitation.main_segment < 0) {
+std::optional<recording::Segment::Ptr> findMain(const RecordingConfig& config) {
+  if (config.main_segment < 0) {
     return nullptr;
   }
-  for (auto& segment : recording::Segment::list(invitation.destination.run)) {
-    if (segment->id() == invitation.main_segment) {
+  for (auto& segment : recording::Segment::list(config.destination.run)) {
+    if (segment->id() == config.main_segment) {
       return segment->isStopped() ? std::nullopt : std::optional(segment);
     }
   }
   // A child that has become another user cannot see it.
-  const bool goes_on = invitation.is_stopped
-      ? !*invitation.is_stopped
-      : recording::Segment::isAnotherUsers(invitation.main_segment);
+  const bool goes_on = config.is_stopped
+      ? !*config.is_stopped
+      : recording::Segment::isAnotherUsers(config.main_segment);
   return goes_on ? std::optional(recording::Segment::Ptr()) : std::nullopt;
 }
 
@@ -189,12 +189,12 @@ void afterForkInChild() {
   if (parent->owned_session) {
     parent->owned_session->writer.store().segment().detach();
   }
-  recorder->invitation = std::move(parent->invitation);
+  recorder->config = std::move(parent->config);
   recorder->callbacks = std::move(parent->callbacks);
   recorder->node_callback.inherit(parent->node_callback);
   recorder->place = {.is_child = true, .task = parent->place.task};
   recorder->gives_way = true;
-  recorder->must_open = recorder->invitation.has_value();
+  recorder->must_open = recorder->config.has_value();
 }
 
 const AtFork recorder_at_fork(
@@ -204,25 +204,25 @@ const AtFork recorder_at_fork(
 
 } // namespace
 
-void openLateSession(const Invitation& invitation) {
-  const auto main = findMain(invitation);
+void openLateSession(const RecordingConfig& config) {
+  const auto main = findMain(config);
   if (!main) {
     return;
   }
   try {
     auto session = std::make_unique<Session>(
-        planOf(invitation), recorder->place, invitation.options);
+        planOf(config), recorder->place, config.options);
     session->main_segment = *main;
     auto publisher = startPublisher(*session);
     activate(std::move(session), std::move(publisher));
   } catch (const std::exception& error) {
-    const recording::Destination& destination = invitation.destination;
+    const recording::Destination& destination = config.destination;
     recording::countUnrecordedProcess(destination.directory, destination.run);
     warn(c10::str("process ", getpid(), " is not recorded: ", error.what()));
   }
 }
 
-Invitation startRecorder(
+RecordingConfig startRecorder(
     const std::filesystem::path& directory,
     const RecordingOptions& options) {
   prepareThread(/*may_open=*/false); // So that the session learns of its exit.
@@ -238,8 +238,8 @@ Invitation startRecorder(
   // A recording that gives way lasts until nothing can refuse this one.
   std::shared_ptr<GpuCollector> gpu;
   try {
-    if (recorder->gpu && recorder->invitation) {
-      const uint64_t run = recorder->invitation->destination.run;
+    if (recorder->gpu && recorder->config) {
+      const uint64_t run = recorder->config->destination.run;
       lock.unlock();
       stopGpu(GpuCollector::Reason::RecordingEnds, run);
       lock.lock();
@@ -260,41 +260,41 @@ Invitation startRecorder(
   activate(std::move(session), publisher);
   recorder->gives_way = false;
   addCallbacks(options);
-  Invitation invitation{
+  RecordingConfig config{
       .destination = plan.destination,
       .options = options,
       .main_segment = main_segment,
       .is_stopped = flagSharedWithForks()};
-  recorder->invitation = invitation;
+  recorder->config = config;
   lock.unlock();
   publisher->awaitFirstCopy();
   memory::followCuda(); // Its allocator calls us under a lock of its own.
-  return invitation;
+  return config;
 }
 
-void joinRecording(const Invitation& invitation) {
+void joinRecording(const RecordingConfig& config) {
   const std::scoped_lock lock(recorder->mutex);
-  if (!recorder->invitation) {
-    recorder->invitation = invitation;
+  if (!recorder->config) {
+    recorder->config = config;
     recorder->gives_way = true;
     recorder->place.is_child = true;
     recorder->must_open = true;
-    addCallbacks(invitation.options);
+    addCallbacks(config.options);
   }
 }
 
-void hostRecording(const Invitation& invitation) {
+void hostRecording(const RecordingConfig& config) {
   prepareThread(/*may_open=*/false); // So that the session learns of its exit.
   LastCopies last;
   std::unique_lock lock(recorder->mutex);
-  auto session = makeMainSession(planOf(invitation), invitation.options);
+  auto session = makeMainSession(planOf(config), config.options);
   stopWithLock(last);
   recorder->place.is_child = false;
   const auto publisher = startPublisher(*session);
   activate(std::move(session), publisher);
-  recorder->invitation = invitation;
+  recorder->config = config;
   recorder->gives_way = true;
-  addCallbacks(invitation.options);
+  addCallbacks(config.options);
   lock.unlock();
   publisher->awaitFirstCopy();
 }
@@ -336,8 +336,8 @@ void attachGpu() {
   ThreadRecorder& thread = *prepareThread(); // Which gives a child its file.
   std::unique_lock lock(recorder->mutex);
   Session* session = recorder->owned_session.get();
-  if (session == nullptr || recorder->gpu || !recorder->invitation ||
-      !recorder->invitation->options.gpu) {
+  if (session == nullptr || recorder->gpu || !recorder->config ||
+      !recorder->config->options.gpu) {
     return;
   }
   try {

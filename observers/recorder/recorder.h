@@ -11,7 +11,7 @@
 namespace recscope::observers {
 
 /// All that a child which was not forked needs to join a recording.
-struct Invitation {
+struct RecordingConfig {
   recording::Destination destination;
   RecordingOptions options;
   /// The id of the main process's segment, if its children stop when it does.
@@ -23,17 +23,17 @@ struct Invitation {
 
 /// Starts a new recording. Throws if this process has begun one that still
 /// runs.
-Invitation startRecorder(
+RecordingConfig startRecorder(
     const std::filesystem::path& directory,
     const RecordingOptions& options);
 
 /// Records this process as a child, from its first scope on, unless it is
 /// recording already. A forked child does this by itself.
-void joinRecording(const Invitation& invitation);
+void joinRecording(const RecordingConfig& config);
 
-/// Starts the recording that `invitation` describes, as its main process.
+/// Starts the recording that `config` describes, as its main process.
 /// Like a child's part, it gives way to a later startRecorder.
-void hostRecording(const Invitation& invitation);
+void hostRecording(const RecordingConfig& config);
 
 /// Throws if this build or this machine cannot measure GPU time. It does not
 /// initialize CUDA.

@@ -102,9 +102,9 @@ void ifRecording(Arguments... arguments) {
       thread->apply(record, move, session);
     }
   });
-  landmark_listener = {
-      .pass = &ifRecording<&ThreadRecorder::passLandmark>,
-      .go_back_to = &ifRecording<&ThreadRecorder::goBackToLandmark>};
+  label_point_listener = {
+      .pass = &ifRecording<&ThreadRecorder::passLabelPoint>,
+      .go_back_to = &ifRecording<&ThreadRecorder::goBackToLabelPoint>};
   return true;
 }();
 
@@ -112,8 +112,8 @@ void ifRecording(Arguments... arguments) {
 
 C10_NOINLINE ThreadRecorder* prepareThread(bool may_open) {
   const std::scoped_lock lock(recorder->mutex);
-  if (may_open && recorder->must_open && recorder->invitation) {
-    openLateSession(*recorder->invitation);
+  if (may_open && recorder->must_open && recorder->config) {
+    openLateSession(*recorder->config);
     recorder->must_open = false;
   }
   if (this_thread == nullptr) {

@@ -17,7 +17,7 @@ class GpuCollector;
 struct Recorder {
   // Guards the rest, and is never taken under a thread's lock.
   std::mutex mutex;
-  std::optional<Invitation> invitation; // Set from start or join until stop.
+  std::optional<RecordingConfig> config; // Set from start or join until stop.
   bool gives_way = false; // The recording was not begun by this program.
   recording::Place place;
   std::atomic<bool> must_open{false}; // It has no file yet.
@@ -45,7 +45,7 @@ ThreadRecorder* prepareThread(bool may_open = true);
 
 /// Gives a child its file. That is left until its first scope, so that one
 /// which has none costs nothing.
-void openLateSession(const Invitation& invitation);
+void openLateSession(const RecordingConfig& config);
 
 /// Asks LibTorch for the scopes, nodes and operators that `options` call for.
 void addCallbacks(const RecordingOptions& options);

@@ -117,7 +117,7 @@ uint64_t ThreadRecorder::origin(const std::atomic<Session*>& session) {
   return (session_->id << kPathBits) | making(task);
 }
 
-Frame* ThreadRecorder::enterAside(
+Frame* ThreadRecorder::enterHiddenFrame(
     Role role,
     uint64_t origin,
     const std::atomic<Session*>& session) {
@@ -220,17 +220,17 @@ void ThreadRecorder::charge(Account account, Tally* tally, uint64_t now_ns) {
       : recording::Link{};
 }
 
-void ThreadRecorder::passLandmark(int64_t landmark) {
+void ThreadRecorder::passLabelPoint(int64_t label_point) {
   const Task task = currentTask();
   const std::scoped_lock lock(lock_);
   const uint64_t next_node = at::sequence_number::peek();
   if (timeline_ && next_node != 0) {
     // The graph's node is made just before the graph runs.
-    timeline_->addLandmark(next_node - 1, landmark, making(task));
+    timeline_->addLabelPoint(next_node - 1, label_point, making(task));
   }
 }
 
-void ThreadRecorder::goBackToLandmark(int64_t landmark, bool is_rerun) {
+void ThreadRecorder::goBackToLabelPoint(int64_t label_point, bool is_rerun) {
   const Task task = currentTask();
   const std::scoped_lock lock(lock_);
   Frame* frame = timeline_ ? nesting_.top(task.id) : nullptr;
@@ -240,7 +240,8 @@ void ThreadRecorder::goBackToLandmark(int64_t landmark, bool is_rerun) {
   }
   frame->attribution.charged =
       session_->timelines
-          .findLandmark(node_->forward_thread, node_->sequence_number, landmark)
+          .findLabelPoint(
+              node_->forward_thread, node_->sequence_number, label_point)
           .value_or(node_origin_.path) +
       (is_rerun ? kRerun : 0);
   frame->steers = true;

@@ -17,7 +17,7 @@ std::span<Frame* const> layersIn(std::span<Frame* const> below) {
   size_t first = below.size();
   for (size_t i = below.size(); i-- != 0;) {
     const Role role = below[i]->role;
-    if (role == Role::Communication || role == Role::Guest) {
+    if (role == Role::Communication || role == Role::Proxy) {
       break;
     }
     first = role == Role::Module && below[i]->is_shown ? i : first;

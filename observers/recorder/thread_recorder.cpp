@@ -19,11 +19,11 @@ void ThreadRecorder::adopt() {
 
 void ThreadRecorder::forgetOpenFrames() {
   nesting_.clear();
-  for (Frame* guest : std::exchange(guests_, {})) {
-    if (guest->parent != nullptr) {
-      drop(guest->parent);
+  for (Frame* proxy : std::exchange(proxies_, {})) {
+    if (proxy->parent != nullptr) {
+      drop(proxy->parent);
     }
-    drop(guest);
+    drop(proxy);
   }
   charged_ = kNotBackward;
   backward_passes_ = 0;
@@ -73,9 +73,9 @@ C10_NOINLINE void ThreadRecorder::closeGaps(Stack<Frame>& stack) {
   stack.has_gap = false;
   const Frame* base = stack.nodes.empty() ? nullptr : stack.nodes[0]->parent;
   PathId path =
-      base != nullptr && base->role == Role::Guest ? base->path : kRootPath;
+      base != nullptr && base->role == Role::Proxy ? base->path : kRootPath;
   for (Frame* frame : stack.nodes) {
-    if (frame->role == Role::Guest || frame->role == Role::Communication) {
+    if (frame->role == Role::Proxy || frame->role == Role::Communication) {
       path = frame->path; // It does not come from the frames below.
     } else if (frame->is_shown) {
       path = lane_->pathUnder(path, *frame->scope.site);
@@ -254,13 +254,13 @@ template <bool IsPlain>
 C10_ALWAYS_INLINE void
 ThreadRecorder::end(Frame* frame, Task task, std::unique_lock<SpinLock>& lock) {
   bool is_slow = false;
-  SharedScope::Ptr with_guest;
+  SharedScope::Ptr with_proxy;
   if (frame->session_number == session_number_) [[likely]] {
     const uint64_t now_ns = clock_.now();
     if (frame->role >= Role::Node || served_pass_ != -1) {
       prepareToEnd(*frame, now_ns);
       if (!IsPlain && frame->role == Role::Suspended) {
-        with_guest = frame->shared;
+        with_proxy = frame->shared;
       }
     }
     const Stack<Frame>* stack = frame->stack;
@@ -296,9 +296,9 @@ ThreadRecorder::end(Frame* frame, Task task, std::unique_lock<SpinLock>& lock) {
   if (is_slow) [[unlikely]] {
     keep(frame->scope.record, lock);
   }
-  if (with_guest) [[unlikely]] {
+  if (with_proxy) [[unlikely]] {
     lock = {};
-    dismissGuestOf(*with_guest);
+    dismissProxyOf(*with_proxy);
   }
 }
 

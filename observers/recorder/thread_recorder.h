@@ -35,8 +35,10 @@ class alignas(64) ThreadRecorder {
   Frame* enter(const Opening& opening, const std::atomic<Session*>& session);
 
   /// The same for work that has no row. `origin` is for Role::Rerun.
-  Frame*
-  enterAside(Role role, uint64_t origin, const std::atomic<Session*>& session);
+  Frame* enterHiddenFrame(
+      Role role,
+      uint64_t origin,
+      const std::atomic<Session*>& session);
 
   /// Where the nodes that are made now belong, for a later rerun, or 0.
   uint64_t origin(const std::atomic<Session*>& session);
@@ -47,8 +49,8 @@ class alignas(64) ThreadRecorder {
   // On its own thread. See classes/context.h.
   void
   apply(const void* record, Move move, const std::atomic<Session*>& session);
-  void passLandmark(int64_t landmark);
-  void goBackToLandmark(int64_t landmark, bool is_rerun);
+  void passLabelPoint(int64_t label_point);
+  void goBackToLabelPoint(int64_t label_point, bool is_rerun);
 
   /// Calls `action(steps, tally, thread, now)` on its own thread, if there is a
   /// session. `tally` is that of the innermost scope, or null.
@@ -156,16 +158,16 @@ class alignas(64) ThreadRecorder {
   Cause causeOfWork(const Frame* innermost) const;
   void markGpuWork(const Frame* innermost);
 
-  // thread_guests.cpp: generators and followed tasks.
+  // thread_proxies.cpp: generators and followed tasks.
   Frame* topWhileFollowing(Stack<Frame>& stack);
   PathId making(Task task);
-  Frame& newGuest(SharedScope::Ptr scope, Frame* below);
+  Frame& newProxy(SharedScope::Ptr scope, Frame* below);
   void share(Frame& frame);
   static SharedScope::Ptr sharedAround(const Frame& frame);
   void takeOffStack(Frame& frame, uint64_t now_ns);
   SharedScope::Ptr suspend(std::span<Frame*> open, uint64_t now_ns);
   SharedScope::Ptr resume(const void* record, Task task, uint64_t now_ns);
-  static void dismissGuestOf(const SharedScope& scope);
+  static void dismissProxyOf(const SharedScope& scope);
 
   SpinLock lock_; // Guards all of this, and the frames.
   Session* session_ = nullptr;
@@ -180,7 +182,7 @@ class alignas(64) ThreadRecorder {
   uint64_t torch_thread_id_ = 0;
   std::shared_ptr<Timeline> timeline_;
   Task last_task_;
-  std::vector<Frame*> guests_; // Those that are on a stack.
+  std::vector<Frame*> proxies_; // Those that are on a stack.
 
   // The stretch of backward time that is running.
   Account charged_ = kNotBackward;

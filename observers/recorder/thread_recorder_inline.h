@@ -42,7 +42,7 @@ ThreadRecorder::newFrame(Role role, Frame* below, Task task) {
   frame.path = below != nullptr ? below->path : recording::kRootPath;
   frame.references = 1;
   frame.parent =
-      below == nullptr || below->is_shown || below->role == Role::Guest
+      below == nullptr || below->is_shown || below->role == Role::Proxy
       ? below
       : below->parent;
   // Field by field: they may just have been stored so, and a wider load stalls.

@@ -12,10 +12,10 @@ void callRecorder(Function function, Arguments... arguments) {
   }());
 }
 
-// A copy of an Invitation of _capture/invitation.py.
-class Invitation {
+// A copy of an RecordingConfig of _capture/config.py.
+class RecordingConfig {
  public:
-  explicit Invitation(py::handle given)
+  explicit RecordingConfig(py::handle given)
       : directory_(given.attr("directory").cast<std::string>()),
         keep_slowest_(
             given.attr("keep_slowest").cast<std::optional<std::string>>()),
@@ -32,8 +32,8 @@ class Invitation {
             .run = given.attr("run").cast<uint64_t>(),
             .main_pid = given.attr("main_pid").cast<uint32_t>(),
             .main_segment = given.attr("main_segment").cast<int>()} {}
-  Invitation(const Invitation&) = delete;
-  Invitation& operator=(const Invitation&) = delete;
+  RecordingConfig(const RecordingConfig&) = delete;
+  RecordingConfig& operator=(const RecordingConfig&) = delete;
 
  private:
   std::string directory_;
@@ -41,7 +41,7 @@ class Invitation {
   std::optional<std::string> step_;
 
  public:
-  RecscopeInvitation fields;
+  RecscopeConfig fields;
 };
 
 void bindMemory(py::module_& module) {
@@ -72,9 +72,9 @@ void bindMemory(py::module_& module) {
 void bindRecorder(py::module_& module) {
   bindMemory(module);
   module.def("start_recording", [](py::handle given) {
-    Invitation invitation(given);
-    callRecorder(plugin.start_recording, &invitation.fields);
-    const RecscopeInvitation& begun = invitation.fields;
+    RecordingConfig config(given);
+    callRecorder(plugin.start_recording, &config.fields);
+    const RecscopeConfig& begun = config.fields;
     return py::make_tuple(
         py::bytes(begun.directory.data, begun.directory.size),
         begun.run,
@@ -82,12 +82,12 @@ void bindRecorder(py::module_& module) {
         begun.main_segment);
   });
   module.def("join_recording", [](py::handle given) {
-    const Invitation invitation(given);
-    callRecorder(plugin.join_recording, &invitation.fields);
+    const RecordingConfig config(given);
+    callRecorder(plugin.join_recording, &config.fields);
   });
   module.def("host_recording", [](py::handle given) {
-    const Invitation invitation(given);
-    callRecorder(plugin.host_recording, &invitation.fields);
+    const RecordingConfig config(given);
+    callRecorder(plugin.host_recording, &config.fields);
   });
   module.def("stop_recording", [](uint64_t run) {
     callRecorder(plugin.stop_recording, run);

@@ -8,13 +8,13 @@
 namespace recscope::python {
 namespace {
 
-struct EndAside {
-  void operator()(RecscopeAside* aside) const {
-    plugin.end_aside(aside);
+struct EndHiddenFrame {
+  void operator()(RecscopeHiddenFrame* frame) const {
+    plugin.end_hidden_frame(frame);
   }
 };
 
-using Aside = std::unique_ptr<RecscopeAside, EndAside>;
+using HiddenFrame = std::unique_ptr<RecscopeHiddenFrame, EndHiddenFrame>;
 
 // Calls the second of `values` with those that follow it.
 PyObject*
@@ -33,8 +33,8 @@ PyObject* rerun(
   if (count < 2 || !PyLong_Check(values[0])) {
     return PyErr_Format(PyExc_TypeError, "expected an origin and a function");
   }
-  const Aside aside(plugin.begin_aside(
-      RecscopeAsideKind::Rerun, PyLong_AsUnsignedLongLongMask(values[0])));
+  const HiddenFrame frame(plugin.begin_hidden_frame(
+      RecscopeFrameKind::Rerun, PyLong_AsUnsignedLongLongMask(values[0])));
   return callSecond(values, count, keywords);
 }
 
@@ -49,10 +49,10 @@ PyObject* callUnder(
     return PyErr_Format(PyExc_TypeError, "expected a scope and a function");
   }
   const Ref before = exchangeHanded(values[0]);
-  Aside work(
+  HiddenFrame work(
       values[0] == Py_None
           ? nullptr
-          : plugin.begin_aside(RecscopeAsideKind::HandedWork, 0));
+          : plugin.begin_hidden_frame(RecscopeFrameKind::HandedWork, 0));
   PyObject* result = callSecond(values, count, keywords);
   work.reset();
   const CallIntoPython keeps_the_error;
@@ -74,15 +74,16 @@ InPhase& inPhase(PyObject* self) {
   return *reinterpret_cast<InPhase*>(self);
 }
 
-Aside asideFor(RecscopePhase phase) {
+HiddenFrame hiddenFrameFor(RecscopePhase phase) {
   // A compiler runs backward passes too, to trace them.
   if ((phase == RecscopePhase::Backward || phase == RecscopePhase::Gradient) &&
       !plugin.is_making_graph()) {
-    return Aside(plugin.begin_aside(RecscopeAsideKind::BackwardPass, 0));
+    return HiddenFrame(
+        plugin.begin_hidden_frame(RecscopeFrameKind::BackwardPass, 0));
   }
-  return Aside(
+  return HiddenFrame(
       phase == RecscopePhase::Communication
-          ? plugin.begin_aside(RecscopeAsideKind::Communication, 0)
+          ? plugin.begin_hidden_frame(RecscopeFrameKind::Communication, 0)
           : nullptr);
 }
 
@@ -103,10 +104,10 @@ PyObject* callWrapper(PyObject* self, PyObject* args, PyObject* keywords) {
     phase = RecscopePhase::Gradient;
   }
   const uint64_t token = plugin.begin_phase(phase);
-  Aside aside = asideFor(phase);
+  HiddenFrame frame = hiddenFrameFor(phase);
   PyObject* result = orWaitForExit(
       [&] { return PyObject_Call(inPhase(self).function, args, keywords); });
-  aside.reset();
+  frame.reset();
   if (inPhase(self).optimizer != 0) {
     plugin.note_optimizer(inPhase(self).optimizer);
   } else if (

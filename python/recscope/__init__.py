@@ -8,9 +8,9 @@ import importlib as _importlib
 import sys as _sys
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from recscope._import_hook import when_imported as _when_imported
-from recscope._library import include_path, library_path
-from recscope._warning import warn as _warn
+from recscope._common.import_hook import when_imported as _when_imported
+from recscope._common.warning import warn as _warn
+from recscope._plugin.loader import include_path, library_path
 
 __version__ = "0.2.0"
 
@@ -47,14 +47,14 @@ __all__ = [
     "to_tensor_handle",
 ]
 
-# Where to find the names that need no torch. The rest are in _job.py.
+# Where to find the names that need no torch. The rest are in _api/job.py.
 _WITHOUT_TORCH = {
     **dict.fromkeys(
         [
             *("Finding", "Layer", "Line", "Operator", "PathStats"),
             *("RecordedEvent", "Run", "Step", "Window", "load"),
         ],
-        "recscope._run",
+        "recscope._api.run",
     ),
     "migrate": "recscope._legacy.migration",
 }
@@ -64,9 +64,9 @@ def _enter_the_job() -> None:
     from recscope._plugin.libtorch import Unavailable
 
     try:
-        job = _importlib.import_module("recscope._job")
+        job = _importlib.import_module("recscope._api.job")
     except Unavailable as error:
-        from recscope._fallback import stand_in
+        from recscope._api.fallback import stand_in
 
         missing = [name for name in __all__ if name not in (*globals(), *_WITHOUT_TORCH)]
         globals().update({name: stand_in(name, str(error)) for name in missing})
@@ -83,7 +83,7 @@ def _enter_inside_the_import_of_torch() -> None:
 
 
 if _TYPE_CHECKING:
-    from recscope._job import (
+    from recscope._api.job import (
         Event,
         ModuleLabels,
         Observer,
@@ -102,8 +102,7 @@ if _TYPE_CHECKING:
         to_object_handle,
         to_tensor_handle,
     )
-    from recscope._legacy.migration import migrate
-    from recscope._run import (
+    from recscope._api.run import (
         Finding,
         Layer,
         Line,
@@ -115,6 +114,7 @@ if _TYPE_CHECKING:
         Window,
         load,
     )
+    from recscope._legacy.migration import migrate
 else:
 
     def __getattr__(name: str) -> object:

@@ -17,7 +17,7 @@ else:
     from pytorch_lightning.profilers import Profiler
 
 from recscope import record_function
-from recscope._trainers import Plan, StrPath, finish
+from recscope._api.trainers import Plan, StrPath, finish
 
 if TYPE_CHECKING:
     from recscope._capture.training import Training

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from tqdm.auto import tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from recscope._trainers import Plan, StrPath, finish
-from recscope._warning import warn, warn_once
+from recscope._api.trainers import Plan, StrPath, finish
+from recscope._common.warning import warn, warn_once
 
 if TYPE_CHECKING:
     from recscope._capture.training import Training

@@ -66,7 +66,7 @@ inline bool isCommunication(std::string_view name) {
   }
 }
 
-/// As COMPILING in _names.py.
+/// As COMPILING in _common/names.py.
 constexpr std::string_view kCompiling = "(compiling)";
 
 } // namespace recscope::recording

@@ -10,7 +10,7 @@ namespace {
 namespace fs = std::filesystem;
 using std::chrono::seconds;
 
-// As RUNS in python/recscope/_launchers.py.
+// As RUNS in python/recscope/_common/launchers.py.
 constexpr std::string_view kRuns = "recscope-runs";
 
 void append(const Descriptor& file, std::string_view text) {

@@ -46,7 +46,7 @@ def test_a_file_that_gets_the_number_of_standard_error_is_left_alone(tmp_path):
     if os.fork() == 0:  # It has reason to warn, in C++ and in Python.
         system.limit_memory()
         torch.profiler.record_function("step").__enter__()
-        from recscope._warning import warn
+        from recscope._common.warning import warn
         warn("trouble")
         os._exit(0)
     assert os.wait()[1] == 0

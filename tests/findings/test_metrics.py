@@ -8,8 +8,8 @@ import torch
 
 import commands
 import recscope
-from recscope._trainers import Plan
-from recscope._trainers import finish as summarize
+from recscope._api.trainers import Plan
+from recscope._api.trainers import finish as summarize
 from support import finish, fork
 
 PHASES = "data forward backward optimizer communication checkpoint evaluation compile gc other"

@@ -1,6 +1,7 @@
 """The direction of the package's imports, and what its binaries link."""
 
 import ast
+import graphlib
 import re
 import shutil
 import subprocess
@@ -12,61 +13,73 @@ import recscope
 
 PACKAGE = Path(recscope.__file__).parent
 
-SHARED = {
-    "_import_hook",
-    "_launchers",
-    "_library",
-    "_names",
-    "_output",
-    "_plugin",
-    "_timeout",
-    "_warning",
-}
+SHARED = {"_common", "_plugin"}
 # In each list, a part may import those before it and no others.
-IN_THE_JOB = ["torch", "_C", "_torch_private", "_patching", "_labels", "_compile", "_capture"]
-READING = ["_reader", "_reading", "_analysis", "_views", "_run", "_attach", "_commands"]
+IN_THE_JOB = ["torch", "_C", "_torch", "_labels", "_compile", "_capture"]
+READING = ["_reader", "_reading", "_analysis", "_views", "_api.run", "_attach", "_commands"]
 ALLOWED = {
     **{part: set() for part in SHARED},
     **{part: set(parts[:i]) for parts in (IN_THE_JOB, READING) for i, part in enumerate(parts)},
-    "_legacy": {"torch", "_torch_private"},
-    "_job": {*IN_THE_JOB, "_legacy"},
-    "_fallback": {"torch"},
-    "_trainers": {"_capture", "_views"},
-    "transformers": {"_capture", "_trainers"},
-    "lightning": {"_capture", "_trainers", "record_function"},
-    "__init__": {"_fallback", "_job", "_legacy", "_run"},
+    "_legacy": {"torch", "_torch"},
+    "_api.job": {*IN_THE_JOB, "_legacy"},
+    "_api.__init__": set(),
+    "_api.fallback": {"torch"},
+    "_api.trainers": {"_capture", "_views"},
+    "transformers": {"_capture", "_api.trainers"},
+    "lightning": {"_capture", "_api.trainers", "record_function"},
+    "__init__": {"_api.fallback", "_api.job", "_legacy", "_api.run"},
     "__main__": {"_commands"},
 }
 EXCEPTIONS = {
     "_commands/migrate.py": {"_legacy"},
-    "_library.py": {"torch"},  # Only to load the plugin.
+    "_plugin/loader.py": {"torch"},  # Only to load the plugin.
 }
 
 
-def imported_parts(source):
+def imported_names(source):
+    """Yield what it imports, even inside a function."""
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
-            names = [alias.name for alias in node.names]
+            yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             assert node.level == 0, "a relative import hides its direction"
-            names = [f"{node.module}.{alias.name}" for alias in node.names]
-        else:
-            continue
-        for package, part, *_ in (f"{name}.".split(".") for name in names):
-            if package in ("torch", "recscope") and part != "__version__":
-                yield "torch" if package == "torch" else part
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def module_of(file_name):
+    return "recscope." + file_name.removesuffix(".py").replace("/", ".")
+
+
+def part_of(name):
+    """Each module of _api is a part of its own."""
+    package, *rest = name.split(".")
+    return package if package != "recscope" else ".".join(rest[: 1 + (rest[:1] == ["_api"])])
 
 
 def wrong_imports(name, source):
-    part = name.partition("/")[0].removesuffix(".py")
-    allowed = {part, *SHARED, *ALLOWED[part], *EXCEPTIONS.get(name, ())}
-    return sorted(set(imported_parts(source)) - allowed)
+    part = part_of(module_of(name))
+    ours = (each for each in imported_names(source) if re.match(r"(torch|recscope)\b", each))
+    allowed = {part, "__version__", *SHARED, *ALLOWED[part], *EXCEPTIONS.get(name, ())}
+    return sorted(set(map(part_of, ours)) - allowed)
+
+
+def sources():
+    files = {str(file.relative_to(PACKAGE)): file.read_text() for file in PACKAGE.rglob("*.py")}
+    assert len(files) > 50
+    return files
+
+
+def test_no_modules_import_each_other():
+    modules = {module_of(name): source for name, source in sources().items()}
+    graph = {
+        module: {x if x in modules else x.rpartition(".")[0] for x in imported_names(source)}
+        for module, source in modules.items()
+    }
+    graphlib.TopologicalSorter(graph).prepare()  # It raises with the cycle.
 
 
 def test_imports_run_one_way():
-    files = {str(file.relative_to(PACKAGE)): file.read_text() for file in PACKAGE.rglob("*.py")}
-    assert len(files) > 50
-    found = {name: wrong_imports(name, source) for name, source in files.items()}
+    found = {name: wrong_imports(name, source) for name, source in sources().items()}
     assert {name: wrong for name, wrong in found.items() if wrong} == {}
 
 

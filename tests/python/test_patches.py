@@ -61,7 +61,7 @@ def test_every_patch_fits_this_release(package):
     assert package not in patches.unpatched
     for target, _, wrapper in TABLES[package]:
         code = pkgutil.resolve_name(f"{package}.{target}").__code__
-        assert code.co_filename.endswith("_patching.py") == (wrapper is not None), target
+        assert code.co_filename.endswith("_torch/patching.py") == (wrapper is not None), target
 
 
 @pytest.mark.parametrize(

@@ -226,7 +226,7 @@ def test_run_says_what_is_missing_before_the_job_starts(
 def test_labels_fall_back_to_pytorchs_with_one_warning(install, imports):
     code = f"""
         import {imports}
-        import recscope._trainers
+        import recscope._api.trainers
         from recscope import *
 
         @record_function("decorated")
@@ -237,7 +237,7 @@ def test_labels_fall_back_to_pytorchs_with_one_warning(install, imports):
         with torch.profiler.profile() as profiler:
             work()
         assert {{"decorated", "inner"}} <= {{event.name for event in profiler.events()}}
-        assert Run.__module__ != "recscope._fallback"
+        assert Run.__module__ != "recscope._api.fallback"
         try:
             record("run")
         except ImportError as error:

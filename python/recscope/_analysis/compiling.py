@@ -1,6 +1,6 @@
 """What torch.compile itself took."""
 
-from recscope._names import COMPILING
+from recscope._common.names import COMPILING
 from recscope._reading.snapshot import Snapshot
 
 

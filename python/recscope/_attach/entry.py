@@ -33,10 +33,10 @@ def _is_changing_torch() -> bool:
 
 
 @contextlib.contextmanager
-def _unnoticed(plugin: list[str]) -> Iterator[None]:
+def _unnoticed(plugin: str) -> Iterator[None]:
     """Let the block load that plugin, with no child process and no warning."""
     before = {name: os.environ.get(name) for name in ("RECSCOPE_BUILD", "RECSCOPE_RUN")}
-    os.environ.update(RECSCOPE_BUILD="never", RECSCOPE_RUN=json.dumps(plugin))
+    os.environ.update(RECSCOPE_BUILD="never", RECSCOPE_RUN=plugin)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -62,12 +62,12 @@ def _begin(plan: dict[str, Any], lock: BinaryIO) -> dict[str, Any]:
         def on_end() -> None:
             _reply(plan["farewell"], {})
 
-        if plan["invitation"]:
-            attached.join_as_a_worker(plan["invitation"], lock, on_end)
-            return {"invitation": plan["invitation"]}
+        if plan["config"]:
+            attached.join_as_a_worker(plan["config"], lock, on_end)
+            return {"config": plan["config"]}
         if attached.is_recording():
             return {"is_recording": True}
-        return {"invitation": attached.begin(plan["directory"], lock, on_end)}
+        return {"config": attached.begin(plan["directory"], lock, on_end)}
 
 
 def _set_handler(number: int, handler: Any) -> None:

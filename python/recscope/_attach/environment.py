@@ -21,7 +21,7 @@ try:
 except ImportError:
     print("\\n{}")
 else:
-    from recscope._library import describe_for_run, find_plugin
+    from recscope._plugin.loader import describe_for_run, find_plugin
     try:
         answer = {"plugin": describe_for_run(find_plugin()), "version": sys.version_info[:2]}
     except ImportError as error:
@@ -33,7 +33,7 @@ else:
 class Environment(NamedTuple):
     python: str
     version: tuple[int, int]
-    plugin: list[str]  # As describe_for_run gives it.
+    plugin: str  # As describe_for_run gives it.
 
 
 def _python_of(process: psutil.Process, torch: Path) -> str:

@@ -36,11 +36,11 @@ class Target:
     injection: Future[None] | None = None
     due_s: float = 0  # When to try next.
     was_busy: bool = False  # It was importing or compiling when it was last reached.
-    invitation: list[Any] | None = None  # It has one once it records.
+    config: list[Any] | None = None  # It has one once it records.
 
     @property
     def is_pending(self) -> bool:
-        return not self.refusal and not self.invitation and processes.is_alive(self.process)
+        return not self.refusal and not self.config and processes.is_alive(self.process)
 
 
 def _examine(process: psutil.Process) -> Target | None:
@@ -101,7 +101,7 @@ class Session(contextlib.ExitStack):
     def _path(self, target: Target, suffix: str) -> Path:
         return self._scratch / f"{target.process.pid}.{suffix}"
 
-    def _inject(self, target: Target, invitation: list[Any] | None) -> None:
+    def _inject(self, target: Target, config: list[Any] | None) -> None:
         assert target.inject is not None
         pid, script = target.process.pid, self._path(target, "py")
         if not Path(f"/proc/{pid}/root/{self._lock.name}").exists():
@@ -114,7 +114,7 @@ class Session(contextlib.ExitStack):
             "lock": self._lock.name,
             "directory": self._directory,
             "plugin": target.plugin,
-            "invitation": invitation,
+            "config": config,
         }
         entry = resources.files(__package__).joinpath("entry.py").read_text(encoding="utf-8")
         script.write_text(f"{entry}\nenter({plan!a})\n", encoding="utf-8")
@@ -125,14 +125,14 @@ class Session(contextlib.ExitStack):
             raise
 
     def _start(self, target: Target) -> None:
-        invitation = None
+        config = None
         if target.is_worker:
             with contextlib.suppress(psutil.Error):
                 ancestors = target.process.parents()
                 owners = [x for each in ancestors for x in self.targets if x.process == each]
-                invitation = owners[0].invitation if owners else None
-        if time.monotonic() >= target.due_s and (invitation or not target.is_worker):
-            target.injection = self._pool.submit(self._inject, target, invitation)
+                config = owners[0].config if owners else None
+        if time.monotonic() >= target.due_s and (config or not target.is_worker):
+            target.injection = self._pool.submit(self._inject, target, config)
 
     def _hear(self, target: Target) -> None:
         assert target.injection is not None
@@ -144,7 +144,7 @@ class Session(contextlib.ExitStack):
             answer = json.loads(path.read_bytes())
             path.unlink()
             target.injection, target.due_s = None, time.monotonic() + _RETRY_S
-            target.was_busy, target.invitation = "is_busy" in answer, answer.get("invitation")
+            target.was_busy, target.config = "is_busy" in answer, answer.get("config")
             target.refusal = _RECORDED_ALREADY if "is_recording" in answer else answer.get("error")
 
     def advance(self) -> None:
@@ -163,7 +163,7 @@ class Session(contextlib.ExitStack):
             time.sleep(0.02)
 
     def still_recording(self) -> list[Target]:
-        alive = (x for x in self.targets if x.invitation and processes.is_alive(x.process))
+        alive = (x for x in self.targets if x.config and processes.is_alive(x.process))
         return [target for target in alive if not self._path(target, "farewell").exists()]
 
     def _clean_up(self) -> None:

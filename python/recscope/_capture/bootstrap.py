@@ -2,22 +2,24 @@
 
 startup/sitecustomize.py loads this file by its path. It imports neither torch nor recscope, since
 a script may set the variables that torch reads before it imports torch. The recording begins when
-it does.
+it does. A helper that never imports torch must start as fast as it would alone, so modules that
+Python has not loaded by itself are imported only where they are needed.
 """
+
+from __future__ import annotations
 
 import _thread
 import atexit
-import contextlib
-import importlib.machinery
-import importlib.util
-import io
-import json
+import marshal
 import os
 import sys
 import time
-import warnings
-from collections.abc import Iterator
-from types import ModuleType
+from importlib.machinery import PathFinder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import ModuleType
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
@@ -35,33 +37,31 @@ main(*sys.argv[1:])
 """
 
 
-def _load(name: str) -> ModuleType:
+def _load(file: str, name: str = "") -> ModuleType:
     """Run a module of the package, without the package, which this Python may be unable to use."""
-    spec = importlib.machinery.PathFinder.find_spec(f"recscope.{name}", [_PACKAGE])
-    assert spec is not None and spec.loader is not None
-    module = importlib.util.module_from_spec(spec)
+    directory, _, stem = file.rpartition("/")
+    spec = PathFinder.find_spec(f"recscope.{stem}", [os.path.join(_PACKAGE, directory)])
+    if spec is None or spec.loader is None:
+        raise ImportError(f"recscope has no {file} for this Python")
+    spec.name = name or spec.name
+    module = spec.loader.create_module(spec) or type(sys)(spec.name)
+    module.__spec__ = spec
     spec.loader.exec_module(module)
     return module
 
 
-def _load_early_sampler() -> ModuleType:
-    """See python/csrc/early_sampler.h."""
-    extension = importlib.machinery.PathFinder.find_spec("recscope._C", [_PACKAGE])
-    assert extension is not None
-    spec = importlib.util.spec_from_file_location("recscope._early", extension.origin)
-    assert spec is not None
-    return importlib.util.module_from_spec(spec)
+def _unnoticed(action: Callable[[], None]) -> None:
+    """Let it print nothing and build no plugin, and leave no trace of it if it fails."""
+    import contextlib
+    import io
+    import warnings
 
-
-@contextlib.contextmanager
-def _unnoticed() -> Iterator[None]:
-    """Let the block print nothing and build no plugin, and leave no trace of it if it fails."""
     was_imported, policy = "recscope" in sys.modules, os.environ.get("RECSCOPE_BUILD")
     os.environ["RECSCOPE_BUILD"] = "never"
     try:
         with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            yield
+            action()
     except Exception:
         for name in [] if was_imported else list(sys.modules):
             if name.partition(".")[0] == "recscope":
@@ -72,14 +72,17 @@ def _unnoticed() -> Iterator[None]:
         os.environ.update({} if policy is None else {"RECSCOPE_BUILD": policy})
 
 
+def _warn(message: str) -> None:
+    _load("_common/warning").warn(message)
+
+
 class _Job:
     def __init__(self, pieces: list[str]) -> None:
-        text = bytes.fromhex("".join(piece.partition("-")[2] for piece in pieces)).decode()
-        self.plan, _ = json.JSONDecoder().raw_decode(text)  # The plan of an outer run may follow.
+        # The plan of an outer run may follow, which marshal ignores.
+        self.plan = marshal.loads(bytes.fromhex("".join(x.partition("-")[2] for x in pieces)))
         # A launcher may have passed on nothing but PYTHONPATH.
-        os.environ["RECSCOPE_RUN"] = json.dumps(self.plan["plugin"])
-        self.environment = dict(os.environb)
-        self.warning = _load("_warning")
+        os.environ["RECSCOPE_RUN"] = self.plan["plugin"]
+        self.environment = dict(os.environb) if self.is_main() else {}
         self.has_joined = False
         # Until now it has only started Python, and maybe `recscope run` before that.
         started_ns = min(time.process_time_ns(), _LONGEST_START_OF_PYTHON_NS)
@@ -96,16 +99,20 @@ class _Job:
     def sample_until_joined(self) -> None:
         def call(name: str) -> None:
             if self.early_sampler is not None:
-                with contextlib.suppress(RuntimeError):  # There may be no thread to be had.
+                try:
                     getattr(self.early_sampler, name)()
+                except RuntimeError:  # There may be no thread to be had.
+                    return
 
         def after_fork_in_child() -> None:
             call("drop")
             self.early_sampler, self.birth_ns = None, time.monotonic_ns()
 
         if self.leads() and sys.prefix == self.plan["prefix"]:
-            with contextlib.suppress(ImportError, AssertionError):
-                self.early_sampler = _load_early_sampler()
+            try:  # See python/csrc/early_sampler.h.
+                self.early_sampler = _load("_C", "recscope._early")
+            except ImportError:
+                self.early_sampler = None
         # Python warns of a fork beside any thread, and counts them after these have run.
         os.register_at_fork(before=lambda: call("stop"), after_in_child=after_fork_in_child)
         atexit.register(call, "stop")
@@ -119,31 +126,34 @@ class _Job:
     def is_main(self) -> bool:
         return self.main_pid() == os.getpid()
 
+    def _join(self) -> None:
+        from recscope._capture.joining import join_run
+
+        is_first = os.environ.get(_JOINED, "").partition(":")[0] != str(self.plan["run"])
+        join_run(self.plan, self.main_pid(), is_first)
+        if self.leads() or self.early_sampler is not None or self.is_main():
+            sys.modules["recscope._C"].note_birth(self.birth_ns)
+
     def join(self) -> None:
         # Its output may be what the job wants of it, and it need not have recscope at all.
         is_another_python = sys.prefix != self.plan["prefix"] and not self.is_main()
         try:
-            with _unnoticed() if is_another_python else contextlib.nullcontext():
-                from recscope._capture.joining import join_run
-
-                joined = os.environ.get(_JOINED, "")
-                is_first = joined.partition(":")[0] != str(self.plan["run"])
-                join_run(self.plan, self.main_pid(), is_first)
-                if self.leads() or self.early_sampler is not None or self.is_main():
-                    sys.modules["recscope._C"].note_birth(self.birth_ns)
+            _unnoticed(self._join) if is_another_python else self._join()
             os.environ[_JOINED] = self.place()
             self.has_joined = True
         except Exception as error:
             if isinstance(error, NotImplementedError) and self.is_main():  # As for --gpu.
                 atexit.unregister(self.finish)
-                self.warning.warn(f"cannot record: {error}")
+                _warn(f"cannot record: {error}")
                 raise SystemExit(2) from None
             self.count_as_unrecorded()
             if not is_another_python:
-                self.warning.warn(f"process {os.getpid()} is not recorded: {error}")
+                _warn(f"process {os.getpid()} is not recorded: {error}")
 
     def count_as_unrecorded(self) -> None:
         """As countUnrecordedProcess in recording/publish/directory.h."""
+        import contextlib
+
         path = os.path.join(self.plan["directory"], f"{self.plan['run']:x}-unrecorded")
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOFOLLOW
         busy = _thread.allocate_lock()
@@ -163,13 +173,14 @@ class _Job:
             sys.modules["recscope._C"].stop_recording(self.plan["run"])
         if not self.is_main() or (self.has_joined and not self.plan["summary"]):
             return
-        # After an exec, this may be a Python for which the extension was not built.
-        with contextlib.suppress(ImportError, AssertionError):
+        try:
             reader = sys.modules.get("recscope._reader") or _load("_reader")
-            if not self.has_joined:
-                reader.publish_leftovers(self.plan["run"])
-            if self.plan["summary"]:
-                reader.run_after_python(*self.summary_command())
+        except ImportError:  # After an exec, this may be a Python for which it was not built.
+            return
+        if not self.has_joined:
+            reader.publish_leftovers(self.plan["run"])
+        if self.plan["summary"]:
+            reader.run_after_python(*self.summary_command())
 
     def summary_command(self) -> tuple[list[bytes], list[bytes]]:
         """Return it with its environment."""
@@ -186,4 +197,4 @@ def watch_for_torch(pieces: list[str]) -> None:
     job = _Job(pieces)
     atexit.register(job.finish)  # The first to be registered runs last.
     job.sample_until_joined()
-    _load("_import_hook").when_imported("torch", job.join)
+    _load("_common/import_hook").when_imported("torch", job.join)

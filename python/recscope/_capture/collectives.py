@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 
-from recscope import _C, _patching, _torch_private
+from recscope import _C
+from recscope._torch import internals, patching
 
 _FEATURE = "comparing ranks by their collectives"
 
 
 def _note(name: str, group: Any) -> None:
-    with _patching.optional(_FEATURE):
+    with patching.optional(_FEATURE):
         torch.ops.recscope._note_group(group.boxed(), name, group.size())
 
 
@@ -31,17 +32,17 @@ def _install() -> None:
     wait = functools.partial(_C.InPhase, _C.Phase.COMMUNICATION)
     module = "torch.distributed.distributed_c10d"
     patches = [
-        _patching.Patch(f"{module}:_register_process_group", "...", _register),
-        _patching.Patch(f"{module}:_new_process_group_helper", "...", _join_group),
-        _patching.Patch("torch.distributed:Work.wait", "...", wrap=wait),
+        patching.Patch(f"{module}:_register_process_group", "...", _register),
+        patching.Patch(f"{module}:_new_process_group_helper", "...", _join_group),
+        patching.Patch("torch.distributed:Work.wait", "...", wrap=wait),
     ]
-    _patching.apply(_FEATURE, patches)
+    patching.apply(_FEATURE, patches)
 
 
 def watch() -> None:
     """Call it once the process has begun to record."""
     if torch.distributed.is_available():
         _install()
-        with _patching.optional(_FEATURE):
-            for group, name in _torch_private.process_groups().items():
+        with patching.optional(_FEATURE):
+            for group, name in internals.process_groups().items():
                 _note(name, group)

@@ -9,8 +9,9 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from recscope import _C, _patching
+from recscope import _C
 from recscope._capture import notes
+from recscope._torch import patching
 
 _LONGEST_NAME = 200
 
@@ -64,8 +65,8 @@ def _poll_child(original: Callable[..., int | None], child: Any, flag: int = os.
 
 def install() -> None:
     for patch in (
-        _patching.Patch("concurrent.futures:Future.set_exception", "self, exception", _fail_task),
-        _patching.Patch("multiprocessing.process:BaseProcess._bootstrap", "...", _start_child),
-        _patching.Patch("multiprocessing.popen_fork:Popen.poll", "self, flag", _poll_child),
+        patching.Patch("concurrent.futures:Future.set_exception", "self, exception", _fail_task),
+        patching.Patch("multiprocessing.process:BaseProcess._bootstrap", "...", _start_child),
+        patching.Patch("multiprocessing.popen_fork:Popen.poll", "self, flag", _poll_child),
     ):
-        _patching.apply("naming what a hang waits for, once that has died", [patch])
+        patching.apply("naming what a hang waits for, once that has died", [patch])

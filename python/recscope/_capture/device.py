@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from recscope import _C, _patching, _torch_private
+from recscope import _C
+from recscope._torch import internals, patching
 
 # By type of device, the class that captures its graphs. Only these devices are timed.
 _GRAPHS = {"cuda": ("torch.cuda.graphs", "CUDAGraph"), "xpu": ("torch.xpu.graphs", "XPUGraph")}
@@ -66,12 +67,12 @@ def note_optimizer_step() -> None:
 
 def _patch_graphs(feature: str, **extensions: Callable[..., Any]) -> bool:
     patches = [
-        _patching.Patch(f"{module}:{name}.{method}", "self, ...", extension)
+        patching.Patch(f"{module}:{name}.{method}", "self, ...", extension)
         for module, name in (*_GRAPHS.values(), _ANY_GRAPH)
         if module in sys.modules  # torch imports those that it has.
         for method, extension in extensions.items()
     ]
-    return _patching.apply(feature, patches)
+    return patching.apply(feature, patches)
 
 
 def install() -> None:
@@ -93,7 +94,7 @@ def _describe(device: torch.device) -> tuple[str, str, int, bool, int, int]:
     """See RecscopeDevice in interface/interface.h."""
     global _may_describe
     if device.type == "cuda" and torch.version.cuda and _may_describe:
-        with _patching.optional("the facts of a GPU"):
+        with patching.optional("the facts of a GPU"):
             _may_describe = False
             gpu: Any = torch.cuda.get_device_properties(device)  # Its stubs lack the bus.
             facts = (
@@ -113,14 +114,14 @@ def _use(device: torch.device) -> None:
     global _has_found_one
     is_timed = device.type in _GRAPHS
     # A fake tensor starts no device.
-    if device.type in ("cpu", "meta") or (is_timed and not _torch_private.has_started(device)):
+    if device.type in ("cpu", "meta") or (is_timed and not internals.has_started(device)):
         return
     _has_found_one = True
     _C.use_device(str(device), is_timed and _may_time, *_describe(device))
 
 
 def use_those_of(parameters: Iterable[torch.Tensor]) -> None:
-    for device in _torch_private.devices_of(parameters):
+    for device in internals.devices_of(parameters):
         _use(device)
 
 
@@ -133,7 +134,7 @@ def use_any_with_tensors() -> None:
 
 
 def note_model(model: torch.nn.Module) -> None:
-    use_those_of(_torch_private.parameters_of(model))
+    use_those_of(internals.parameters_of(model))
     if isinstance(model, torch.nn.DataParallel) and model.device_ids:
         for index in model.device_ids:
             _use(torch.device(model.src_device_obj.type, index))

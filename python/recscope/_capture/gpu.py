@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from recscope import _C, _patching, _torch_private
-from recscope._warning import warn
+from recscope import _C
+from recscope._common.warning import warn
+from recscope._torch import internals, patching
 
 
 def _prepare_profiler(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -19,8 +20,8 @@ def _prepare_profiler(original: Callable[..., Any], *args: Any, **kwargs: Any) -
 @functools.cache
 def _yield_to_the_profiler() -> None:
     target = "torch.autograd.profiler:profile._prepare_trace"
-    patch = _patching.Patch(target, "self, ...", _prepare_profiler)
-    _patching.apply("handing CUPTI to torch.profiler before it starts", [patch])
+    patch = patching.Patch(target, "self, ...", _prepare_profiler)
+    patching.apply("handing CUPTI to torch.profiler before it starts", [patch])
 
 
 def hand_back_in_time(run: int) -> None:
@@ -36,7 +37,7 @@ def attach_when_cuda_starts() -> None:
         _yield_to_the_profiler()
         _C.attach_gpu()
 
-    _torch_private.when_cuda_starts(attach)
+    internals.when_cuda_starts(attach)
 
 
 def note_if_there_was_no_gpu() -> None:

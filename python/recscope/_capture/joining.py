@@ -4,22 +4,22 @@ import atexit
 import os
 from typing import Any
 
-from recscope._capture.invitation import Invitation
-from recscope._library import load_plugin
-from recscope._names import printable
+from recscope._capture.config import RecordingConfig
+from recscope._common.names import printable
+from recscope._plugin.loader import load_plugin
 
 # recscope may not have seen the import of torch yet, since this runs inside it.
 load_plugin()
 
 from recscope import _C  # noqa: E402
-from recscope._capture import gpu, record  # noqa: E402
+from recscope._capture import gpu, watching  # noqa: E402
 from recscope._labels import automatic, torch_labels  # noqa: E402
 
 
-def join(invitation: Invitation, is_host: bool = False) -> None:
-    with record.beginning(invitation):
-        (_C.host_recording if is_host else _C.join_recording)(invitation)
-    if invitation.gpu:
+def join(config: RecordingConfig, is_host: bool = False) -> None:
+    with watching.beginning(config):
+        (_C.host_recording if is_host else _C.join_recording)(config)
+    if config.gpu:
         gpu.attach_when_cuda_starts()
 
 
@@ -30,7 +30,7 @@ def join_run(plan: dict[str, Any], main_pid: int, is_first: bool) -> None:
     if plan["gpu"] and is_main:
         _C.check_gpu()
         atexit.register(gpu.note_if_there_was_no_gpu)
-    invitation = Invitation(
+    config = RecordingConfig(
         os.fsencode(plan["directory"]),
         plan["ops"],
         plan["gpu"],
@@ -44,10 +44,10 @@ def join_run(plan: dict[str, Any], main_pid: int, is_first: bool) -> None:
         close_ups=plan["close_ups"],
     )
     # After an exec, the main file is that of the program before.
-    join(invitation, is_host=is_main and is_first)
+    join(config, is_host=is_main and is_first)
     if is_first:
         _C.set_role("main")
-    record.directory_of_run = plan["directory"]
+    watching.directory_of_run = plan["directory"]
     if not plan["keep_torch_labels"]:
         torch_labels.replace_torch_labels()
     if plan["modules"]:

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 
 import torch
 
-from recscope import _C, _torch_private
+from recscope import _C
 from recscope._C import Use
+from recscope._torch import internals
 
 _MOST_OPTIMIZERS = 4096
 
@@ -16,8 +17,8 @@ _steps: Counter[int] = Counter()  # By the id of an optimizer.
 
 
 def _note(values: Iterable[object], use: Use, are_earlier: bool = False) -> None:
-    tensors = _torch_private.with_inner_tensors(values)
-    _C.note_use(_torch_private.addresses_of(tensors), use, are_earlier)
+    tensors = internals.with_inner_tensors(values)
+    _C.note_use(internals.addresses_of(tensors), use, are_earlier)
 
 
 def _follow_cuda() -> None:
@@ -32,20 +33,20 @@ def watch(is_on: bool) -> None:
     _is_on = is_on
     _steps.clear()
     if is_on:
-        _torch_private.when_cuda_starts(_follow_cuda)
+        internals.when_cuda_starts(_follow_cuda)
 
 
 def note_earlier_tensors() -> None:
     """Find those that Python holds already."""
     if _is_on:
-        tensors = _torch_private.with_inner_tensors(gc.get_objects())
+        tensors = internals.with_inner_tensors(gc.get_objects())
         _note((t for t in tensors if isinstance(t, torch.nn.Parameter)), Use.PARAMETERS, True)
         _note(tensors, Use.OTHER, True)
 
 
 def note_model(model: torch.nn.Module) -> None:
     if _is_on:
-        _note(_torch_private.parameters_of(model), Use.PARAMETERS)
+        _note(internals.parameters_of(model), Use.PARAMETERS)
 
 
 def note_optimizer(optimizer: torch.optim.Optimizer) -> None:
@@ -61,4 +62,4 @@ def note_optimizer(optimizer: torch.optim.Optimizer) -> None:
     values += [item for value in values if isinstance(value, list | tuple) for item in value]
     _note(values, Use.OPTIMIZER_STATE)
     _note(parameters, Use.PARAMETERS)
-    _note(_torch_private.wrapped_gradients_of(parameters), Use.GRADIENTS)
+    _note(internals.wrapped_gradients_of(parameters), Use.GRADIENTS)

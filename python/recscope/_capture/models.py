@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 import torch
 
-from recscope import _torch_private
+from recscope._torch import internals
 
 _layers: weakref.WeakValueDictionary[int, torch.nn.Module] = weakref.WeakValueDictionary()
 
 
 def add(model: torch.nn.Module) -> None:
-    _layers.update({id(layer): layer for _, layer in _torch_private.parts_of(model)})
+    _layers.update({id(layer): layer for _, layer in internals.parts_of(model)})
 
 
 def layers() -> list[torch.nn.Module]:
@@ -20,7 +20,7 @@ def layers() -> list[torch.nn.Module]:
 
 
 def parameters() -> Iterable[torch.Tensor]:
-    return [each for layer in layers() for each in _torch_private.own_parameters_of(layer)]
+    return [each for layer in layers() for each in internals.own_parameters_of(layer)]
 
 
 def forget() -> None:

@@ -13,8 +13,9 @@ from typing import Any
 
 import torch
 
-from recscope import _C, _patching, _torch_private
+from recscope import _C
 from recscope._capture import environment, models
+from recscope._torch import internals, patching
 
 _Line = tuple[str, int, str]
 _FEATURE = "advice that fits a DataLoader's settings"
@@ -50,13 +51,13 @@ def _start_loader(original: Callable[..., None], iterator: object, loader: Any) 
 
 def note_running_loaders() -> None:
     """Which line has started them is not known."""
-    with _patching.optional(_FEATURE):
-        for iterator in _torch_private.loader_iterators():
+    with patching.optional(_FEATURE):
+        for iterator in internals.loader_iterators():
             _note_loader(iterator, None)
 
 
 def _note_loader(iterator: object, line: _Line | None) -> None:
-    settings = _torch_private.settings_of(iterator)
+    settings = internals.settings_of(iterator)
     # A job may make its loader anew for each epoch.
     key = f"loader:{zlib.crc32(ascii([line, settings]).encode()):x}"
     if key in _starts or len(_starts) < _MOST_LOADERS:
@@ -78,14 +79,14 @@ def _note_switches() -> None:
         switches=sorted(_switches),
         threads=torch.get_num_threads(),
         local_ranks=int(ranks) if ranks.isdecimal() else 1,
-        reduced_bytes=_torch_private.reduced_bytes_of(models.layers()),
+        reduced_bytes=internals.reduced_bytes_of(models.layers()),
         parameters=_parameters,
     )
     note("environment", facts=environment.facts())
 
 
 def _note_hooks() -> None:
-    tables = [table for layer in models.layers() for table in _torch_private.hooks_of(layer)]
+    tables = [table for layer in models.layers() for table in internals.hooks_of(layer)]
     _hooks.append(sum(map(len, tables)))
     del _hooks[:-_MOST_LOOKS]
     if tables:
@@ -121,7 +122,7 @@ def after_step(parameter: torch.Tensor | None) -> None:
         return
     if place == 0:
         _graphs[:] = [*_graphs[-1:], []]
-    _graphs[-1].append(_C.count_graph_edges(*_torch_private.addresses_of([parameter])))
+    _graphs[-1].append(_C.count_graph_edges(*internals.addresses_of([parameter])))
     if place == _STEPS_IN_A_BURST - 1:
         note("graphs", bursts=_graphs)
         _note_switches()
@@ -129,8 +130,8 @@ def after_step(parameter: torch.Tensor | None) -> None:
 
 def install() -> None:
     target = "torch.utils.data.dataloader:_BaseDataLoaderIter.__init__"
-    patch = _patching.Patch(target, "self, loader", _start_loader)
-    _patching.apply(_FEATURE, [patch])
+    patch = patching.Patch(target, "self, loader", _start_loader)
+    patching.apply(_FEATURE, [patch])
 
 
 def watch() -> None:

@@ -5,10 +5,11 @@ import functools
 import traceback
 from collections.abc import Callable, Iterable
 
-from recscope import _C, _torch_private
+from recscope import _C
 from recscope._C import Event
+from recscope._common.warning import warn
 from recscope._labels.signals import is_from_a_handler
-from recscope._warning import warn
+from recscope._torch import internals
 
 Callback = Callable[[Event], object]
 
@@ -60,7 +61,7 @@ class Observer:
 
 # An observer lasts until it is removed, whether or not the user keeps it.
 _active: set[Observer] = set()
-_torch_private.never_compile(Observer._call, recursively=True)
+internals.never_compile(Observer._call, recursively=True)
 
 
 @atexit.register

@@ -11,11 +11,12 @@ from typing import Protocol
 
 import torch
 
-from recscope import _C, _patching, _torch_private
+from recscope import _C
 from recscope._C import Phase
 from recscope._capture import deaths, device, libraries, memory, models, notes, reruns
+from recscope._common.warning import warn
 from recscope._labels import modules
-from recscope._warning import warn
+from recscope._torch import internals, patching
 
 # By what is off without them.
 _IN_TORCH = {
@@ -88,7 +89,7 @@ def step() -> None:
 
 def _mark(feature: str, phase: Phase, targets: list[str]) -> None:
     wrap = functools.partial(_C.InPhase, phase)
-    _patching.apply(feature, [_patching.Patch(target, "...", wrap=wrap) for target in targets])
+    patching.apply(feature, [patching.Patch(target, "...", wrap=wrap) for target in targets])
 
 
 def _mark_savers() -> None:
@@ -100,7 +101,7 @@ def _mark_savers() -> None:
 def _look_at(model: torch.nn.Module, is_new: bool) -> int | None:
     """It sees each model at its first call, and then ever more seldom. For a new one that has
     parameters, it returns a hash of their shapes."""
-    shapes = _torch_private.shapes_of(model) if is_new else ()
+    shapes = internals.shapes_of(model) if is_new else ()
     if is_new and not shapes:  # A job may make a new loss function for each step.
         device.use_any_with_tensors()
         return None
@@ -149,22 +150,22 @@ def _start_thread(original: Callable[[object], None], thread: threading.Thread) 
 @functools.cache
 def install() -> None:
     """Call it before the process begins to record."""
-    _torch_private.never_compile(_look_at, _after_step, recursively=True)
-    with _patching.optional("the phase backward"):
-        engine, name = _torch_private.backward_method()
+    internals.never_compile(_look_at, _after_step, recursively=True)
+    with patching.optional("the phase backward"):
+        engine, name = internals.backward_method()
         _C.set_on_native_class(engine, name, _C.InPhase(Phase.BACKWARD, getattr(engine, name)))
     for feature, target, extension in (
         ("waiting for a first step of the optimizer", _OPTIMIZER_IS_MADE, _make_optimizer),
         ("sampling a server's threads", "threading:Thread._set_native_id", _start_thread),
     ):
-        _patching.apply(feature, [_patching.Patch(target, "self", extension)])
+        patching.apply(feature, [patching.Patch(target, "self", extension)])
     for feature, (phase, targets) in _IN_TORCH.items():
         _mark(feature, phase, targets)
-    with _patching.optional("telling several optimizers apart"):
-        _torch_private.after_every_optimizer_step(_after_step)
-    with _patching.optional("the sizes of a model's inputs"):
-        example = _torch_private.example_tensor()
-        if not _C.learn_tensor_layout(example, *_torch_private.addresses_of([example])):
+    with patching.optional("telling several optimizers apart"):
+        internals.after_every_optimizer_step(_after_step)
+    with patching.optional("the sizes of a model's inputs"):
+        example = internals.example_tensor()
+        if not _C.learn_tensor_layout(example, *internals.addresses_of([example])):
             raise AttributeError("a tensor does not hold its TensorImpl")
     modules.install()
     reruns.install()
@@ -181,7 +182,7 @@ def watch() -> None:
     """Call it once the process has begun to record."""
     global _first_optimizer
     _first_optimizer = None
-    if _torch_private.has_made_an_optimizer():
+    if internals.has_made_an_optimizer():
         _C.expect_optimizer()
     device.watch()
     models.forget()

@@ -1,62 +1,17 @@
 """Starts and stops a recording."""
 
-import contextlib
 import os
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from recscope import _C, _torch_private
-from recscope._capture import collectives, libraries, phases, roles, tasks
+from recscope import _C
 from recscope._capture import gpu as _gpu
 from recscope._capture import memory as _memory
-from recscope._capture.invitation import Invitation, invite_children, withdraw
+from recscope._capture import phases, watching
+from recscope._capture.children import share_with_children, withdraw
+from recscope._capture.config import RecordingConfig
 from recscope._capture.meter import Meter
-from recscope._names import printable
-from recscope._warning import warn
-
-# Where `recscope run` is recording this process, if it is.
-directory_of_run: str | None = None
-# What ends the recording of `recscope attach`, if there is one.
-end_attachment: Callable[[], None] | None = None
-
-
-def make_room() -> None:
-    """The job's own recording comes before one that was begun from outside."""
-    if end_attachment is not None:
-        end_attachment()
-
-
-def _note_end_of_run() -> None:
-    global directory_of_run
-    if directory_of_run is not None:
-        ended, directory_of_run = directory_of_run, None
-        warn(
-            f"process {os.getpid()} begins a recording of its own, "
-            f"so it records no more into {ended}"
-        )
-
-
-@contextlib.contextmanager
-def beginning(invitation: Invitation) -> Iterator[None]:
-    """Watch the job, whose process begins to record inside the block."""
-    libraries.note_roots()
-    roles.watch()
-    phases.install()
-    yield  # If the recording is refused, one that is running must stay as it is.
-    phases.watch()
-    is_always = os.environ.get("RECSCOPE_CLOSE_UPS") == "always"
-    when = _C.CloseUps.ALWAYS if is_always else _C.CloseUps.SCHEDULED
-    _C.set_close_ups(when if invitation.close_ups else _C.CloseUps.NEVER)
-    tasks.follow(invitation.follow_tasks)
-    collectives.watch()
-    _memory.watch(invitation.memory)
-
-
-def unwatch() -> None:
-    phases.unwatch()
-    _C.set_close_ups(_C.CloseUps.NEVER)
-    tasks.follow(False)
-    _memory.watch(False)
+from recscope._common.names import printable
+from recscope._torch import internals
 
 
 class Recording:
@@ -74,20 +29,20 @@ class Recording:
         close_ups: bool = True,
     ) -> None:
         self.directory = directory
-        asked = Invitation(os.fsencode(directory), bool(ops), bool(gpu), keep_slowest, step)
+        asked = RecordingConfig(os.fsencode(directory), bool(ops), bool(gpu), keep_slowest, step)
         asked = asked._replace(
             follow_tasks=bool(follow_tasks), memory=bool(memory), close_ups=bool(close_ups)
         )
-        with beginning(asked):
+        with watching.beginning(asked):
             resolved, run, main_pid, main_segment = _C.start_recording(asked)
         _memory.note_earlier_tensors()
-        _note_end_of_run()
+        watching.note_end_of_run()
         if gpu:
             _gpu.hand_back_in_time(run)
-        self._invitation = asked._replace(
+        self._config = asked._replace(
             directory=resolved, run=run, main_pid=main_pid, main_segment=main_segment
         )
-        invite_children(self._invitation)
+        share_with_children(self._config)
         self._meter = Meter()
 
     def metrics(self) -> dict[str, float]:
@@ -97,9 +52,9 @@ class Recording:
     def stop(self) -> None:
         """Stop recording, here and in the children. Later calls do nothing."""
         self._meter.stop()
-        if withdraw(self._invitation):
-            unwatch()
-        _C.stop_recording(self._invitation.run)
+        if withdraw(self._config):
+            watching.unwatch()
+        _C.stop_recording(self._config.run)
 
     def __enter__(self) -> "Recording":
         return self
@@ -136,10 +91,10 @@ def record(
     path = Path(directory).expanduser().absolute()
     names = printable(keep_slowest), printable(step)
     # A trainer that is still at work keeps its recording, so this one is then refused.
-    if (trainer := phases.trainer) and (trainer.is_over() or directory_of_run is not None):
+    if (trainer := phases.trainer) and (trainer.is_over() or watching.directory_of_run is not None):
         trainer.end()
-    make_room()
+    watching.make_room()
     recording = Recording(path, ops, gpu, *names, follow_tasks, memory, close_ups)
-    for _ in range(_torch_private.count_loader_workers()):
+    for _ in range(internals.count_loader_workers()):
         _C.count_loss("workers that started before the recording")
     return recording

@@ -8,8 +8,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from recscope import _C, _patching
-from recscope._import_hook import when_imported
+from recscope import _C
+from recscope._common.import_hook import when_imported
+from recscope._torch import patching
 
 _MODULE = "torch.utils.checkpoint"
 
@@ -24,9 +25,9 @@ def _begin_region(
 
 def install() -> None:
     target = f"{_MODULE}:_CheckpointFrame.__init__"
-    patches = [_patching.Patch(target, "self, recompute_fn, ...", _begin_region)]
+    patches = [patching.Patch(target, "self, recompute_fn, ...", _begin_region)]
 
     def apply() -> None:
-        _patching.apply("the exact scopes of a checkpoint's rerun", patches)
+        patching.apply("the exact scopes of a checkpoint's rerun", patches)
 
     when_imported(_MODULE, apply)

@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 
-from recscope import _C, _launchers, _patching
+from recscope import _C
+from recscope._common import launchers
+from recscope._torch import patching
 
 
 def _note_rank() -> None:
@@ -37,12 +39,12 @@ def watch() -> None:
     multiprocessing.util.register_after_fork(_C, _prepare_exit)  # Such a child leaves by os._exit.
     if multiprocessing.parent_process() is not None:
         _prepare_exit(_C)
-    if task := _launchers.task():
+    if task := launchers.task():
         _C.set_task(task.rank, task.size)
-    worker = _patching.Patch("torch.utils.data._utils.worker:_worker_loop", "...", _be_a_worker)
-    _patching.apply("telling a DataLoader's workers from other children", [worker])
+    worker = patching.Patch("torch.utils.data._utils.worker:_worker_loop", "...", _be_a_worker)
+    patching.apply("telling a DataLoader's workers from other children", [worker])
     if torch.distributed.is_available():
         target = "torch.distributed.distributed_c10d:_update_default_pg"
-        group = _patching.Patch(target, "...", _set_default_group)
-        _patching.apply("learning ranks from torch.distributed", [group])
+        group = patching.Patch(target, "...", _set_default_group)
+        patching.apply("learning ranks from torch.distributed", [group])
         _note_rank()

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any
 
-from recscope import _C, _patching
+from recscope import _C
+from recscope._torch import patching
 
 _handed: contextvars.ContextVar[object] = contextvars.ContextVar("recscope_scope", default=None)
 _is_on = False
@@ -29,7 +30,7 @@ def _submit(
 @functools.cache
 def _patch_thread_pools() -> None:
     target = "concurrent.futures:ThreadPoolExecutor.submit"
-    _patching.apply("following thread pools", [_patching.Patch(target, "self, fn, ...", _submit)])
+    patching.apply("following thread pools", [patching.Patch(target, "self, fn, ...", _submit)])
 
 
 def follow(is_on: bool) -> None:

@@ -11,18 +11,20 @@ from typing import Any
 
 import torch
 
-from recscope import _C, _launchers, _torch_private
-from recscope._capture import phases, record
+from recscope import _C
+from recscope._capture import phases, record, watching
 from recscope._capture.meter import Meter
-from recscope._warning import warn, warn_once
+from recscope._common import launchers
+from recscope._common.warning import warn, warn_once
+from recscope._torch import internals
 
 _trainings = itertools.count()
 
 
 def _new_name() -> str:
     script = Path(sys.argv[0]).stem if sys.argv and not sys.argv[0].startswith("-") else ""
-    name = _launchers.unique_name(script or "train")
-    return _torch_private.agree_with_ranks(f"recscope/{next(_trainings)}", name)
+    name = launchers.unique_name(script or "train")
+    return internals.agree_with_ranks(f"recscope/{next(_trainings)}", name)
 
 
 def _is_first_rank() -> bool:
@@ -57,7 +59,7 @@ class Training:
         if isinstance(outer, Training) and (outer._call in (None, self._call) or outer.is_over()):
             outer.end()
         self._is_active = phases.trainer is None
-        record.make_room()
+        watching.make_room()
         if _C.step_totals(0) is None:
             self._own = record.record(parent / _new_name(), **options)
             if _is_first_rank():

@@ -6,11 +6,11 @@ import os
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from recscope._launchers import RUNS
+from recscope._common.launchers import RUNS
+from recscope._common.warning import warn
 from recscope._reader import prepare_directory
 from recscope._reading.latest import latest_run
 from recscope._reading.words import escape
-from recscope._warning import warn
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 

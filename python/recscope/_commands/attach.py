@@ -8,13 +8,13 @@ import time
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from recscope import _launchers
 from recscope._analysis.ranks import missing_ranks
 from recscope._commands import arguments
 from recscope._commands.reading import read
+from recscope._common import launchers
+from recscope._common.warning import warn
 from recscope._reading.words import escape, name_ranks
 from recscope._views.summary import print_summary
-from recscope._warning import warn
 
 if TYPE_CHECKING:
     from recscope._attach.session import Session, Target
@@ -54,7 +54,7 @@ def _enter(session: "Session") -> bool:
     deadline_s, has_said = math.inf, False
     while any(target.is_pending for target in leaders) and time.monotonic() < deadline_s:
         session.advance()
-        if any(target.invitation for target in leaders):
+        if any(target.config for target in leaders):
             deadline_s = min(deadline_s, time.monotonic() + _PATIENCE_WITH_THE_REST_S)
         elif any(x.is_pending and not (x.injection and x.injection.done()) for x in leaders):
             deadline_s = math.inf
@@ -64,7 +64,7 @@ def _enter(session: "Session") -> bool:
             has_said = True
             warn("waiting for the job to finish importing or compiling")
         time.sleep(_POLL_S)
-    return any(target.invitation for target in leaders)
+    return any(target.config for target in leaders)
 
 
 def _record(session: "Session", seconds: float) -> None:
@@ -104,8 +104,8 @@ def _attach(options: argparse.Namespace) -> int:
     job = processes.job_of(process)
     become_owner_of(job[0])
     targets = find_targets(job)
-    name = _launchers.unique_name(processes.name_program(job[0]))
-    directory, since_ns = options.output or _launchers.RUNS / name, time.time_ns()
+    name = launchers.unique_name(processes.name_program(job[0]))
+    directory, since_ns = options.output or launchers.RUNS / name, time.time_ns()
     was_there = directory.exists()
     with Session(targets, arguments.prepare_output(directory)) as session:
         if is_recording := _enter(session):

@@ -5,7 +5,7 @@ import os
 import sys
 
 from recscope._commands import arguments
-from recscope._library import build_plugin
+from recscope._plugin.loader import build_plugin
 
 
 def add_to(commands: arguments.Commands) -> None:

@@ -10,13 +10,13 @@ from pathlib import Path
 from recscope._analysis.processes import facts_of
 from recscope._commands import arguments
 from recscope._commands.reading import read
-from recscope._output import file_path
+from recscope._common.output import file_path
+from recscope._common.warning import warn
 from recscope._reading.captures import Request
 from recscope._reading.snapshot import Snapshot, State, read_quietly
 from recscope._reading.words import count_of, escape, name_ranks
 from recscope._views import capture as view
 from recscope._views import terminal
-from recscope._warning import warn
 
 _MOST_STEPS = 1000
 _LEAST_PATIENCE_S, _STEPS_OF_PATIENCE = 15, 4

@@ -17,7 +17,7 @@ from recscope._analysis.diff import (
 from recscope._analysis.findings import diagnose
 from recscope._commands import arguments
 from recscope._commands.reading import read
-from recscope._output import file_path
+from recscope._common.output import file_path
 from recscope._views import diff as view
 from recscope._views import diff_page, terminal
 from recscope._views.reasons import sentences

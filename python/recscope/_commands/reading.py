@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
+from recscope._common.warning import warn
 from recscope._reader import Reader
 from recscope._reading.snapshot import Snapshot
 from recscope._reading.words import escape
 from recscope._views.terminal import Progress
-from recscope._warning import warn
 
 
 def _tell(problem: str) -> None:

@@ -4,7 +4,7 @@ import argparse
 
 from recscope._commands import arguments
 from recscope._commands.reading import read
-from recscope._output import file_path
+from recscope._common.output import file_path
 from recscope._reading.grouping import GROUPS
 from recscope._reading.selection import SORTS, Selection
 from recscope._views import model, ranks, report, terminal

@@ -6,7 +6,7 @@ that is no Python, and so could print no summary, runs as its child.
 """
 
 import argparse
-import json
+import marshal
 import os
 import re
 import shlex
@@ -16,15 +16,16 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from recscope import _launchers
 from recscope._commands import arguments
 from recscope._commands.program import resolve
-from recscope._launchers import RUNS
-from recscope._library import describe_for_run, find_plugin
+from recscope._common import launchers
+from recscope._common.launchers import RUNS
+from recscope._plugin.loader import describe_for_run, find_plugin
 from recscope._reader import publish_leftovers
 from recscope._reading.words import escape
 
 _STARTUP = Path(__file__).absolute().parent.parent / "_capture" / "startup"
+_MARSHAL_VERSION = 4  # Every Python that can be recorded reads it, with no module to import.
 _TAKE_A_VALUE = ("--output", "--keep-slowest", "--step")
 
 
@@ -100,7 +101,7 @@ def _search_path(plan: dict[str, object]) -> str:
     one of ours. They put it through a shell, so the plan has only digits and letters. It is cut
     into names that are legal for files, and numbered since Python drops an entry that repeats.
     """
-    pieces = textwrap.wrap(json.dumps(plan).encode().hex(), 240)
+    pieces = textwrap.wrap(marshal.dumps(plan, _MARSHAL_VERSION).hex(), 240)
     entries = [str(_STARTUP), *(str(_STARTUP / f"{i}-{piece}") for i, piece in enumerate(pieces))]
     return os.pathsep.join([*entries, *filter(None, [os.environ.get("PYTHONPATH")])])
 
@@ -108,10 +109,10 @@ def _search_path(plan: dict[str, object]) -> str:
 def _run(options: argparse.Namespace) -> int:
     name, command, is_own_python = resolve(options.program)
     plugin = find_plugin()  # So that what is missing is known, or built, before the job starts.
-    directory = options.output or RUNS / _launchers.name_of_launch(name)
+    directory = options.output or RUNS / launchers.name_of_launch(name)
     resolved = arguments.prepare_output(directory)
     to_summarize = str(directory.absolute()), str(time.time_ns())
-    task = _launchers.task()
+    task = launchers.task()
     is_speaker = not options.quiet and os.environ.get("RANK", str(task.rank if task else 0)) == "0"
     run = int.from_bytes(os.urandom(8), "little") | 1 << 63
     plan = {

@@ -6,10 +6,10 @@ import signal
 import sys
 
 from recscope._commands import arguments
-from recscope._launchers import RUNS
+from recscope._common.launchers import RUNS
+from recscope._common.warning import warn
 from recscope._reading.snapshot import read_quietly
 from recscope._reading.words import escape
-from recscope._warning import warn
 
 
 def _port(text: str) -> int:

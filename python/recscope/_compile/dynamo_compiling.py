@@ -13,9 +13,9 @@ from typing import Any
 import torch
 
 from recscope._C import Phase, begin_phase, end_phase, record_function
+from recscope._common.names import COMPILING
 from recscope._labels import automatic
-from recscope._names import COMPILING
-from recscope._torch_private import never_compile
+from recscope._torch.internals import never_compile
 
 _LABEL = record_function(COMPILING)
 

@@ -23,7 +23,7 @@ from recscope._compile.dynamo_variables import (
     enclosing_operator,
 )
 from recscope._labels import automatic
-from recscope._torch_private import is_made_by_a_compiler
+from recscope._torch.internals import is_made_by_a_compiler
 
 # On a frame's translator: the module whose call it is tracing.
 _CALLING = "_recscope_calling"

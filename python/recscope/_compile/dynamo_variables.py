@@ -12,14 +12,14 @@ from torch._dynamo.variables.ctx_manager import (
 )
 
 from recscope import _C
+from recscope._common.names import printable
+from recscope._common.warning import warn_once
 from recscope._compile import graph_break
 from recscope._compile.dynamo_graph import GraphLabels, Load, call, constant, imported, local
 from recscope._compile.dynamo_text import NO_ARGS, Text, is_exporting
 from recscope._labels import decorator
 from recscope._labels.tracing import BEGIN_SCOPE, END_SCOPE, new_scope_id
-from recscope._names import printable
-from recscope._torch_private import is_exporting_to_onnx
-from recscope._warning import warn_once
+from recscope._torch.internals import is_exporting_to_onnx
 
 
 class OpenScope(ContextWrappingVariable):

@@ -7,8 +7,8 @@ which calls it and enters the result. Both run uncompiled or are traced again.
 
 import sys
 
-from recscope import _torch_private
 from recscope._C import SlotTable, record_function
+from recscope._torch import internals
 
 
 class Resumed(record_function):
@@ -43,7 +43,7 @@ def suspend(table: SlotTable, slot: int) -> Resumed:
     return table.give_to(slot, Resumed(""))
 
 
-_torch_private.never_compile(
+internals.never_compile(
     suspend,
     Resumed.__call__,
     Resumed.__enter__,

@@ -19,7 +19,7 @@ from torch._inductor.virtualized import V
 from torch.utils._pytree import tree_leaves
 
 from recscope._labels.tracing import BEGIN_SLOT, END_SLOT, LABEL_OPS
-from recscope._torch_private import effect_of, is_profiling
+from recscope._torch.internals import effect_of, is_profiling
 
 _SEGMENT = "recscope_segment"
 

@@ -1,7 +1,7 @@
 """Has each kernel of Inductor's backward schedule say which scope of the forward pass caused it.
 
-In the forward pass, the recorder notes its scope at each label of the graph, which is a landmark.
-The backward code calls `_backward_of(landmark)` between its kernels. So the code holds no names,
+In the forward pass, the recorder notes its scope at each label of the graph: a label point.
+The backward code calls `_backward_of(label_point)` between its kernels. So the code holds no names,
 and the kernels and their order are those of a graph with no labels.
 """
 
@@ -26,9 +26,9 @@ class _Place(NamedTuple):
     """Which scopes are open at some point of the forward graph."""
 
     # A scope that began before a graph break may end here. This counts those, and has the
-    # landmark of the last such end.
+    # label point of the last such end.
     outside: tuple[int, int] = (0, _START)
-    inside: tuple[int, ...] = ()  # The landmarks at which the open scopes began, outermost first.
+    inside: tuple[int, ...] = ()  # Where the open scopes began, outermost first.
 
     def after(self, label: torch.fx.Node) -> "_Place":
         slot: Any = label.args[0]
@@ -120,7 +120,7 @@ def _work_in(kernel: list[Any]) -> Iterator[torch.fx.Node]:
 
 
 def _cause_of(kernel: list[Any]) -> tuple[int, bool] | None:
-    """Return the landmark of the innermost scope around all that caused the kernel's work, and
+    """Return the label point of the innermost scope around all that caused the kernel's work, and
     whether that work is a checkpoint's rerun."""
     work = list(_work_in(kernel))
     # What is computed again, or summed, on the way to a gradient is done for that gradient.
@@ -130,9 +130,9 @@ def _cause_of(kernel: list[Any]) -> tuple[int, bool] | None:
         return None
     outsides = {place.outside for place in places}
     common = os.path.commonprefix([place.inside for place in places])
-    landmark = common[-1] if common and len(outsides) == 1 else max(outsides)[1]
+    label_point = common[-1] if common and len(outsides) == 1 else max(outsides)[1]
     is_rerun = not any(map(_is_backward, work)) and any("ac_graph_id" in n.meta for n in work)
-    return int(landmark), is_rerun
+    return int(label_point), is_rerun
 
 
 def _causes(scheduler: Any) -> dict[Any, tuple[int, bool]]:

@@ -9,8 +9,8 @@ import functools
 import os
 import sys
 
-from recscope import _patching
-from recscope._import_hook import when_imported
+from recscope._common.import_hook import when_imported
+from recscope._torch import patching
 
 _Row = tuple[str, str, str | None]
 
@@ -104,8 +104,8 @@ def _apply(package: str) -> None:
     if hasattr(sys.modules.get(f"{package}.output_code"), "record_function"):
         rows = [*rows, _GRAPH_LABEL]
     patches = (
-        _patching.Patch(f"{package}.{target}", parameters, wrapper and f"{__package__}.{wrapper}")
+        patching.Patch(f"{package}.{target}", parameters, wrapper and f"{__package__}.{wrapper}")
         for target, parameters, wrapper in rows
     )
-    if not _patching.apply(feature, patches):
+    if not patching.apply(feature, patches):
         unpatched.add(package)

@@ -5,7 +5,8 @@ from typing import Any, Optional
 import torch
 from torch.futures import Future
 
-from recscope import _C, _torch_private
+from recscope import _C
+from recscope._torch import internals
 
 
 class record_function:
@@ -30,4 +31,4 @@ class record_function:
 
 
 def install() -> None:
-    _torch_private.script_as(_C.record_function, record_function)
+    internals.script_as(_C.record_function, record_function)

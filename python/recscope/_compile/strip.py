@@ -4,8 +4,8 @@ from typing import TypeVar
 
 import torch
 
-from recscope import _torch_private
 from recscope._labels.tracing import LABEL_OPS
+from recscope._torch import internals
 
 _Graph = TypeVar("_Graph", torch.export.ExportedProgram, torch.fx.GraphModule)
 
@@ -20,9 +20,9 @@ def strip_labels(program: _Graph) -> _Graph:
     for module in root.modules():
         if isinstance(module, torch.fx.GraphModule):
             for node in list(module.graph.nodes):
-                if _torch_private.effect_of(node)[0] in LABEL_OPS:
-                    _torch_private.erase_effect(node)
+                if internals.effect_of(node)[0] in LABEL_OPS:
+                    internals.erase_effect(node)
             module.recompile()
     if isinstance(program, torch.export.ExportedProgram):
-        _torch_private.settle_effect_tokens(program)
+        internals.settle_effect_tokens(program)
     return program

@@ -2,11 +2,12 @@
 
 import torch
 
-from recscope import _C, _torch_private
+from recscope import _C
 from recscope._labels import modules
 from recscope._labels.models import model_of, name_model
 from recscope._labels.modules import ModuleLabel, make_label
 from recscope._labels.signals import is_from_a_handler
+from recscope._torch import internals
 
 _NO_SCOPE = ModuleLabel(None, None, None, is_automatic=True)
 
@@ -28,8 +29,8 @@ def count_dropped_label() -> None:
 def _label(module: torch.nn.Module) -> None:
     """Label a module that is called with no label, and the rest of its model."""
     try:
-        source = _torch_private.unwrap_compiled(module)
-        if not _C.has_module_label(source) and not _torch_private.is_made_by_a_compiler(source):
+        source = internals.unwrap_compiled(module)
+        if not _C.has_module_label(source) and not internals.is_made_by_a_compiler(source):
             _label_model(model_of(source))
     except Exception as error:  # As from a module that has not called nn.Module.__init__.
         if is_from_a_handler(error):
@@ -40,7 +41,7 @@ def _label(module: torch.nn.Module) -> None:
 
 
 def _label_model(model: torch.nn.Module) -> None:
-    for name, part in _torch_private.before_compiling(_torch_private.parts_of(model)):
+    for name, part in internals.before_compiling(internals.parts_of(model)):
         if _C.has_module_label(part):
             continue
         if name:
@@ -51,4 +52,4 @@ def _label_model(model: torch.nn.Module) -> None:
         _C.set_module_label(part, label)
 
 
-_torch_private.never_compile(_label, recursively=True)
+internals.never_compile(_label, recursively=True)

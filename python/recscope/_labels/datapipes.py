@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import IterDataPipe
 from torch.utils.data.datapipes import _hook_iterator
 
-from recscope._torch_private import never_compile
+from recscope._torch.internals import never_compile
 
 _HOOKS: Any = _hook_iterator
 _NAME = "_profile_name"

@@ -10,8 +10,8 @@ from typing import Any
 
 from torch.compiler import is_dynamo_compiling
 
-from recscope import _torch_private
 from recscope._C import record_function
+from recscope._torch import internals
 
 Function = Callable[..., Any]
 
@@ -45,7 +45,7 @@ def decorate_while_tracing(label: record_function, func: Function) -> Function:
 def _fit_for_compilers(wrapper: Any, func: Function) -> Any:
     if inspect.isfunction(func) and not (func.__module__ or "").startswith("torch."):
         # Dynamo runs this frame as it is, and compiles `func` as it would with no label.
-        _torch_private.never_compile(wrapper)
+        internals.never_compile(wrapper)
         code = wrapper.__code__
     else:
         # Dynamo compiles what is not the user's function only by inlining it. It caches
@@ -76,7 +76,7 @@ class _Suspended:
         self._scope._resume()
 
 
-_torch_private.never_compile(_Suspended.__init__, _Suspended.__enter__, _Suspended.__exit__)
+internals.never_compile(_Suspended.__init__, _Suspended.__enter__, _Suspended.__exit__)
 
 
 def _plain(label: record_function, func: Function) -> Function:

@@ -4,19 +4,19 @@ from typing import Any
 
 import torch
 
-from recscope import _torch_private
 from recscope._C import record_function
+from recscope._torch import internals
 
 
 def check(future: object) -> None:
-    if not isinstance(future, _torch_private.Future):
+    if not isinstance(future, internals.Future):
         raise TypeError(
             f"_call_end_callbacks_on_future needs a torch future, not {type(future).__name__}"
         )
 
 
 def exit_on_completion(label: record_function, future: Any) -> Any:
-    if type(future) is _torch_private.Future:
+    if type(future) is internals.Future:
         # It comes from C++ and has a TorchScript type, which `then` would lose and the
         # operator keeps. Callbacks run in order, so the operator's comes after the exit.
         future.add_done_callback(lambda _: label.__exit__(None, None, None))
@@ -38,5 +38,5 @@ def exit_on_completion(label: record_function, future: Any) -> Any:
             raise errors[0]
 
     chained = future.then(finish)
-    _torch_private.check_value_on_wait(chained, raise_error)
+    internals.check_value_on_wait(chained, raise_error)
     return chained

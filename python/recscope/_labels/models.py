@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from recscope import _C, _torch_private
+from recscope import _C
+from recscope._torch import internals
 
 _named: "weakref.WeakValueDictionary[str, torch.nn.Module]" = weakref.WeakValueDictionary()
 # By an owner's id and the class that it lacked, or each `nn.Softmax()(x)` would search a model.
@@ -27,7 +28,7 @@ def model_of(module: torch.nn.Module) -> torch.nn.Module:
             owner = _self_of(frame)
             # Not isinstance, which would ask any object for its __class__.
             if issubclass(type(owner), torch.nn.Module) and _holds(owner, module):
-                module = _torch_private.unwrap_compiled(owner)
+                module = internals.unwrap_compiled(owner)
     return module
 
 
@@ -45,14 +46,14 @@ def _self_of(frame: FrameType) -> Any:
 
 def _holds(owner: torch.nn.Module, module: torch.nn.Module) -> bool:
     key = (id(owner), type(module))
-    may_be_fleeting = _torch_private.first_parameter(module) is None
+    may_be_fleeting = internals.first_parameter(module) is None
     if (
         (may_be_fleeting and key in _searched_in_vain)
         or "_modules" not in vars(owner)  # It is under construction.
-        or _torch_private.is_made_by_a_compiler(owner)
+        or internals.is_made_by_a_compiler(owner)
     ):
         return False
-    if any(each is module for _, each in _torch_private.parts_of(owner)):
+    if any(each is module for _, each in internals.parts_of(owner)):
         return True
     # If it has a label, so have all the parts that it has now.
     if may_be_fleeting and _C.has_module_label(owner):
@@ -63,7 +64,7 @@ def _holds(owner: torch.nn.Module, module: torch.nn.Module) -> bool:
 def name_model(model: torch.nn.Module) -> str:
     """Return the name of its class, with a number if another model that has weights has that."""
     name = type(model).__name__
-    if _torch_private.first_parameter(model) is None:  # A loss, which may be made for each call.
+    if internals.first_parameter(model) is None:  # A loss, which may be made for each call.
         return name
     names = itertools.chain([name], (f"{name} ({number})" for number in itertools.count(2)))
     return next(name for name in names if _named.setdefault(name, model) is model)

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import torch
 
-from recscope import _C, _patching, _torch_private
-from recscope._names import printable
-from recscope._torch_private import MODULE_CALL_OVERRIDE, MODULE_CALL_WITH_HOOKS
+from recscope import _C
+from recscope._common.names import printable
+from recscope._torch import internals, patching
+from recscope._torch.internals import MODULE_CALL_OVERRIDE, MODULE_CALL_WITH_HOOKS
 
 
 class ModuleLabel(NamedTuple):
@@ -46,14 +47,14 @@ def _replicate(
 @functools.cache
 def install() -> None:
     """Have the calls of modules look for labels, for the rest of the process."""
-    with _patching.optional("labels of modules"):
-        code = _torch_private.module_call_code()
+    with patching.optional("labels of modules"):
+        code = internals.module_call_code()
         descriptor = _C.make_call_descriptor(
             torch.nn.Module, code, MODULE_CALL_OVERRIDE, MODULE_CALL_WITH_HOOKS
         )
         setattr(torch.nn.Module, MODULE_CALL_OVERRIDE, descriptor)
-    patch = _patching.Patch("torch.nn:Module._replicate_for_data_parallel", "self", _replicate)
-    _patching.apply("labels of DataParallel's replicas", [patch])
+    patch = patching.Patch("torch.nn:Module._replicate_for_data_parallel", "self", _replicate)
+    patching.apply("labels of DataParallel's replicas", [patch])
 
 
 class ModuleLabels:
@@ -84,7 +85,7 @@ def label_modules(model: torch.nn.Module) -> ModuleLabels:
     install()
     labels = [
         (module, make_label(module, name, is_automatic=False))
-        for name, module in _torch_private.before_compiling(model.named_modules())
+        for name, module in internals.before_compiling(model.named_modules())
         if name
     ]
     for module, label in labels:

@@ -10,7 +10,7 @@ import traceback
 from types import CodeType, FrameType
 from typing import Any
 
-from recscope import _torch_private
+from recscope._torch import internals
 
 _SIGNALS = frozenset(signal.Signals)
 
@@ -46,4 +46,4 @@ def _was_called_as_a_handler(frame: FrameType) -> bool:
     )
 
 
-_torch_private.never_compile(is_from_a_handler, recursively=True)
+internals.never_compile(is_from_a_handler, recursively=True)

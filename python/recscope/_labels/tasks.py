@@ -5,7 +5,8 @@ import itertools
 import sys
 import weakref
 
-from recscope import _C, _torch_private
+from recscope import _C
+from recscope._torch import internals
 
 # Not a task's address, which a later task may get while a scope of its is still open.
 # A WeakKeyDictionary would run Python as a task dies, where a signal's handler raises in vain.
@@ -23,7 +24,7 @@ def _running_task() -> int:
 
 
 def install() -> None:
-    _torch_private.never_compile(_running_task, recursively=True)
+    internals.never_compile(_running_task, recursively=True)
     _C.set_hooks(_running_task)
     # A thread that asks for the GIL while the interpreter shuts down is killed on the spot.
     atexit.register(_C.remove_hooks)

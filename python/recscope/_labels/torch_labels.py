@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from recscope import _C, _patching, _torch_private
+from recscope import _C
+from recscope._common.names import printable
 from recscope._labels import datapipes
-from recscope._names import printable
+from recscope._torch import internals, patching
 
 # Taken now, since a job may go on to give this name to another class.
 _LABEL: Any = torch.autograd.profiler.record_function
@@ -37,12 +38,12 @@ class Stock(NamedTuple):
 def _needs_operators() -> bool:
     # A selective checkpoint raises if its rerun has an operator that the first run lacked, and
     # FSDP2 opens some labels only in one of them.
-    return not _torch_private.is_in_selective_checkpoint()
+    return not internals.is_in_selective_checkpoint()
 
 
 def _take_handle(label: Any) -> object:
     args = label.args if isinstance(label.args, str | bytes) else None
-    return _torch_private.take_offered_scope(printable(str(label.name)) or "", printable(args))
+    return internals.take_offered_scope(printable(str(label.name)) or "", printable(args))
 
 
 def _check_methods() -> None:
@@ -69,19 +70,19 @@ def _replacements() -> dict[str, object]:
     )
     if not is_known:
         raise TypeError(f"a record_function has the attributes {attributes}")
-    _torch_private.never_compile(_needs_operators, _take_handle, recursively=True)
-    ended = _torch_private.take_offered_scope("", None)
+    internals.never_compile(_needs_operators, _take_handle, recursively=True)
+    ended = internals.take_offered_scope("", None)
     stock = Stock(_LABEL, attributes, _globals(), _needs_operators, _take_handle, ended)
     return _C.make_torch_label_replacements(stock)
 
 
 def _replace() -> None:
-    with _patching.optional("replacing PyTorch's labels"):
+    with patching.optional("replacing PyTorch's labels"):
         _check_methods()
         for name, replacement in _replacements().items():
             setattr(_LABEL, name, replacement)
         _replaced.update(_replacements())
-        with _patching.optional("the labels of DataPipes"):
+        with patching.optional("the labels of DataPipes"):
             datapipes.show_stages()
 
 

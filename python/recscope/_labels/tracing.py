@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from recscope import _torch_private
-from recscope._names import printable
+from recscope._common.names import printable
+from recscope._torch import internals
 
 _ops = torch.ops.recscope
 # An exported graph has these two.
@@ -22,14 +22,14 @@ LABEL_OPS = frozenset([BEGIN_SCOPE, END_SCOPE, BEGIN_SLOT, END_SLOT, BACKWARD_OF
 
 def trace_entry(name: str | bytes, args: str | bytes | None) -> Callable[[], None] | None:
     """Record the entry and return what records the exit, or None if no graph wants labels."""
-    if _torch_private.is_exporting_to_onnx():
+    if internals.is_exporting_to_onnx():
         return None
-    if _torch_private.is_jit_tracing():
+    if internals.is_jit_tracing():
         # These need no plugin, so labels do not limit where the archive runs.
         ops = torch.ops.profiler
         handle = ops._record_function_enter_new(printable(name), printable(args))
         return functools.partial(ops._record_function_exit._RecordFunction, handle)
-    if _torch_private.is_recording_for_the_job():
+    if internals.is_recording_for_the_job():
         scope = new_scope_id()
         BEGIN_SCOPE(printable(name), printable(args), scope)
         return functools.partial(END_SCOPE, scope)
@@ -46,4 +46,4 @@ def new_script_state() -> Any:
     return torch.classes.recscope._Label()
 
 
-_torch_private.never_compile(trace_entry, recursively=True)
+internals.never_compile(trace_entry, recursively=True)

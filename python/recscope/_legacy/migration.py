@@ -6,10 +6,10 @@ import shutil
 import warnings
 from pathlib import Path
 
+from recscope._common.output import replacing
 from recscope._legacy.archive import open_archive
 from recscope._legacy.report import MigrationError, MigrationWarning, Report, Use
 from recscope._legacy.rewrite import plan
-from recscope._output import replacing
 
 StrPath = str | os.PathLike[str]
 
@@ -87,7 +87,7 @@ def _verify(old: Path, draft: Path, report: Report) -> None:
 
 
 def _load_failure(path: Path) -> str | None:
-    from recscope._torch_private import load_archive
+    from recscope._torch.internals import load_archive
 
     try:
         with warnings.catch_warnings():

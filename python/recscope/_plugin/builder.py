@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 from typing import Any, Literal
 
+from recscope._common.warning import warn
 from recscope._plugin.libtorch import LibTorch, Unavailable
-from recscope._warning import warn
 
 # What to do if the cache has none: nothing, build unless that has failed before, or build. The
 # last builds whatever the cache has.

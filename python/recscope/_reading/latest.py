@@ -3,7 +3,7 @@
 import contextlib
 from pathlib import Path
 
-from recscope._launchers import RUNS
+from recscope._common.launchers import RUNS
 
 
 def latest_run() -> Path | None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-from recscope._launchers import RUNS
+from recscope._common.launchers import RUNS
 from recscope._reading.latest import latest_run
 from recscope._reading.snapshot import Snapshot
 from recscope._reading.words import escape

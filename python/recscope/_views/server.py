@@ -9,10 +9,10 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
+from recscope._common.warning import warn
 from recscope._reading.words import escape
 from recscope._views.live import Live
 from recscope._views.metrics import CONTENT_TYPE
-from recscope._warning import warn
 
 _HOST_HEADER = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:]+?)\.?)(?::[0-9]*)?")
 _PLAIN = "text/plain; charset=utf-8"

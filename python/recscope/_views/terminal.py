@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TextIO
 
-from recscope._output import writing_text
+from recscope._common.output import writing_text
 from recscope._views.text import wrap
 
 

@@ -12,13 +12,11 @@ _pieces = [os.path.basename(entry) for entry in sys.path if os.path.dirname(entr
 sys.path[:] = [e for e in sys.path if _here not in (os.path.abspath(e), os.path.dirname(e))]
 
 if _pieces and sys.hexversion >= 0x030A0000:
-    import importlib.util
+    from importlib.machinery import SourceFileLoader
 
-    _path = os.path.join(os.path.dirname(_here), "bootstrap.py")
-    _spec = importlib.util.spec_from_file_location("_recscope_bootstrap", _path)
-    assert _spec is not None and _spec.loader is not None
-    _bootstrap = importlib.util.module_from_spec(_spec)
-    _spec.loader.exec_module(_bootstrap)
+    _bootstrap = type(sys)("_recscope_bootstrap")
+    _bootstrap.__file__ = os.path.join(os.path.dirname(_here), "bootstrap.py")
+    SourceFileLoader(_bootstrap.__name__, _bootstrap.__file__).exec_module(_bootstrap)
     _bootstrap.watch_for_torch(_pieces)
 
 # Run the sitecustomize that this one hides, if there is one.

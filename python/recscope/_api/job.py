@@ -1,6 +1,6 @@
 """Loads the plugin, and gathers the public names that need it. Import torch before this."""
 
-from recscope._library import load_plugin
+from recscope._plugin.loader import load_plugin
 
 load_plugin()
 

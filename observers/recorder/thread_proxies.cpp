@@ -1,5 +1,5 @@
 // How a ThreadRecorder opens scopes inside one that is not on its stack: that
-// of a generator which it resumes, or the one that handed it a task. A guest
+// of a generator which it resumes, or the one that handed it a task. A proxy
 // frame stands in for such a scope, and passes its children's time on to it.
 
 #include <ranges>
@@ -38,21 +38,21 @@ void ThreadRecorder::share(Frame& frame) {
   }
 }
 
-Frame& ThreadRecorder::newGuest(SharedScope::Ptr scope, Frame* below) {
-  Frame& guest = newFrame(Role::Guest, below, {});
+Frame& ThreadRecorder::newProxy(SharedScope::Ptr scope, Frame* below) {
+  Frame& proxy = newFrame(Role::Proxy, below, {});
   const SharedScope::Place& place = scope->place;
-  guest.record = place.record;
-  guest.path = place.path;
-  guest.attribution.making = place.making;
+  proxy.record = place.record;
+  proxy.path = place.path;
+  proxy.attribution.making = place.making;
   if (place.is_rerun) {
-    guest.attribution = rerunOf(place.making);
+    proxy.attribution = rerunOf(place.making);
   }
-  guest.tally = place.is_step ? place.tally : guest.tally;
-  guest.shared = std::move(scope);
-  return guest;
+  proxy.tally = place.is_step ? place.tally : proxy.tally;
+  proxy.shared = std::move(scope);
+  return proxy;
 }
 
-// A guest that this returns is on no stack, and lasts as long as the frames
+// A proxy that this returns is on no stack, and lasts as long as the frames
 // inside it.
 Frame* ThreadRecorder::topWhileFollowing(Stack<Frame>& stack) {
   SharedScope* scope = SharedScope::nearestOpen(handedScope(), session_->id);
@@ -69,10 +69,10 @@ Frame* ThreadRecorder::topWhileFollowing(Stack<Frame>& stack) {
   if (scope == nullptr) {
     return nullptr;
   }
-  Frame& guest = newGuest(SharedScope::Ptr::reclaim_copy(scope), nullptr);
-  guest.tally = scope->place.tally;
-  guest.references = 0;
-  return &guest;
+  Frame& proxy = newProxy(SharedScope::Ptr::reclaim_copy(scope), nullptr);
+  proxy.tally = scope->place.tally;
+  proxy.references = 0;
+  return &proxy;
 }
 
 // The path of the autograd nodes that are made now.
@@ -86,21 +86,21 @@ PathId ThreadRecorder::making(Task task) {
 
 // Ends a stretch in which a generator ran.
 void ThreadRecorder::takeOffStack(Frame& frame, uint64_t now_ns) {
-  const bool is_guest = frame.role == Role::Guest;
+  const bool is_proxy = frame.role == Role::Proxy;
   nesting_.remove(&frame);
   if (frame.tally != nullptr && frame.attribution.stage != Stage::Rerun &&
-      (is_guest || frame.is_shown)) {
+      (is_proxy || frame.is_shown)) {
     frame.tally->addScope(frame.path, frame.startNs(), now_ns);
     frame.tally->innermost.store(
         frame.parent != nullptr ? frame.parent->path : recording::kRootPath,
         std::memory_order_relaxed);
   }
-  if (!is_guest) {
+  if (!is_proxy) {
     frame.role = Role::Suspended;
     frame.is_handed_on = false;
     return;
   }
-  std::erase(guests_, &frame);
+  std::erase(proxies_, &frame);
   if (frame.parent != nullptr) {
     if (frame.covers_parent) {
       frame.parent->uncover(now_ns);
@@ -145,13 +145,13 @@ ThreadRecorder::resume(const void* record, Task task, uint64_t now_ns) {
       continue;
     }
     Stack<Frame>& stack = nesting_.at(task.id);
-    Frame& guest = newGuest(scope, top(stack));
+    Frame& proxy = newProxy(scope, top(stack));
     // The scopes inside the generator have never stopped covering theirs.
-    guest.covers_parent = !innermost;
-    push(guest, stack, now_ns);
-    guests_.push_back(&guest);
-    if (guest.tally != nullptr) {
-      guest.tally->innermost.store(guest.path, std::memory_order_relaxed);
+    proxy.covers_parent = !innermost;
+    push(proxy, stack, now_ns);
+    proxies_.push_back(&proxy);
+    if (proxy.tally != nullptr) {
+      proxy.tally->innermost.store(proxy.path, std::memory_order_relaxed);
     }
     innermost = std::move(scope);
   }
@@ -185,7 +185,7 @@ void ThreadRecorder::apply(
         frame.shared->detach();
         frame.is_handed_on = false;
       }
-      frame.role == Role::Guest ? takeOffStack(frame, now_ns)
+      frame.role == Role::Proxy ? takeOffStack(frame, now_ns)
                                 : nesting_.remove(&frame);
     }
   }
@@ -198,21 +198,21 @@ void ThreadRecorder::apply(
 
 // `scope` has ended on the calling thread, which may not be the one that began
 // it.
-void ThreadRecorder::dismissGuestOf(const SharedScope& scope) {
+void ThreadRecorder::dismissProxyOf(const SharedScope& scope) {
   ThreadRecorder* self = threadInRecording(/*may_open=*/false).thread;
   if (self == nullptr) {
     return;
   }
   const Task task = currentTask();
   std::unique_lock lock(self->lock_);
-  const auto guest = std::ranges::find(
-      self->guests_, &scope, [](Frame* each) { return each->shared.get(); });
-  if (guest == self->guests_.end()) {
+  const auto proxy = std::ranges::find(
+      self->proxies_, &scope, [](Frame* each) { return each->shared.get(); });
+  if (proxy == self->proxies_.end()) {
     return;
   }
   const uint64_t now_ns = self->clock_.now();
-  const SharedScope::Ptr around = sharedAround(**guest);
-  self->takeOffStack(**guest, now_ns);
+  const SharedScope::Ptr around = sharedAround(**proxy);
+  self->takeOffStack(**proxy, now_ns);
   self->follow(task, self->nesting_.top(task.id), now_ns);
   lock.unlock();
   handOn(around);

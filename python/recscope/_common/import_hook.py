@@ -1,11 +1,18 @@
-"""Runs a function once a module has been imported, without importing it."""
+"""Runs a function once a module has been imported, without importing it.
 
-import importlib.util
+Every Python that a job starts loads this file, so it imports nothing until it has to.
+"""
+
+from __future__ import annotations
+
 import sys
-from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
 
 
 def when_imported(name: str, action: Callable[[], None]) -> None:
@@ -30,6 +37,8 @@ class _Finder:
             return None
         self._is_searching = True
         try:
+            import importlib.util
+
             spec = importlib.util.find_spec(name)
         finally:
             self._is_searching = False

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import torch
 
 from recscope import _C
-from recscope._torch_private import never_compile
-from recscope._warning import warn
+from recscope._common.warning import warn
+from recscope._torch.internals import never_compile
 
 
 class Patch(NamedTuple):

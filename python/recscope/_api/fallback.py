@@ -1,4 +1,4 @@
-"""Stands in for _job.py where no plugin can be had, so that code with labels still runs."""
+"""Stands in for _api/job.py where no plugin can be had, so that code with labels still runs."""
 
 from typing import Any, NoReturn
 

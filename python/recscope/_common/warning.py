@@ -1,6 +1,6 @@
 """The one way in which the package reports trouble that the job did not ask to hear of.
 
-_capture/startup/sitecustomize.py loads this file by its path, so it imports nothing of recscope's.
+_capture/bootstrap.py loads this file by its path, so it imports nothing of recscope's.
 """
 
 import contextlib

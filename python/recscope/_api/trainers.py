@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from recscope._launchers import RUNS
-from recscope._library import load_plugin
-from recscope._timeout import call_within
+from recscope._common.launchers import RUNS
+from recscope._common.timeouts import call_within
+from recscope._plugin.loader import load_plugin
 
 if TYPE_CHECKING:
     from recscope._capture.training import Training

@@ -1,7 +1,6 @@
 """Chooses the plugin for the installed torch, and loads it."""
 
 import contextlib
-import json
 import os
 import warnings
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from recscope._plugin.builder import Effort
 
-_PACKAGE = Path(__file__).absolute().parent
+_PACKAGE = Path(__file__).absolute().parent.parent
 _PREBUILT = _PACKAGE / "prebuilt"
 _EFFORTS: dict[str, "Effort"] = {"": "once", "always": "once", "never": "none"}
 
@@ -19,19 +18,19 @@ _trouble: str | None = None
 _effort: "Effort | None" = None  # Set by `build_plugin`, for the load inside the import of torch.
 
 
-def describe_for_run(plugin: Path) -> list[str]:
-    """Return what `recscope run` tells its processes, as JSON in RECSCOPE_RUN."""
+def describe_for_run(plugin: Path) -> str:
+    """Return what `recscope run` tells its processes in RECSCOPE_RUN."""
     from recscope._plugin import libtorch
 
     torch = libtorch.installed()
     assert torch is not None
-    return [str(_PACKAGE), str(torch.root), str(plugin)]
+    return f"{_PACKAGE}\n{torch.root}\n{plugin}"
 
 
 def _plugin_of_run(torch_root: Path) -> Path | None:
     """Return the one that `run` has found. Asking the cache again would send the job a SIGCHLD."""
-    with contextlib.suppress(KeyError, TypeError, ValueError):
-        package, root, plugin = map(Path, json.loads(os.environ["RECSCOPE_RUN"]))
+    with contextlib.suppress(KeyError, ValueError):
+        package, root, plugin = map(Path, os.environ["RECSCOPE_RUN"].split("\n"))
         if (package, root) == (_PACKAGE, torch_root) and plugin.exists():
             return plugin
     return None

@@ -1,5 +1,5 @@
 """The uses of PyTorch's private interfaces that patch nothing and need neither Dynamo nor
-Inductor. Patches go through _patching.py, and what needs a compiler is in _compile/."""
+Inductor. Patches go through _torch/patching.py, and what needs a compiler is in _compile/."""
 
 import contextlib
 import gc

@@ -10,7 +10,7 @@ from recscope._analysis.findings import diagnose
 from recscope._analysis.lines import lines_of
 from recscope._analysis.model_rows import layers_of, operators_of, throughput_of
 from recscope._analysis.processes import facts_of
-from recscope._output import file_path, writing_text
+from recscope._common.output import file_path, writing_text
 from recscope._reader import Reader
 from recscope._reading.columns import COLUMNS
 from recscope._reading.phases import by_name
