@@ -5,6 +5,7 @@
 #include <ATen/record_function.h>
 #include <recscope/recscope.h>
 
+#include <atomic>
 #include <string_view>
 
 namespace recscope {
@@ -16,7 +17,11 @@ struct Opening {
   std::string_view module_class;
 };
 
-/// `callbacks` are not empty.
+/// Set before the shortcut's callback is first taken out of LibTorch's list for
+/// a while. A scope that does not find it there must then have it put back.
+extern constinit std::atomic<bool> may_be_withdrawn;
+
+/// `callbacks` are those that LibTorch has for a user scope.
 void* beginObserved(at::StepCallbacks&& callbacks, const Opening& opening);
 
 C10_ALWAYS_INLINE void* beginRecord(
@@ -25,7 +30,7 @@ C10_ALWAYS_INLINE void* beginRecord(
     std::string_view module_class) {
   // Measurably cheaper than getStepCallbacksUnlessEmpty, even when empty.
   auto callbacks = at::getStepCallbacks(at::RecordScope::USER_SCOPE);
-  return callbacks.empty()
+  return callbacks.empty() && !may_be_withdrawn.load(std::memory_order_acquire)
       ? nullptr
       : beginObserved(std::move(callbacks), {name, args, module_class});
 }
@@ -50,6 +55,8 @@ struct Shortcut {
   /// Returns an even address to pass to `end`, or null for no such call.
   void* (*begin)(const Opening& opening) = nullptr;
   void (*end)(void* record) = nullptr;
+  /// Puts `callback` back into the list, and returns those for a user scope.
+  at::StepCallbacks (*restore)() = nullptr;
 };
 
 /// Call it while the library loads.

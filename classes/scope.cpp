@@ -2,6 +2,7 @@
 #include <c10/util/ScopeExit.h>
 #include <recscope/recscope.h>
 
+#include <algorithm>
 #include <string>
 
 #include "classes/opening.h"
@@ -41,6 +42,13 @@ bool isShortcut(const void* record) {
   return (reinterpret_cast<uintptr_t>(record) & 1U) != 0;
 }
 
+bool isWithdrawnFrom(const at::StepCallbacks& callbacks) {
+  return may_be_withdrawn.load(std::memory_order_acquire) &&
+      std::ranges::none_of(callbacks.callbacks_, [](const auto& pair) {
+           return pair.start_ == shortcut.callback;
+         });
+}
+
 C10_NOINLINE void* beginRecordFunction(
     at::StepCallbacks&& callbacks,
     const Opening& opening,
@@ -68,7 +76,18 @@ C10_NOINLINE void* beginLabel(
       : beginRecordFunction(std::move(callbacks), opening, {});
 }
 
+C10_ALWAYS_INLINE bool takesShortcut(
+    const at::StepCallbacks& callbacks,
+    const Opening& opening) {
+  const auto& pairs = callbacks.callbacks_;
+  return pairs.size() == 1 && pairs[0].start_ == shortcut.callback &&
+      shortcut.callback != nullptr && !hasNul(opening.name) &&
+      !hasNul(opening.args);
+}
+
 } // namespace
+
+constinit std::atomic<bool> may_be_withdrawn{false};
 
 void setShortcut(const Shortcut& functions) {
   shortcut = functions;
@@ -83,14 +102,15 @@ std::string_view moduleClassOf(const at::RecordFunction& fn) {
 }
 
 void* beginObserved(at::StepCallbacks&& callbacks, const Opening& opening) {
-  const auto& pairs = callbacks.callbacks_;
-  if (pairs.size() == 1 && pairs[0].start_ == shortcut.callback &&
-      shortcut.callback != nullptr && !hasNul(opening.name) &&
-      !hasNul(opening.args)) {
+  if (isWithdrawnFrom(callbacks)) [[unlikely]] {
+    callbacks = shortcut.restore();
+  }
+  if (takesShortcut(callbacks, opening)) {
     void* record = shortcut.begin(opening);
     return record != nullptr ? static_cast<char*>(record) + 1 : nullptr;
   }
-  return beginLabel(std::move(callbacks), opening);
+  return callbacks.empty() ? nullptr
+                           : beginLabel(std::move(callbacks), opening);
 }
 
 void endRecord(void* record) noexcept {
@@ -114,6 +134,9 @@ Scope::Scope(std::string_view name, std::string_view args)
 
 Scope::Scope(std::string_view name, c10::ArrayRef<c10::IValue> inputs) {
   auto callbacks = at::getStepCallbacks(at::RecordScope::USER_SCOPE);
+  if (isWithdrawnFrom(callbacks)) {
+    callbacks = shortcut.restore();
+  }
   if (!callbacks.empty()) {
     record_ = beginRecordFunction(std::move(callbacks), {.name = name}, inputs);
   }

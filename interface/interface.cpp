@@ -376,7 +376,7 @@ constexpr RecscopeInterface kInterface = {
     .current_origin = &observers::currentOrigin,
     .end_hidden_frame =
         [](RecscopeHiddenFrame* frame) {
-          observers::endFrame(reinterpret_cast<observers::Frame*>(frame));
+          observers::endHiddenFrame(reinterpret_cast<observers::Frame*>(frame));
         },
 
     .is_grad_enabled = &c10::GradMode::is_enabled,

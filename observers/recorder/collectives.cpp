@@ -80,7 +80,7 @@ void wait(
   const uint64_t token = beginPhase(communication());
   Frame* frame = beginHiddenFrame(Role::Communication);
   const auto end = c10::make_scope_exit([&] {
-    endFrame(frame);
+    endHiddenFrame(frame);
     endPhase(token, /*has_thrown=*/std::uncaught_exceptions() != 0);
   });
   goOn(op, keys, stack);

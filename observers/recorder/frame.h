@@ -51,7 +51,6 @@ enum class Role : uint8_t {
   Node,
   Collection, // Of garbage.
   Rerun, // Of a checkpoint that is no node of its own.
-  // The rest need more when they end.
   BackwardPass,
   Communication,
   /// A scope that has been suspended. It is on no stack, even while it runs.
@@ -60,6 +59,33 @@ enum class Role : uint8_t {
   /// that scopes can be opened inside it.
   Proxy,
 };
+
+struct RoleTraits {
+  /// A task or a thread pool's job that is started inside it lies under it.
+  bool is_handed_to_tasks = false;
+  /// ThreadRecorder::prepareToEnd has something to do for it.
+  bool has_work_at_end = false;
+};
+
+constexpr RoleTraits traitsOf(Role role) {
+  switch (role) {
+    case Role::Scope:
+    case Role::Module:
+      return {.is_handed_to_tasks = true};
+    case Role::Node:
+    case Role::BackwardPass:
+    case Role::Communication: // It may hold locks of PyTorch's.
+    case Role::Suspended:
+      return {.has_work_at_end = true};
+    case Role::Operator:
+    case Role::HandedWork:
+    case Role::Collection:
+    case Role::Rerun:
+    case Role::Proxy:
+      break;
+  }
+  return {};
+}
 
 /// Something that a thread is inside. Frames are recycled, and belong to the
 /// ThreadRecorder that made them, under its lock.

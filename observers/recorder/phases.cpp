@@ -131,12 +131,12 @@ void beginCollection(bool is_full) {
     steps.beginCollection(thread, is_full, now);
   });
   if (Frame* frame = beginHiddenFrame(Role::Collection)) {
-    endFrame(std::exchange(collection, frame));
+    endHiddenFrame(std::exchange(collection, frame));
   }
 }
 
 void endCollection() {
-  endFrame(std::exchange(collection, nullptr));
+  endHiddenFrame(std::exchange(collection, nullptr));
   withSteps(false, [](Steps& steps, Tally*, auto& thread, Moment now) {
     steps.endCollection(thread, now);
   });

@@ -36,11 +36,12 @@ void beginCollection(bool is_full);
 void endCollection();
 void useDevice(const Steps::Device& device);
 
-/// Begins work that has no row, and returns what to pass to endFrame. For a
-/// rerun, `origin` is what currentOrigin returned as the checkpoint first ran.
+/// Begins work that has no row, and returns what to pass to endHiddenFrame. For
+/// a rerun, `origin` is what currentOrigin returned as the checkpoint first
+/// ran.
 Frame* beginHiddenFrame(Role role, uint64_t origin = 0);
+void endHiddenFrame(Frame* frame);
 uint64_t currentOrigin();
-void endFrame(Frame* frame);
 
 struct ThreadInRecording {
   ThreadRecorder* thread; // Null if the process is not recording.
@@ -52,7 +53,7 @@ struct ThreadInRecording {
 ThreadInRecording threadInRecording(bool may_open);
 
 /// So are these, which decide whether autograd's nodes are observed. See
-/// node_callback.h.
+/// torch_callbacks.h.
 void observeNodes();
 void prepareForBackwardPass();
 

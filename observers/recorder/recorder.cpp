@@ -121,11 +121,7 @@ void stopWithLock(LastCopies& last) {
   if (const auto gpu = std::move(recorder->gpu)) {
     gpu->stop(GpuCollector::Reason::RecordingEnds);
   }
-  recorder->node_callback.forget();
-  for (const at::CallbackHandle callback :
-       std::exchange(recorder->callbacks, {})) {
-    at::removeCallback(callback);
-  }
+  recorder->callbacks.remove();
   if (const auto config = std::exchange(recorder->config, {}); config &&
       config->is_stopped &&
       std::cmp_equal(config->destination.main_pid, getpid())) {
@@ -190,15 +186,18 @@ void afterForkInChild() {
     parent->owned_session->writer.store().segment().detach();
   }
   recorder->config = std::move(parent->config);
-  recorder->callbacks = std::move(parent->callbacks);
-  recorder->node_callback.inherit(parent->node_callback);
+  recorder->callbacks.inherit(parent->callbacks);
   recorder->place = {.is_child = true, .task = parent->place.task};
   recorder->gives_way = true;
   recorder->must_open = recorder->config.has_value();
 }
 
 const AtFork recorder_at_fork(
-    {.before = [] { recorder->mutex.lock(); },
+    {.before =
+         [] {
+           recorder->mutex.lock();
+           recorder->callbacks.restoreScopes(); // The child could not.
+         },
      .in_parent = [] { recorder->mutex.unlock(); },
      .in_child = &afterForkInChild});
 

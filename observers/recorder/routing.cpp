@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "classes/registration.h"
 #include "observers/memory/uses.h"
 #include "observers/recorder/phases.h"
 #include "observers/recorder/state.h"
@@ -48,6 +49,12 @@ C10_ALWAYS_INLINE ThreadRecorder& thisThread() {
   return *thread;
 }
 
+void endFrame(Frame* frame) {
+  if (frame != nullptr && !frame->owner->is_abandoned) {
+    frame->owner->exit(frame);
+  }
+}
+
 // PyTorch opens these in every job, and they seldom hold a forward pass.
 bool isOfEveryJob(std::string_view name) {
   using enum recording::Mark;
@@ -62,7 +69,7 @@ C10_NOINLINE void noteLabel(std::string_view name) {
 }
 
 void* beginScope(const Opening& opening) {
-  if (recorder->node_callback.dependsOnLabels()) [[unlikely]] {
+  if (recorder->callbacks.dependsOnLabels()) [[unlikely]] {
     noteLabel(opening.name);
   }
   return thisThread().enter(opening, recorder->session);
@@ -73,7 +80,7 @@ void endScope(void* record) {
 }
 
 std::unique_ptr<at::ObserverContext> onStart(const at::RecordFunction& fn) {
-  if (recorder->node_callback.dependsOnLabels() &&
+  if (recorder->callbacks.dependsOnLabels() &&
       fn.scope() == at::RecordScope::USER_SCOPE) [[unlikely]] {
     noteLabel(fn.name());
   }
@@ -88,6 +95,12 @@ void onEnd(const at::RecordFunction& fn, at::ObserverContext* context) {
   endFrame(static_cast<Frame*>(context));
 }
 
+at::StepCallbacks restoreCallback() {
+  const std::scoped_lock lock(recorder->mutex);
+  recorder->callbacks.restoreScopes();
+  return at::getStepCallbacks(at::RecordScope::USER_SCOPE);
+}
+
 template <auto Method, typename... Arguments>
 void ifRecording(Arguments... arguments) {
   if (ThreadRecorder* thread = threadInRecording(false).thread) {
@@ -96,7 +109,11 @@ void ifRecording(Arguments... arguments) {
 }
 
 [[maybe_unused]] const bool is_installed = [] {
-  setShortcut({.callback = &onStart, .begin = &beginScope, .end = &endScope});
+  setShortcut(
+      {.callback = &onStart,
+       .begin = &beginScope,
+       .end = &endScope,
+       .restore = &restoreCallback});
   addMoveListener([](const void* record, Move move) {
     if (const auto [thread, session] = threadInRecording(false); thread) {
       thread->apply(record, move, session);
@@ -139,11 +156,10 @@ void addCallbacks(const RecordingOptions& options) {
   rest.scopes(
       {RecordScope::BACKWARD_FUNCTION,
        options.ops ? RecordScope::FUNCTION : RecordScope::BACKWARD_FUNCTION});
-  recorder->callbacks = {
-      at::addGlobalCallback(scopes), at::addGlobalCallback(rest)};
-  if (!options.ops && !options.gpu && !options.memory) {
-    recorder->node_callback.manage(recorder->callbacks.back());
-  }
+  recorder->callbacks.add(
+      scopes,
+      rest,
+      /*needs_nodes=*/options.ops || options.gpu || options.memory);
 }
 
 void openFile() {
@@ -151,14 +167,14 @@ void openFile() {
 }
 
 void observeNodes() {
-  if (!recorder->node_callback.isSettled()) {
+  if (!recorder->callbacks.isSettled()) {
     const std::scoped_lock lock(recorder->mutex);
-    recorder->node_callback.need();
+    recorder->callbacks.settle();
   }
 }
 
 void prepareForBackwardPass() {
-  if (recorder->node_callback.isSettled()) {
+  if (recorder->callbacks.isSettled()) {
     return;
   }
   // It may lie in an optimizer's step, or in a checkpoint's node.
@@ -167,13 +183,18 @@ void prepareForBackwardPass() {
       torch_private::currentBackwardPass() != -1;
   const std::scoped_lock lock(recorder->mutex);
   const auto& session = recorder->owned_session;
-  recorder->node_callback.beginPass(
-      is_nested || (session && session->timelines.haveNodesOfScopes()));
+  // Only through our operators do PyTorch's own labels bring the callback back.
+  recorder->callbacks.beginBackwardPass(
+      is_nested || (session && session->timelines.haveNodesOfScopes()),
+      /*may_withdraw=*/session && overridesProfilerOps());
 }
 
-void endFrame(Frame* frame) {
-  if (frame != nullptr && !frame->owner->is_abandoned) {
-    frame->owner->exit(frame);
+void endHiddenFrame(Frame* frame) {
+  const bool is_pass = frame != nullptr && frame->role == Role::BackwardPass;
+  endFrame(frame);
+  if (is_pass && !recorder->callbacks.isSettled()) {
+    const std::scoped_lock lock(recorder->mutex);
+    recorder->callbacks.restoreScopes();
   }
 }
 

@@ -2,9 +2,9 @@
 // routing.cpp, which brings each scope to it.
 #pragma once
 
-#include "observers/recorder/node_callback.h"
 #include "observers/recorder/recorder.h"
 #include "observers/recorder/thread_recorder.h"
+#include "observers/recorder/torch_callbacks.h"
 #include "observers/steps/watch.h"
 #include "recording/publish/publisher.h"
 
@@ -21,12 +21,11 @@ struct Recorder {
   bool gives_way = false; // The recording was not begun by this program.
   recording::Place place;
   std::atomic<bool> must_open{false}; // It has no file yet.
-  NodeCallback node_callback;
+  TorchCallbacks callbacks;
   std::unique_ptr<Session> owned_session;
   std::atomic<Session*> session{nullptr};
   std::shared_ptr<GpuCollector> gpu; // Of that session.
   std::shared_ptr<recording::Publisher> publisher; // Likewise.
-  std::vector<at::CallbackHandle> callbacks;
   std::vector<ThreadRecorder*> threads;
   std::vector<ThreadRecorder*> idle_threads;
   Watch watch; // It has a lock of its own.

@@ -160,9 +160,8 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
   if (frame.steers) {
     follow(task, &frame, now_ns);
   }
-  // Communication hands nothing on, and may hold locks of PyTorch's.
-  if (followsTasks() && frame.is_shown && frame.role <= Role::Module)
-      [[unlikely]] {
+  if (followsTasks() && frame.is_shown &&
+      traitsOf(frame.role).is_handed_to_tasks) [[unlikely]] {
     share(frame);
     lock.unlock();
     handOn(frame.shared); // Nothing changes that before the frame has ended.
@@ -257,7 +256,7 @@ ThreadRecorder::end(Frame* frame, Task task, std::unique_lock<SpinLock>& lock) {
   SharedScope::Ptr with_proxy;
   if (frame->session_number == session_number_) [[likely]] {
     const uint64_t now_ns = clock_.now();
-    if (frame->role >= Role::Node || served_pass_ != -1) {
+    if (traitsOf(frame->role).has_work_at_end || served_pass_ != -1) {
       prepareToEnd(*frame, now_ns);
       if (!IsPlain && frame->role == Role::Suspended) {
         with_proxy = frame->shared;

@@ -18,6 +18,10 @@ class CloseUps {
   /// far counts, or the one that `leads`.
   void noteTurn(Tally& tally, const Ending& ending, bool leads, bool is_rank);
 
+  bool isOpen() const {
+    return tally_ != nullptr;
+  }
+
   bool goesBy(Source source) const {
     return source == source_;
   }

@@ -92,7 +92,7 @@ Limit LimitReader::readCgroup(Limited& cgroup) const {
       cgroup.directory /
       (is_version_1_ ? "memory.usage_in_bytes" : "memory.current"));
   // That includes cached files, which the kernel drops before it kills. Their
-  // size takes longer to read, so far from the limit it may be a second old.
+  // size takes longer to read, so far from the limit it is read less often.
   if (reads_ % 20 == 0 || used > cgroup.limit_bytes / 4 * 3) {
     const auto [active, inactive, slabs] = valuesIn<3>(
         cgroup.directory / "memory.stat",

@@ -32,8 +32,10 @@ Steps::Steps(
 // That is checked here too, since the job's own threads may be the first to run
 // again.
 void Steps::skipSuspension(uint64_t now_ns) {
-  constexpr uint64_t kLeastNs = 150'000'000; // A cgroup throttles for less.
-  if (awake_ns_ == 0 || now_ns < awake_ns_ + kLeastNs) [[likely]] {
+  constexpr uint64_t kLeastDelayNs =
+      100'000'000; // A cgroup throttles for less.
+  if (awake_ns_ == 0 || now_ns < awake_ns_ + beat_pause_ns_ + kLeastDelayNs)
+      [[likely]] {
     return;
   }
   const uint64_t ns = now_ns - std::exchange(awake_ns_, now_ns);

@@ -8,6 +8,7 @@
 #include "observers/spin_lock.h"
 #include "observers/steps/close_ups.h"
 #include "observers/steps/device_use.h"
+#include "observers/steps/rates.h"
 #include "observers/steps/step_writer.h"
 #include "recording/write/collectives.h"
 #include "recording/write/notes.h"
@@ -215,10 +216,8 @@ class Steps {
     uint64_t ns; // That it is to stand for.
   };
 
-  std::optional<uint64_t> wantedPauseNs() {
-    const std::scoped_lock lock(lock_);
-    return output_.idleness.wantedPauseNs();
-  }
+  /// The mean time that the sampler is to leave between its rounds from now on.
+  uint64_t samplePauseNs(uint64_t now_ns);
 
   /// For a round of samples, each of which stands for `ns`.
   std::optional<ProbeRequest> probeIfDue(uint64_t ns, uint64_t now_ns);
@@ -229,8 +228,13 @@ class Steps {
     writer_.store().count(loss, times);
   }
 
-  /// For the heartbeat. Returns the thread to measure next.
-  uint32_t beat(const Gauges& gauges, uint64_t now_ns);
+  struct NextBeat {
+    uint32_t tid; // Of the thread whose waits for a CPU it is to measure.
+    uint64_t pause_ns;
+  };
+
+  /// For the heartbeat.
+  NextBeat beat(const Gauges& gauges, uint64_t now_ns);
   std::vector<std::string> busIds();
   /// The heartbeat has been told to end, so a silence after this is no death.
   void endBeats();
@@ -301,6 +305,12 @@ class Steps {
     return life_.first_step_ns != 0;
   }
 
+  // The steps get the many samples of a young run, however long the start took.
+  uint64_t ageNs(uint64_t now_ns) const {
+    return now_ns -
+        std::min(hasBegun() ? life_.first_step_ns : life_.birth_ns, now_ns);
+  }
+
   recording::Writer& writer_;
   recording::Life& life_;
   const bool has_step_scope_;
@@ -337,6 +347,7 @@ class Steps {
   uint64_t next_training_number_ = 0;
   uint64_t awake_ns_ = 0; // When a watching thread last ran. 0 if none does.
   uint64_t awake_cpu_ns_ = 0; // The process's time then.
+  uint64_t beat_pause_ns_ = kShortestBeatNs; // Since the latest heartbeat.
   uint64_t last_token_ = 0;
   uint64_t collection_token_ = 0;
   BusyClock collectives_;

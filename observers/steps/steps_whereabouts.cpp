@@ -95,6 +95,12 @@ uint64_t Steps::wake(uint64_t now_ns) {
   return life_.suspended_ns;
 }
 
+uint64_t Steps::samplePauseNs(uint64_t now_ns) {
+  const std::scoped_lock lock(lock_);
+  const uint64_t ns = observers::samplePauseNs(ageNs(now_ns));
+  return std::min(ns, output_.idleness.wantedPauseNs().value_or(ns));
+}
+
 std::vector<Steps::Target> Steps::targets() {
   const std::scoped_lock lock(lock_);
   std::vector<Target> targets;
@@ -234,7 +240,7 @@ recording::FrameId Steps::intern(
   return writer_.samples().intern(stack, /*is_start_up=*/false);
 }
 
-uint32_t Steps::beat(const Gauges& gauges, uint64_t now_ns) {
+Steps::NextBeat Steps::beat(const Gauges& gauges, uint64_t now_ns) {
   const std::scoped_lock lock(lock_);
   const Away away(*this);
   skipSuspension(now_ns);
@@ -269,7 +275,11 @@ uint32_t Steps::beat(const Gauges& gauges, uint64_t now_ns) {
       static_cast<uint64_t>(tally.log.phaseOf(tally.log.current())));
   publish(pulse.stuck_frame, tally.stuckFrame());
   publish(pulse.heartbeat_ns, now_ns);
-  return tally.thread.tid;
+  // Only a heartbeat ends a close-up that no step does.
+  beat_pause_ns_ = close_ups_.isOpen()
+      ? kShortestBeatNs
+      : beatPauseNs(ageNs(now_ns), gauges.pressure);
+  return {tally.thread.tid, beat_pause_ns_};
 }
 
 void Steps::endBeats() {

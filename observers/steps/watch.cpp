@@ -14,12 +14,6 @@ namespace {
 
 using recording::monotonicNs;
 
-constexpr uint64_t kBeatNs = 50'000'000;
-// At random within these, so that samples keep in step with no loop.
-constexpr uint64_t kShortestPauseNs = 4'000'000;
-constexpr uint64_t kLongestPauseNs = 14'000'000;
-constexpr uint64_t kMeanPauseNs = (kShortestPauseNs + kLongestPauseNs) / 2;
-
 std::atomic<RecscopeSampler> the_sampler{nullptr};
 
 } // namespace
@@ -129,8 +123,9 @@ void Watch::beat(uint64_t life) {
         steps_->note("peak", std::to_string(peak_bytes));
       }
       gauges_ = gauges;
-      tid = steps_->beat(gauges, monotonicNs());
-      sleep(lock, life, kBeatNs);
+      const Steps::NextBeat next = steps_->beat(gauges, monotonicNs());
+      tid = next.tid;
+      sleep(lock, life, next.pause_ns);
     }
   }
 }
@@ -146,15 +141,15 @@ void Watch::noteTorn() {
 
 void Watch::sample(uint64_t life, RecscopeSampler sampler) {
   std::minstd_rand random(monotonicNs());
-  std::uniform_int_distribution pause_ns(kShortestPauseNs, kLongestPauseNs);
   uint64_t last_ns = monotonicNs();
   SamplingRound round(sampler);
   StuckWatch stuck(sampler);
   std::unique_lock lock(mutex_);
   uint64_t suspended_ns = life_ == life ? steps_->wake(last_ns) : 0;
+  // It is random, so that the samples keep in step with no loop.
   const auto nextPauseNs = [&] {
-    const uint64_t mean_ns = steps_->wantedPauseNs().value_or(kMeanPauseNs);
-    return pause_ns(random) * std::min(mean_ns, kMeanPauseNs) / kMeanPauseNs;
+    const uint64_t mean_ns = steps_->samplePauseNs(last_ns);
+    return std::uniform_int_distribution(mean_ns / 2, mean_ns / 2 * 3)(random);
   };
   while (life_ == life && sleep(lock, life, nextPauseNs())) {
     const uint64_t now_ns = monotonicNs();

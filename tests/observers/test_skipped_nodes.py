@@ -1,5 +1,8 @@
 """A job with no labels has its autograd nodes unobserved, until something needs them."""
 
+import contextlib
+import threading
+
 import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
@@ -14,8 +17,9 @@ def slow_loss(log):
     return SlowBackward.apply(torch.ones(2, requires_grad=True), log).sum()
 
 
-def train_unlabelled(steps=2):
+def train_unlabelled(steps=6, in_backward=lambda: None):
     weight = torch.ones(2, requires_grad=True)
+    weight.register_hook(lambda _: in_backward())
     optimizer = torch.optim.SGD([weight], lr=0.1)
     for batch in torch.utils.data.DataLoader(torch.ones(steps, 2)):
         (weight * batch).sin().cos().sum().backward()
@@ -89,4 +93,73 @@ def test_other_observers_still_see_the_nodes(tmp_path):
     seen = []
     with recscope.record(tmp_path), recscope.observe(seen.append, kinds=["backward"]):
         train_unlabelled()
-    assert [event.name for event in seen].count("SinBackward0") == 2
+    assert [event.name for event in seen].count("SinBackward0") == 6
+
+
+def label_once(label, name="in backward"):
+    with label(name):
+        pass
+
+
+def on_a_thread(function):
+    thread = threading.Thread(target=function)
+    thread.start()
+    thread.join()
+
+
+def as_libtorch_does(name):
+    """RECORD_USER_SCOPE, which goes through no code of recscope's."""
+    handle = torch._C._autograd._record_function_with_args_enter(name)
+    torch._C._autograd._record_function_with_args_exit(handle)
+
+
+@pytest.mark.parametrize("label", [record_function, torch.profiler.record_function])
+@pytest.mark.parametrize("where", [lambda f: f(), on_a_thread, lambda f: finish(fork(f))])
+@pytest.mark.parametrize("has_an_observer", [False, True])
+def test_no_label_is_lost_in_a_pass_that_nothing_observes(tmp_path, label, where, has_an_observer):
+    with recscope.record(tmp_path), contextlib.ExitStack() as stack:
+        if has_an_observer:
+            stack.enter_context(recscope.observe(lambda _: None))
+        train_unlabelled()
+        train_unlabelled(5, lambda: where(lambda: label_once(label)))
+    assert stats(tmp_path)["in backward"].count == 5
+
+
+def test_no_label_is_lost_on_a_thread_that_races_with_the_passes(tmp_path):
+    name, count, is_over = "Optimizer.zero_grad#Mine", 0, threading.Event()
+
+    def open_labels():
+        nonlocal count
+        while not is_over.wait(0.0001):
+            label_once(record_function, name)
+            count += 1
+
+    with recscope.record(tmp_path):
+        (thread := threading.Thread(target=open_labels)).start()
+        train_unlabelled(1000)
+        is_over.set()
+        thread.join()
+    assert stats(tmp_path)[name].count == count
+
+
+def test_libtorchs_own_scopes_count_in_every_pass_if_they_are_in_the_first(tmp_path):
+    with recscope.record(tmp_path):
+        train_unlabelled(10, lambda: as_libtorch_does("in backward"))
+    assert stats(tmp_path)["in backward"].count == 10
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_the_callback_is_withdrawn_only_while_a_pass_lasts(tmp_path, fails):
+    def hook():
+        as_libtorch_does("in backward")
+        if fails:
+            raise ValueError
+
+    with recscope.record(tmp_path):
+        train_unlabelled()
+        weight = torch.ones(2, requires_grad=True)
+        weight.register_hook(lambda _: hook())
+        with contextlib.suppress(ValueError):
+            weight.sum().backward()
+        as_libtorch_does("after it")
+    assert stats(tmp_path).keys() & {"in backward", "after it"} == {"after it"}

@@ -248,6 +248,37 @@ TEST_F(Suspension, IsNoneIfTheJobRanMeanwhile) {
   EXPECT_EQ(stepAfter(/*cpu_ms=*/1900), (Times{{"forward", 2010}}));
 }
 
+TEST_F(Suspension, IsNoneInTheLongPausesOfAnOldRun) {
+  Steps watched(writer, thread, device.host_ns, [](uint32_t) { return 0; });
+  pass(3'600'000);
+  for (int i = 0; i < 10; ++i) {
+    device.host_ns += watched.beat({}, device.host_ns).pause_ns + (50 * kMs);
+  }
+  EXPECT_EQ(writer.store().file().life.suspended_ns, 0);
+}
+
+using Rates = Job;
+
+TEST_F(Rates, FallWithAgeAndBeginAnewAtTheFirstStep) {
+  EXPECT_EQ(steps.samplePauseNs(device.host_ns), 9 * kMs);
+  pass(60'000);
+  EXPECT_EQ(steps.samplePauseNs(device.host_ns), 100 * kMs);
+  EXPECT_EQ(steps.beat({}, device.host_ns).pause_ns, 500 * kMs);
+  train(1);
+  EXPECT_EQ(steps.samplePauseNs(device.host_ns), 9 * kMs);
+  EXPECT_EQ(steps.beat({}, device.host_ns).pause_ns, 50 * kMs);
+}
+
+TEST_F(Rates, OfTheHeartbeatRiseNearALimitOnMemory) {
+  constexpr uint64_t kMb = 1'000'000;
+  pass(60'000);
+  Gauges gauges;
+  gauges.pressure.cgroup = {.bytes = 8000 * kMb, .used_bytes = 7200 * kMb};
+  EXPECT_EQ(steps.beat(gauges, device.host_ns).pause_ns, 200 * kMs);
+  gauges.pressure.host = {.bytes = 9000 * kMb, .used_bytes = 8990 * kMb};
+  EXPECT_EQ(steps.beat(gauges, device.host_ns).pause_ns, 50 * kMs);
+}
+
 class ScopeAsStep : public Job {
  protected:
   ScopeAsStep() : Job("step") {}

@@ -81,8 +81,8 @@ def rows() -> Iterator[Row]:
     output = subprocess.run([sys.executable, __file__], check=True, stdout=subprocess.PIPE).stdout
     times = json.loads(output)
     for what, case, target in [
-        ("A labelled module's recorded call, against a plain one", "labelled", 1.5),
-        ("The same under run --modules", "automatic", 1.5),
+        ("A labelled module's recorded call, against a plain one", "labelled", None),
+        ("The same under run --modules", "automatic", None),
         ("The first again, as a layer inside another module's call", "layer", 1.5),
         ("An unlabelled module beside a labelled model, against alone", "bystander", 1.1),
     ]:

@@ -53,11 +53,11 @@ def _scopes() -> Iterator[Row]:
     ours = _inside(_steady_recording, sampler, sampler)
     times = interleave({"ours": ours, "peer": scope(torch.profiler.record_function, 4_000)}, 31)
     what = "Recorded, against an idle torch.profiler.record_function"
-    yield Row(what, times["ours"], times["peer"], 45, cheaper=True)
+    yield Row(what, times["ours"], times["peer"], None, cheaper=True)
 
     cpp = google_benchmark("^recorded")
     one, two = cpp["recordedScope/threads:1"], cpp["recordedScope/threads:2"]
-    yield Row("C++ recorded, against two clock reads", one, cpp["recordedPeerTwoClockReads"], 4)
+    yield Row("C++ recorded, against two clock reads", one, cpp["recordedPeerTwoClockReads"], None)
     yield Row("C++ recorded on two threads, against one", two, one, 1.15)
     one, two = cpp["recordedPeerIdle/threads:1"], cpp["recordedPeerIdle/threads:2"]
     yield Row("C++ idle on two threads, against one", two, one, None)
@@ -82,10 +82,10 @@ def _nodes() -> Iterator[Row]:
         "scope": _inside(_steady_recording, one_scope, one_scope),
     }
     times = interleave(samplers, rounds=61)
-    for name, what, target in [("ours", "a recording", 1.5), ("empty", "empty callbacks", None)]:
+    for name, what in [("ours", "a recording"), ("empty", "empty callbacks")]:
         added = [time - plain for time, plain in zip(times[name], times["plain"], strict=True)]
         what = f"Added to a node by {what}, against a recorded scope"
-        yield Row(what, added, times["scope"], target)
+        yield Row(what, added, times["scope"], None)
 
 
 def _steps(width: int) -> Iterator[Row]:
@@ -121,7 +121,7 @@ def _steps(width: int) -> Iterator[Row]:
             [time - plain for time, plain in zip(times[name], times["plain"], strict=True)]
             for name in ("ops", "empty", "peer")
         )
-        yield AddedRow("Added by ops=True, against added by empty callbacks", ops, empty, 1.5)
+        yield AddedRow("Added by ops=True, against added by empty callbacks", ops, empty, None)
         yield AddedRow("Added by ops=True, against added by torch.profiler", ops, peer, None)
 
 

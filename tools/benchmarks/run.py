@@ -11,10 +11,10 @@ from harness import HEADER
 
 # The soak is first, since memory that other suites have freed would hide a leak.
 SUITES = ["soak", "labels", "modules", "bystanders", "compiled", "recorder"]
-SUITES += ["steps", "jobs", "reading"]
+SUITES += ["jobs", "background", "reading"]
 # The first two download a model, the next two need a GPU and FUSE, and the rest take minutes.
 ON_REQUEST = ["compiled_backward", "memory", "gpu", "storage", "ranks", "long_run"]
-ON_REQUEST += ["close_ups", "advice"]
+ON_REQUEST += ["close_ups", "advice", "instructions", "peers"]
 
 
 def main() -> None:

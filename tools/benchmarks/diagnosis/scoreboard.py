@@ -87,6 +87,13 @@ def _measure(job: Job, harm: Harm, directory: Path, options: argparse.Namespace)
     return outcome
 
 
+def _fastest(job: Job, harm: Harm, directory: Path, options: argparse.Namespace) -> Outcome:
+    """Other load on the machine only ever adds time, so the fastest run is the truest."""
+    runs = range(1, 1 + (options.runs if job.harm is Harm.TIME else 1))
+    outcomes = [_measure(job, harm, directory / str(number), options) for number in runs]
+    return min(outcomes, key=lambda outcome: outcome.seconds)
+
+
 _ROW = "{:<42}{:>7}{:>7}  {:<20}{:<8}{:>6}  {}"
 _HEADER = _ROW.format("job", "as is", "fixed", "first answer", "cause", "cost", "")
 
@@ -154,6 +161,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/benchmark diagnosis", description=__doc__)
     parser.add_argument("--jobs", nargs="+", metavar="NAME", help="names, or patterns as blind/*")
     parser.add_argument("--no-traceml", action="store_true", help="run only recscope")
+    parser.add_argument(
+        "--runs", type=int, default=1, metavar="N", help="score the fastest of N runs of each form"
+    )
     parser.add_argument("--keep", metavar="DIR", help="keep the recordings and output in DIR/JOB")
     parser.add_argument(
         "--rescore", action="store_true", help="score the runs in --keep's DIR, and run nothing"
@@ -184,8 +194,8 @@ def main() -> None:
                 directory = root.resolve() / job.name
                 faulty = Outcome()
                 if job.harm is not Harm.NONE:
-                    faulty = _measure(job, job.harm, directory / "faulty", options)
-                healthy = _measure(job, Harm.NONE, directory / "healthy", options)
+                    faulty = _fastest(job, job.harm, directory / "faulty", options)
+                healthy = _fastest(job, Harm.NONE, directory / "healthy", options)
                 results.append(Result(job, faulty, healthy))
                 print(_row(results[-1]), flush=True)
     if (missed := _print_totals(results, with_peer)) and options.strict:

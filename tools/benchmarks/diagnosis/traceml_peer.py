@@ -4,7 +4,6 @@ import ast
 import json
 import re
 import shutil
-import socket
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,30 +38,13 @@ def instrument(source: str) -> str:
     return ast.unparse(ast.fix_missing_locations(tree))
 
 
-def _free_ports() -> tuple[int, int]:
-    with socket.socket() as first, socket.socket() as second:
-        first.bind(("127.0.0.1", 0))
-        second.bind(("127.0.0.1", 0))
-        return first.getsockname()[1], second.getsockname()[1]
-
-
 def run(job: Job, arguments: list[str], directory: Path) -> None:
     with tempfile.TemporaryDirectory() as copies:
         shutil.copytree(job.file.parent, copies, dirs_exist_ok=True)
         script = Path(copies, job.file.name)
         script.write_text(instrument(script.read_text()))
-        master, aggregator = _free_ports()
-        options = [
-            "--mode=summary",
-            f"--logs-dir={directory}",
-            "--run-name=logs",
-            "--master-addr=127.0.0.1",
-            f"--master-port={master}",
-            "--aggregator-bind-host=127.0.0.1",
-            f"--aggregator-port={aggregator}",
-        ]
-        program = [str(script), *["--args"] * bool(arguments), *arguments]
-        launch(["-m", "traceml_ai.launcher.cli", "run", *options, *program], directory)
+        launcher = Path(__file__).parent.with_name("under_traceml.py")
+        launch([str(launcher), str(directory), str(script), *arguments], directory)
 
 
 def read(job: Job, directory: Path) -> Verdict:

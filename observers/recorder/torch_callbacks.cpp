@@ -1,0 +1,72 @@
+#include "observers/recorder/torch_callbacks.h"
+
+#include "classes/opening.h"
+
+namespace recscope::observers {
+
+void TorchCallbacks::Entry::add() {
+  if (callback && handle == 0) {
+    handle = at::addGlobalCallback(*callback);
+  }
+}
+
+void TorchCallbacks::Entry::remove() {
+  if (handle != 0) {
+    at::removeCallback(std::exchange(handle, 0));
+  }
+}
+
+void TorchCallbacks::add(
+    const at::RecordFunctionCallback& scopes,
+    const at::RecordFunctionCallback& nodes,
+    bool needs_nodes) {
+  scopes_.callback = scopes;
+  nodes_.callback = nodes;
+  scopes_.add();
+  nodes_.add();
+  passes_ = 0;
+  state_ = needs_nodes ? State::Settled : State::NoLabelsYet;
+}
+
+void TorchCallbacks::remove() {
+  state_ = State::Settled;
+  may_be_withdrawn = false;
+  for (Entry* entry : {&scopes_, &nodes_}) {
+    entry->remove();
+    entry->callback.reset();
+  }
+}
+
+void TorchCallbacks::inherit(const TorchCallbacks& parent) {
+  scopes_ = parent.scopes_;
+  nodes_ = parent.nodes_;
+  const bool lacks_nodes = nodes_.callback && nodes_.handle == 0;
+  state_ = lacks_nodes ? State::InheritedWithoutNodes : State::Settled;
+}
+
+void TorchCallbacks::settle() {
+  scopes_.add();
+  nodes_.add();
+  state_ = State::Settled;
+}
+
+void TorchCallbacks::beginBackwardPass(bool needs_nodes, bool may_withdraw) {
+  // RECORD_USER_SCOPE cannot bring a withdrawn callback back, as a Scope does.
+  // So the first passes are watched for such labels.
+  constexpr uint64_t kWatchedPasses = 3;
+  if (needs_nodes || state_ != State::NoLabelsYet) {
+    settle();
+    return;
+  }
+  nodes_.remove();
+  if (++passes_ > kWatchedPasses && may_withdraw) {
+    may_be_withdrawn = true;
+    scopes_.remove();
+  }
+}
+
+void TorchCallbacks::restoreScopes() {
+  scopes_.add();
+}
+
+} // namespace recscope::observers
