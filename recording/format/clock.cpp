@@ -9,7 +9,8 @@ namespace recscope::recording {
 namespace {
 
 constexpr double kMaxWindowNs = 1e7;
-// Beyond this the rate is measured afresh, to follow NTP and migrations.
+// After this long the counter's rate is measured afresh, so that it follows NTP
+// and migrations.
 constexpr uint64_t kMaxBaselineNs = 1'000'000'000;
 // A reading that took longer was interrupted, and pairs the two clocks badly.
 constexpr uint64_t kMaxReadingTicks = 1000;
@@ -27,8 +28,8 @@ uint64_t monotonicNs() {
 }
 
 int64_t epochNs() {
-  // The thread may lose its CPU between two readings, which only ever makes the
-  // difference smaller.
+  // The thread may lose its CPU between the two readings. That only ever makes
+  // their difference smaller, so the largest of a few tries is the best.
   int64_t most = INT64_MIN;
   for (int i = 0; i < 3; ++i) {
     const int64_t unix_ns = nanosecondsOf<std::chrono::system_clock>();

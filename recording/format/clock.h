@@ -23,9 +23,9 @@ inline uint64_t readCounter() {
 #endif
 }
 
-/// monotonicNs() at about half its cost. It extrapolates with the CPU's counter
-/// for at most 10 ms before it asks the system again, so it cannot drift. It
-/// never goes back. For one thread at a time.
+/// A clock that gives monotonicNs() at about half the cost. It extrapolates
+/// with the CPU's counter for at most 10 ms before it asks the system again, so
+/// it cannot drift. It never goes back. Not thread-safe.
 class Clock {
  public:
   explicit Clock(bool use_counter = isCounterTrustworthy())
@@ -54,7 +54,7 @@ class Clock {
   uint64_t ns_per_tick_ = 0;
   uint64_t last_ns_ = 0;
   bool use_counter_;
-  Reading origin_; // The rate is measured from here.
+  Reading origin_; // The counter's rate is measured from this reading on.
 };
 
 } // namespace recscope::recording

@@ -5,7 +5,7 @@
 namespace recscope::recording {
 namespace {
 
-// No sum of a place and a size overflows below this.
+// With offsets below this limit, adding a size to one cannot overflow.
 constexpr uint64_t kMaxFileBytes = uint64_t{1} << 40U;
 
 bool isWellFormed(const ExtentTable& table) {

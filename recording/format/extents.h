@@ -14,7 +14,7 @@ namespace recscope::recording {
 constexpr uint32_t kMaxExtentBytes = 4096;
 constexpr uint32_t kMaxExtents = 65536;
 
-/// A stretch of the image. What no extent covers is zero.
+/// A range of the image that the file holds. What no extent covers is zero.
 struct Extent {
   uint32_t offset; // In the image.
   uint32_t bytes;
@@ -50,15 +50,15 @@ struct ExtentTable {
 
   uint64_t checksum() const;
 
-  /// Where the last of the bytes that it uses ends in the file.
+  /// The offset in the file at which this commit's table and extents end.
   uint64_t storedEnd() const;
 };
 
-/// Fills the span from that place in a file, or returns false.
+/// Fills `out` from `offset` in a file, or returns false.
 using ReadAt = std::function<bool(uint64_t offset, std::span<char> out)>;
 
-/// The latest commit that the file holds all of. A copy that was taken while
-/// the file grew may hold only the one before.
+/// Returns the latest commit that is complete in the file. A copy that was
+/// taken while the file grew may hold only the commit before the newest.
 std::optional<ExtentTable> readExtentTable(const ReadAt& read);
 
 template <typename T>

@@ -32,7 +32,7 @@ constexpr uint32_t kBucketsPerOctave = 32;
 constexpr uint32_t kOctavesPerPath = 48;
 constexpr uint32_t kMaxSections = 64;
 
-/// An index into the path table. A parent's is lower than its children's.
+/// An index into the path table. A parent's id is lower than its children's.
 using PathId = uint16_t;
 /// The parent of outermost scopes. Backward time charged to it is unattributed.
 constexpr PathId kRootPath = 0;
@@ -46,8 +46,8 @@ enum class PathKind : uint8_t {
   BackwardKernel,
 };
 
-/// Readers leave out a path of a later kind, and show its children in its
-/// place.
+/// Readers leave out a path whose kind a later release added, and show its
+/// children in its place.
 constexpr bool isKnown(PathKind kind) {
   return kind <= PathKind::BackwardKernel;
 }
@@ -56,6 +56,7 @@ constexpr bool isKernel(PathKind kind) {
   return kind == PathKind::Kernel || kind == PathKind::BackwardKernel;
 }
 
+/// The kinds of data that a recording can lose. The header counts each.
 enum class Loss : uint8_t {
   EventsOverwritten,
   EventsDropped,
@@ -121,7 +122,7 @@ constexpr auto kLossNames = std::to_array<std::string_view>({
 /// What a process does in its job.
 // NOLINTNEXTLINE(performance-enum-size): the format gives it four bytes
 enum class Role : uint32_t {
-  Main, // It began the recording, and is no rank.
+  Main, // The process began the recording, and is not a rank.
   Rank,
   LoaderWorker,
   Child, // Any other process that the job started.
@@ -167,7 +168,8 @@ struct Section {
   uint64_t bytes;
 };
 
-/// What never changes once the file has its name.
+/// The part of the header that never changes once other processes can find the
+/// image.
 struct Identity {
   std::array<char, 8> magic;
   uint32_t version;
@@ -183,20 +185,20 @@ struct Identity {
   std::array<char, 72> host;
 };
 
-/// What a process gave torch.distributed. It overrides the identity's rank.
+/// The rank that a process gave torch.distributed. It overrides Identity::rank.
 struct alignas(8) Membership {
   int32_t rank;
-  uint32_t world_size; // 0 if it said nothing.
+  uint32_t world_size; // 0 if the process has given no rank.
 };
 
-/// Who started a process, by which a reader tells the attempts of a job apart
+/// Who started a process. From this, a reader tells the attempts of a job apart
 /// and finds a worker's rank.
 struct Origin {
-  uint64_t machine; // Its process ids hold where this is the same.
-  uint64_t start_ticks; // Of the process, as /proc has it, or 0.
-  std::array<uint32_t, 4> ancestors; // Their ids, the parent's first.
+  uint64_t machine; // Process ids are comparable where this is the same.
+  uint64_t start_ticks; // When the process started, as /proc has it, or 0.
+  std::array<uint32_t, 4> ancestors; // Process ids, the parent's first.
   uint64_t launch; // A hash of torchrun's id for the job, or 0.
-  uint32_t requeues; // By Slurm.
+  uint32_t requeues; // How often Slurm has requeued the job.
   uint32_t reserved;
 };
 
@@ -204,8 +206,9 @@ struct Header {
   Identity identity;
   uint64_t identity_checksum;
   uint64_t stop_ns; // 0 until the recording is stopped. Written last.
-  uint64_t contents_checksum; // Before version 4, and once stopped.
-  // How many of each have been handed out. Paths and text are complete by then.
+  uint64_t contents_checksum; // Set on stopping, before version 4 only.
+  // How many entries of each section have been handed out. A path or a name is
+  // complete before it is counted here.
   uint32_t num_paths;
   uint32_t text_bytes;
   uint32_t num_cells;
@@ -220,13 +223,14 @@ struct Header {
   uint32_t attempt; // How many restarts torchrun and Slurm had counted.
   uint64_t first_ns; // No event in the file began earlier.
   uint64_t processes_without_file; // Only in version 3.
-  uint64_t sections_checksum; // Of the table, which never changes.
+  uint64_t sections_checksum; // Of `sections`, which never changes.
   std::array<Section, kMaxSections> sections; // Unused entries are zero.
-  std::array<uint64_t, kMaxSections> checksums; // Of each, as above.
+  // Each section's checksum. Set on stopping, in version 3 only.
+  std::array<uint64_t, kMaxSections> checksums;
 
   // The rest is there since version 4.
   Origin origin;
-  uint64_t num_steps; // Each is counted before its record is written.
+  uint64_t num_steps; // A step is counted before its record is written.
   uint64_t copied_ns; // When this copy was made, unless the process had ended.
 };
 
@@ -239,14 +243,14 @@ struct PathEntry {
   uint32_t checksum; // Of the name, `parent` and `kind`.
 };
 
-/// The class of the modules whose calls a path stands for, as a part of the
-/// text. It is one word, so that it changes at once.
+/// Where the text section has the class name of the modules that a path stands
+/// for. It is one word, so that it changes atomically.
 struct alignas(8) ModuleClass {
   /// For `name_offset`: modules of different classes have had this path.
   static constexpr uint32_t kMixed = UINT32_MAX;
 
   uint32_t name_offset;
-  uint32_t name_bytes; // 0 if the path is no module's.
+  uint32_t name_bytes; // 0 if the path is not a module's.
 };
 
 /// One thread's share of one path's statistics.
@@ -258,10 +262,10 @@ struct alignas(64) Cell {
   uint64_t min_ns;
   uint64_t max_ns;
   uint64_t backward_ns; // Without that of the path's children.
-  uint64_t rerun_ns; // A part of that. Since version 3.
+  uint64_t rerun_ns; // The part of backward_ns in reruns. Since version 3.
 };
 
-/// One thread's counts of one path's durations, for one power of two.
+/// One thread's histogram of one path's durations, for one power of two.
 struct Octave {
   uint32_t path;
   uint32_t number;
@@ -290,9 +294,9 @@ struct Link {
   bool operator==(const Link&) const = default;
 };
 
-/// An event. The name's bytes follow it if they differ from its path's, then
-/// those of the args, then its idle time if it has any, then padding to a
-/// multiple of eight.
+/// An event. It is followed by its name if that differs from its path's, then
+/// its args, then its idle time if it has any, then padding to a multiple of
+/// eight bytes.
 struct Record {
   static constexpr uint16_t kNoArgs = 0xffff;
 
@@ -317,13 +321,13 @@ struct Record {
   }
 };
 
-/// A scope that is open, or nothing if its start_ns, which is written last, is
-/// 0.
+/// Shows a scope that is open. The record's start_ns is written last, and is 0
+/// while the slot is empty.
 struct OpenSlot {
   Record record;
   std::array<char, kMaxNameBytes + kMaxArgsBytes + 16> text;
-  // Since version 3: for how long its generator has been suspended before, and
-  // since when it is now, or 0.
+  // Since version 3: the total time of a generator's earlier suspensions, and
+  // when its present one began, or 0 while it runs.
   uint64_t idle_ns;
   uint64_t suspended_since_ns;
 };
@@ -341,7 +345,7 @@ struct alignas(64) BlockHeader {
   uint32_t pid;
 };
 
-/// One of the slowest scopes, followed by all that ran meanwhile.
+/// The records of one of the slowest scopes and of all that ran meanwhile.
 struct Kept {
   struct Head {
     uint64_t serial; // 0 while empty or being replaced.
@@ -361,17 +365,21 @@ static_assert(sizeof(Octave) == 264 && sizeof(Record) == 32);
 static_assert(sizeof(OpenSlot) == 832 && sizeof(BlockHeader) == 64);
 static_assert(sizeof(Kept) == 2'097'168);
 
-/// Stores a word so that whoever sees it also sees all that was written before.
+/// Stores a word so that a reader who sees it also sees all earlier writes. Use
+/// it to mark an entry as complete.
 template <typename T>
 void publish(T& word, std::type_identity_t<T> value) {
   std::atomic_ref<T>(word).store(value, std::memory_order_release);
 }
 
-/// Stores a word so that whoever sees a later write also sees it.
+/// Stores a word so that a reader who sees any later write also sees the word.
+/// Use it to mark an entry as invalid before changing it.
 template <typename T>
 void retract(T& word, std::type_identity_t<T> value) {
   std::atomic_ref<T>(word).store(value, std::memory_order_relaxed);
-#ifndef __SANITIZE_THREAD__ // Which has no fences, and cannot see readers.
+// ThreadSanitizer supports no fences, and cannot see the readers in other
+// processes anyway.
+#ifndef __SANITIZE_THREAD__
   std::atomic_thread_fence(std::memory_order_release);
 #endif
 }

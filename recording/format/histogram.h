@@ -11,7 +11,8 @@ namespace recscope::recording {
 
 constexpr uint32_t kNumBuckets = kOctavesPerPath * kBucketsPerOctave;
 
-/// Durations below 64 ns have a bucket each. The last takes all beyond 52 days.
+/// Durations below 64 ns have a bucket each. The last bucket takes every
+/// duration beyond 52 days.
 constexpr uint32_t bucketOf(uint64_t ns) {
   const auto shift = static_cast<uint32_t>(std::bit_width(ns | 63U)) - 6;
   const auto bucket =

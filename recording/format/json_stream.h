@@ -39,7 +39,8 @@ class JsonStream {
 
   JsonStream& operator<<(Microseconds time) {
     *this << time.ns / 1000 << 1000 + (time.ns % 1000);
-    piece_[piece_.size() - 4] = '.'; // In place of the 1 that kept the zeros.
+    // The point replaces the 1 of 1000, which kept the leading zeros.
+    piece_[piece_.size() - 4] = '.';
     return *this;
   }
 
@@ -60,7 +61,7 @@ class JsonStream {
     return *this;
   }
 
-  /// Call it between values, so that no piece ends within a character.
+  /// Call this between values, so that no piece ends inside a character.
   void flushIfFull() {
     if (piece_.size() >= kPieceBytes) {
       flush();

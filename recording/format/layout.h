@@ -1,4 +1,4 @@
-// Where this release puts each section. Readers go by a file's own table.
+// Where this release puts each section. Readers use a file's own table instead.
 #pragma once
 
 #include "recording/format/close_ups.h"
@@ -8,7 +8,7 @@
 
 namespace recscope::recording {
 
-/// The whole image, but for the `num_kept` of Kept that follow.
+/// The whole image, except for the `num_kept` Kept entries that follow it.
 struct File {
   Header header;
   alignas(4096) std::array<PathEntry, kMaxPaths> paths;

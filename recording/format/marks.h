@@ -1,5 +1,5 @@
-// The scopes whose names say what they are: a step, one of its phases, or
-// communication. PyTorch opens all but the step's own in a job with no labels.
+// The scopes that are recognized by name as a step, a phase or communication.
+// PyTorch opens all of them but the step's, even in a job with no labels.
 #pragma once
 
 #include <array>
@@ -17,8 +17,8 @@ enum class Mark : uint8_t {
   Data,
   OptimizerStep,
   Optimizer,
-  Communication, // The thread that opens it is busy with that.
-  Collective, // It runs beside the thread that waits for it.
+  Communication, // The thread that opens the scope is busy communicating.
+  Collective, // The scope runs beside the thread that waits for it.
 };
 
 inline Mark markOf(
@@ -50,7 +50,9 @@ inline Mark markOf(
 /// whichever layer it lies in.
 inline bool isCommunication(std::string_view name) {
   switch (name.empty() ? '\0' : name.front()) {
-    case 'F': // The second has an underscore for all but its `forward`.
+    // FSDP1's labels begin with an underscore, except for `forward`, which is
+    // not communication.
+    case 'F':
       return name.starts_with("FSDP::") ||
           name.starts_with("FullyShardedDataParallel._");
     case 'g':
@@ -66,7 +68,7 @@ inline bool isCommunication(std::string_view name) {
   }
 }
 
-/// As COMPILING in _common/names.py.
+/// Must match COMPILING in python/recscope/_common/names.py.
 constexpr std::string_view kCompiling = "(compiling)";
 
 } // namespace recscope::recording

@@ -12,26 +12,29 @@ constexpr uint32_t kMaxPathsWithMemory = 16384;
 constexpr uint32_t kMaxLevels = 256;
 constexpr uint32_t kMaxFloors = 16;
 
-/// One of the things that bound a process's memory. It is all zero if unknown.
+/// One limit on a process's memory. It is all zero if the limit is unknown.
 struct Limit {
   uint64_t bytes;
-  uint64_t used_bytes; // By all who share it, without what can be reclaimed.
-  uint64_t rise_bytes; // How much that has grown since the beat before.
+  // Used by all who share the limit, without what can be reclaimed.
+  uint64_t used_bytes;
+  uint64_t rise_bytes; // The growth of used_bytes since the last heartbeat.
 };
 
-/// What the latest heartbeat saw. Every recording from Python has it.
+/// The state of memory at the latest heartbeat. Every recording that is made
+/// from Python has it.
 struct Pressure {
-  uint64_t is_current; // It is 0 once the heartbeat has ended in good order.
+  uint64_t is_current; // 0 once the heartbeat has stopped normally.
   uint64_t rss_bytes;
   Limit host;
   Limit cgroup;
   Limit address_space;
-  uint64_t kills; // Of processes in that cgroup, for lack of memory.
+  // How many processes of the cgroup were killed for lack of memory.
+  uint64_t kills;
 };
 
-/// The tensors that a path and its children have made.
+/// The bytes of the tensors that a path and its children have allocated.
 struct PathMemory {
-  uint32_t path; // The root's figures are only its own.
+  uint32_t path; // The root's figures do not include its children.
   uint32_t is_on_accelerator;
   uint64_t allocated_bytes;
   uint64_t live_bytes;
@@ -42,7 +45,7 @@ struct MemoryByPath {
   struct Head {
     uint32_t is_on;
     uint32_t num_paths;
-    uint64_t failures; // Of allocations, on all devices.
+    uint64_t failures; // Failed allocations, on all devices.
   };
 
   Head head;
@@ -53,7 +56,9 @@ struct MemoryByPath {
 enum class Use : uint8_t { Other, Parameters, Gradients, OptimizerState };
 
 struct alignas(8) HolderKey {
-  uint16_t frame; // The line that made them, among the samples' frames, or 0.
+  // The line that allocated the tensors, as an index into the samples' frames,
+  // or 0.
+  uint16_t frame;
   PathId path;
   uint8_t device; // An index into the devices.
   Phase phase;
@@ -61,24 +66,27 @@ struct alignas(8) HolderKey {
   uint8_t reserved;
 };
 
-/// A moment at which it matters who held a device's memory.
+/// A moment for which the holders of a device's memory are recorded: its peak,
+/// or its latest failed allocation.
 struct Occasion {
+  /// These two index DeviceMemory::occasions and Holder::held.
   static constexpr size_t kPeak = 0;
-  static constexpr size_t kFailure = 1; // The latest.
+  static constexpr size_t kFailure = 1; // The latest failure.
 
   uint64_t serial; // Unique in the file. It is 0 if there has been none.
   uint64_t ns;
-  uint64_t step; // Its index plus one, or 0 outside any.
+  uint64_t step; // The step's index plus one, or 0 outside any step.
   uint64_t live_bytes;
   uint64_t reserved_bytes;
   uint64_t asked_bytes;
   HolderKey asker;
 };
 
-/// The live tensors that have one key.
+/// The sum of the live tensors that share one HolderKey.
 struct Holder {
-  /// What it held on the occasion `serial`. It is written just before the first
-  /// change after that, so a new peak costs the other holders nothing.
+  /// The holder's bytes at the Occasion with this serial. It is written just
+  /// before the holder's first change after that occasion, so a new peak need
+  /// not touch the other holders.
   struct Held {
     uint64_t serial;
     uint64_t bytes;
@@ -87,7 +95,8 @@ struct Holder {
   HolderKey key;
   uint64_t live_bytes;
   std::array<Held, 2> held;
-  std::array<float, kMaxFloors> floors; // Its least bytes in each period.
+  // The fewest bytes that it held in each period of Memory::Head::floors.
+  std::array<float, kMaxFloors> floors;
 
   uint64_t bytesOn(size_t which, const Occasion& occasion) const {
     return held[which].serial == occasion.serial ? held[which].bytes
@@ -95,19 +104,21 @@ struct Holder {
   }
 };
 
-/// Divides time or steps into periods of one length. When they are used up,
-/// neighbours merge and the length doubles.
+/// Divides time or steps into periods of one length. When the periods are used
+/// up, neighbours merge and the length doubles.
 struct Ruler {
   uint64_t start;
   uint64_t length;
-  uint64_t count; // The last is still open. It is 0 while they merge.
+  // The number of periods, of which the last is still open. It is 0 while they
+  // merge.
+  uint64_t count;
 };
 
 /// A device's memory during one period.
 struct Level {
   uint64_t least_bytes;
   uint64_t most_bytes;
-  uint64_t reserved_bytes; // The most.
+  uint64_t reserved_bytes; // The most that was reserved.
 };
 
 struct DeviceMemory {
@@ -120,7 +131,7 @@ struct DeviceMemory {
   std::array<Level, kMaxLevels> levels;
 };
 
-/// Each entry exists before it is counted.
+/// A device or a holder is complete before the head counts it.
 struct Memory {
   struct Head {
     uint32_t num_devices;

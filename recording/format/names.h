@@ -7,11 +7,12 @@
 
 namespace recscope::recording {
 
-/// At most `limit` bytes of UTF-8 `text`, ending at a character.
+/// Returns at most `limit` bytes of UTF-8 `text`, without splitting a
+/// character.
 std::string_view cutAtCharacter(std::string_view text, size_t limit);
 
-/// `name` with "#" for each number or long hexadecimal id: "request #".
-/// Nothing if it has neither.
+/// Returns `name` with "#" for each number or long hexadecimal id, as in
+/// "request #", or nothing if it has neither.
 std::optional<std::string> familyOf(std::string_view name);
 
 /// Whether a user who gave `wanted` meant `name`. "step #" stands for "step 7".
@@ -27,7 +28,7 @@ bool isCollectiveKernel(std::string_view name);
 /// Whether the label, operator or kernel of a process group sends or receives.
 bool isMessage(std::string_view name);
 
-/// How the names of a run's files begin.
+/// The prefix of the names of a run's files.
 std::string prefixOf(uint64_t run);
 
 /// The file that has a byte for each process that could not be recorded.

@@ -9,9 +9,9 @@ namespace recscope::recording {
 constexpr uint32_t kMaxNotes = 128;
 
 struct Note {
-  uint64_t serial; // It is 0 while the note changes.
+  uint64_t serial; // 0 while the note is written.
   uint32_t key_bytes;
-  uint32_t bytes; // With those of the key.
+  uint32_t bytes; // Of the key and the value together.
   std::array<char, 2032> text; // The key, and then the value as JSON.
 };
 
@@ -20,7 +20,7 @@ struct Notes {
   std::array<Note, kMaxNotes> notes;
 };
 
-// A change to it needs a new kind of section.
+// A change to Note needs a new kind of section.
 static_assert(sizeof(Note) == 2048);
 
 } // namespace recscope::recording

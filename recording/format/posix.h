@@ -46,14 +46,14 @@ class Descriptor {
     return fd_;
   }
 
-  /// All zero if it is not open.
+  /// The result is all zero if the descriptor is not open.
   struct stat status() const {
     struct stat status{};
     fstat(fd_, &status);
     return status;
   }
 
-  /// Tells files apart.
+  /// Identifies the file, whatever its name.
   std::pair<dev_t, ino_t> fileId() const {
     const auto known = status();
     return {known.st_dev, known.st_ino};
@@ -63,9 +63,9 @@ class Descriptor {
   int fd_;
 };
 
-/// Not open, with errno set, on failure. It never has the number of a standard
-/// stream that the job has closed, or the job's messages would land in the
-/// file.
+/// On failure, returns a closed descriptor and leaves errno set. The result
+/// never takes the number of a standard stream that the job has closed, because
+/// the job's messages would then land in the file.
 inline Descriptor openFile(const std::filesystem::path& path, int flags) {
   Descriptor file(open(path.c_str(), flags | O_CLOEXEC, 0666));
   if (file && file.get() <= STDERR_FILENO) {
@@ -90,7 +90,7 @@ struct Unmap {
 template <typename T>
 using Mapping = std::unique_ptr<T, Unmap>;
 
-/// Null on failure.
+/// Maps the whole file. Returns null on failure.
 inline Mapping<const char> mapToRead(const Descriptor& file) {
   const size_t bytes = file.status().st_size;
   void* address = mmap(nullptr, bytes, PROT_READ, MAP_SHARED, file.get(), 0);

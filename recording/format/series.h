@@ -64,8 +64,8 @@ struct PhaseTimes {
   bool operator==(const PhaseTimes&) const = default;
 };
 
-/// A file knows a series by its place, so a new one goes last. It is 0 in the
-/// files of earlier releases.
+/// A file identifies a series by its position, so a new one goes last. It reads
+/// as 0 in the files of earlier releases.
 enum class Series : uint8_t {
   BusyNs,
   DeviceSteps,
@@ -103,53 +103,59 @@ struct SeriesDeclaration {
 constexpr auto kSeries = std::to_array<SeriesDeclaration>({
     // What the step adds to the time during which any step was open.
     {"busy_ns", "ns"},
-    // 1 if it has device phases.
+    // 1 if the step was timed on a device, and so has device phases.
     {"device_steps", "count"},
-    // Of outermost models.
+    // The calls of outermost models.
     {"calls", "count"},
-    // 1 if it compiled, and 1 if it saved.
+    // These two are 1 if the step compiled, and 1 if it saved a checkpoint.
     {"compilations", "count"},
     {"saves", "count"},
     {"rss_bytes", "bytes", SeriesDeclaration::Merge::Latest},
     {"cpu_ns", "ns"},
-    // The thread that steps was ready, and had no CPU.
+    // The time for which the step's thread was ready to run but had no CPU.
     {"queued_ns", "ns"},
-    // The process's cgroup had used up its quota.
+    // The time for which the process's cgroup had used up its CPU quota.
     {"throttled_ns", "ns"},
-    // Of the first tensor that each of its models was given.
+    // The elements of the first tensor given to each call of a model.
     {"input_elements", "count"},
-    // The same in rows and in indices, for the model that it called first.
+    // That tensor's rows, and its elements if they are token ids. These two
+    // count only the calls of the step's first model.
     {"samples", "count"},
     {"tokens", "count"},
-    // Those of calls that were given the input before, and one more each.
+    // The tokens that a call was given again, where its input is the previous
+    // call's with one more token in each row.
     {"repeated_tokens", "count"},
-    // What observing it in a close-up has cost.
+    // The cost of observing the step in a close-up.
     {"close_up_ns", "ns"},
-    // 1 if it has idle phases.
+    // 1 if the step's devices were probed, so that it has idle phases.
     {"probed_steps", "count"},
-    // From NVML: the mean of the job's devices, the fullest, and the slowest.
+    // From NVML: the mean use of the job's devices, the memory of the fullest,
+    // and the clock of the most throttled.
     {"device_use_percent", "%", SeriesDeclaration::Merge::Latest},
     {"device_memory_bytes", "bytes", SeriesDeclaration::Merge::Latest},
     {"device_clock_mhz", "MHz", SeriesDeclaration::Merge::Latest},
-    // NVML's bits for why that is slowed, and the time times the clock's loss.
+    // NVML's bits for why that device is throttled, and the elapsed time
+    // multiplied by the share of its clock that it lost.
     {"device_throttle_reasons", "bits", SeriesDeclaration::Merge::Latest},
     {"device_throttled_ns", "ns"},
-    // Its calls that built an autograd graph, though it did not train with
-    // them.
+    // The calls of models that built an autograd graph without training on it.
     {"unused_graphs", "count"},
-    // How often it asked a DataLoader for a batch, in either phase of data.
+    // How often the step asked a DataLoader for a batch, in Phase::Data and
+    // outside it.
     {"loads", "count"},
     {"evaluation_loads", "count"},
 });
 
-/// Those of one step, or of several together.
+/// The figures of one step, or the merged figures of several.
 struct Figures {
   PhaseTimes phases{};
   PhaseTimes device_phases{};
-  PhaseTimes idle_phases{}; // The part of those in which no device had work.
+  // The part of each device phase in which no device had work.
+  PhaseTimes idle_phases{};
   std::array<uint64_t, 28> series{};
 
-  /// For one step, its length on the device if it was timed there.
+  /// The duration on the device if the step was timed there, or else on the
+  /// host. Use it for a single step only.
   uint64_t durationNs() const {
     return ((*this)[Series::DeviceSteps] != 0 ? device_phases : phases).sum();
   }
@@ -162,7 +168,7 @@ struct Figures {
     return series[static_cast<size_t>(which)];
   }
 
-  /// `is_later` if the last step of `more` came after these.
+  /// `is_later` says whether the last step of `more` came after these steps.
   void merge(const Figures& more, bool is_later = true) {
     phases.add(more.phases);
     device_phases.add(more.device_phases);

@@ -25,42 +25,51 @@ struct Pulse {
   uint64_t heartbeat_ns; // 0 if the process has no heartbeat.
   // When the open step that has been idle longest last changed its phase, or 0.
   uint64_t progress_ns;
-  uint64_t phase; // That step's.
-  uint64_t stuck_frame; // Where most of its samples have been since, if any.
-  uint64_t latest_frame; // Of the latest sample.
+  uint64_t phase; // The phase that this step is in.
+  uint64_t stuck_frame; // Where most of its samples have been since then, or 0.
+  uint64_t latest_frame; // The frame of the latest sample.
   uint64_t uses_device;
 };
 
-/// The accelerators that a process computes on, as the first of them is.
+/// The number of accelerators that a process computes on, with the model and
+/// size of the first.
 struct Accelerators {
   uint32_t count;
-  uint32_t capability; // As 90 for CUDA's 9.0.
-  uint64_t uses_tf32; // For products of float32 matrices.
+  uint32_t capability; // For example, 90 for compute capability 9.0.
+  uint64_t uses_tf32; // Whether products of float32 matrices use TF32.
   uint64_t memory_bytes;
   uint64_t reserved_bytes; // The most that the allocator has been seen to hold.
-  std::array<char, 96> model; // It ends at a zero.
+  std::array<char, 96> model; // Zero-terminated.
 };
 
-/// What divides a process's life into stages, beside its steps.
+/// The times that, together with its steps, divide a process's life into
+/// stages.
 struct Life {
-  uint64_t birth_ns; // Or the start of a recording that the program began.
+  // When the process started, or when the recording did if the program itself
+  // began that.
+  uint64_t birth_ns;
   uint64_t first_step_ns; // 0 until the first step has begun.
-  uint64_t suspended_ns; // For how long none of its threads was allowed to run.
-  uint64_t queued_at_first_step_ns; // As the series, for the time before.
+  // How long none of the process's threads was allowed to run.
+  uint64_t suspended_ns;
+  // The series queued_ns, for the time before the first step.
+  uint64_t queued_at_first_step_ns;
   uint64_t step_name_bytes;
-  std::array<char, kMaxNameBytes> step_name; // Of the scope that is the step.
+  std::array<char, kMaxNameBytes> step_name; // The scope that is the step.
   Accelerators accelerators;
 };
 
 struct StepRecord {
-  uint64_t number; // Its index plus one. It is 0 while the record changes.
+  uint64_t number; // The step's index plus one, or 0 while it is written.
   uint64_t start_ns;
-  Figures figures; // Its device phases come later, and are counted after that.
+  // The device phases are filled in later. Series::DeviceSteps is set after
+  // them.
+  Figures figures;
 
   bool operator==(const StepRecord&) const = default;
 };
 
-/// A trainer calls the step with this index `number`, and counts on from there.
+/// A trainer gives the step at `index` the number `number`, and counts on from
+/// there.
 struct Renumbering {
   uint64_t index;
   uint64_t number;
@@ -71,17 +80,17 @@ struct Numbering {
   std::array<Renumbering, kMaxRenumberings> entries; // In the order of index.
 };
 
-// In a step that was timed on a device, the next two have only the host's time
-// while that idled.
+// In a step that was timed on a device, ScopeTime and LineTime hold only the
+// host's time during which the device idled.
 
-/// The time of a path and its children, in one pass.
+/// The time of a path and its children, in the forward or the backward pass.
 struct ScopeTime {
   uint32_t path;
   uint32_t is_backward;
   uint64_t ns;
 };
 
-/// The samples whose innermost frame of the user's own code is `frame`.
+/// The time of the samples whose innermost frame of user code is `frame`.
 struct LineTime {
   FrameId frame;
   uint32_t phase;
@@ -100,13 +109,13 @@ struct StepGroup {
   uint64_t slowest_ns;
   uint64_t slowest_args_bytes;
   std::array<char, 128> slowest_args;
-  // The largest first. Unused entries are zero.
+  // Both arrays have the largest time first. Unused entries are zero.
   std::array<ScopeTime, 48> scopes;
   std::array<LineTime, 32> lines;
 };
 
-/// Consecutive steps. Those that are unlike the rest have groups of their own,
-/// so that merging never averages them away.
+/// A run of consecutive steps. Steps that are unlike the rest get groups of
+/// their own, so that merging never averages them away.
 struct Window {
   uint64_t first_step;
   uint64_t start_ns;
@@ -139,13 +148,14 @@ struct Window {
 
 struct alignas(8) HistoryState {
   uint64_t num_closed : 16;
-  uint64_t merges : 8; // Its last bit tells the half.
-  uint64_t writes : 40; // Of the open window.
+  uint64_t merges : 8; // Its lowest bit says which half is in use.
+  uint64_t writes : 40; // How often the open window has been written.
 };
 
-/// Nothing that `state` points to ever changes, so a kill at any moment leaves
-/// a whole history. Windows merge into the other half, and the open window is
-/// written to the next of its places.
+/// All of a process's steps, as windows. Nothing that `state` points to ever
+/// changes, so a kill at any moment leaves a whole history. To that end,
+/// windows merge into the other half, and each update of the open window goes
+/// to the next entry of `open`.
 template <typename AnyWindow>
 struct HistoryOf {
   HistoryState state;
@@ -168,27 +178,29 @@ struct StackFrame {
   uint16_t file_bytes;
   uint16_t function_bytes;
   Owner owner;
-  // Of the directory that a library is imported from. 0 in version 3.
+  // A library's file name begins with the directory that it is imported from.
+  // This is the length of that directory, and is 0 in version 3.
   uint16_t root_bytes;
 };
 
 /// What a sampled thread was doing.
 enum class Activity : uint8_t {
   Python, // It held the GIL.
-  Operator, // It was inside one of PyTorch's.
+  Operator, // It was inside an operator of PyTorch's.
   Native, // It ran other compiled code.
   Waiting,
 };
 
 /// In which part of a process's life a sample was taken.
 enum class Stage : uint8_t {
-  Open = 0, // In the step that has not ended. In version 3, in no step.
+  Open = 0, // In a step that has not ended. In version 3, in no step.
   WarmUp = 1, // In one of the first kWarmUpSteps.
   Steps = 2,
-  Startup = 4, // Version 3 gave 3 to its slow steps.
+  Startup = 4, // Version 3 used the value 3 for its slow steps.
   BetweenSteps = 5,
   Shutdown = 6,
-  // The probes in Steps that found the devices idle. Their time is there too.
+  // The probes that found the devices idle during Steps. The samples of Steps
+  // include this time too.
   DeviceIdle = 7,
 };
 
@@ -199,8 +211,8 @@ struct alignas(8) SampleKey {
   PathId path; // Of the innermost scope.
   Phase phase;
   Stage stage : 7;
-  /// The thread waited for a request, which only counts where it does not
-  /// train.
+  /// The thread was waiting for work, such as a request. That counts as idle
+  /// only in a job that does not train.
   bool is_idle : 1;
 };
 
