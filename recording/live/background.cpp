@@ -9,16 +9,19 @@
 namespace recscope::recording {
 namespace {
 
-// Before Linux 5.9 this fails, and the table stays shared.
+// Gives the calling thread an empty table of descriptors of its own. Before
+// Linux 5.9 the call fails, and the table stays shared.
 void useOwnDescriptors() {
-#ifndef __SANITIZE_THREAD__ // Which takes one number for one descriptor.
+// ThreadSanitizer assumes that all threads share one table.
+#ifndef __SANITIZE_THREAD__
   constexpr long kCloseRange = 436; // The same on every architecture.
   constexpr unsigned kUnshare = 2;
   syscall(kCloseRange, 0U, ~0U, kUnshare);
 #endif
 }
 
-// A new thread inherits the mask of the one that starts it.
+// Blocks every signal while it lives. A new thread inherits the signal mask of
+// the thread that starts it.
 class SignalsBlocked {
  public:
   SignalsBlocked() {
@@ -58,7 +61,7 @@ bool callWithTimeout(
   try {
     thread = startInBackground("recscope-files", [task] { (*task)(); });
   } catch (const std::system_error&) {
-    (*task)(); // A process that may have no more threads has to wait.
+    (*task)(); // No thread could be started, so the caller has to wait.
     result.get();
     return true;
   }

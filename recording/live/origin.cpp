@@ -70,7 +70,8 @@ Origin originOfThisProcess() {
     origin.launch = Checksum().add(launch).value();
   }
   origin.ancestors[0] = getppid();
-  // Otherwise /proc is that of another namespace, whose ids are not ours.
+  // If /proc disagrees about the parent, it belongs to another namespace, and
+  // its process ids are not ours.
   if (const auto own = statusOf("self");
       own && own->parent == origin.ancestors[0]) {
     origin.start_ticks = own->start_ticks;

@@ -5,7 +5,8 @@
 
 namespace recscope::recording {
 
-/// The same wherever a process id means the same process.
+/// Identifies the host, its boot and the namespace of process ids. Wherever
+/// this is the same, a process id means the same process.
 uint64_t thisMachine();
 
 Origin originOfThisProcess();
@@ -13,8 +14,8 @@ Origin originOfThisProcess();
 /// An environment variable as a number, or `fallback`.
 int environmentNumber(const char* name, int fallback);
 
-/// For a process of this machine. With `start_ticks`, a later process that has
-/// the same id does not pass for it.
+/// Whether a process of this machine is alive. With `start_ticks`, a later
+/// process that has reused the id is not taken for it.
 bool isAlive(uint32_t pid, uint64_t start_ticks = 0);
 
 /// Whether a thread of this process runs, or is ready to.

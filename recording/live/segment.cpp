@@ -14,10 +14,10 @@ namespace {
 
 constexpr int kMode = 0600;
 constexpr size_t kPageBytes = 4096;
-// Each of our segments ends this far into a page, so we need not attach those
-// of other programs to see that they are none of ours.
+// Each of our segments ends this many bytes into a page. Its size thus tells it
+// from those of other programs, which need not be attached.
 constexpr size_t kOddBytes = 0x5c0;
-// Raise it with every change to Segment::Head or to File.
+// Raise this with every change to Segment::Head or to File.
 constexpr uint32_t kLayoutVersion = 1;
 
 uint64_t thisSite() {
@@ -28,7 +28,8 @@ uint64_t thisSite() {
   return Checksum().add(host.data()).mix(root.st_dev).mix(root.st_ino).value();
 }
 
-// Empty on failure.
+// Attaches the segment `id`, or maps anonymous memory if `id` is negative.
+// Returns an empty span on failure.
 std::span<char> map(int id, size_t bytes) {
   void* address = id >= 0 ? shmat(id, nullptr, 0)
                           : mmap(
@@ -80,7 +81,8 @@ Segment::Ptr Segment::create(
   return segment;
 }
 
-// `index` is a place in the system's table. Null unless that has one of ours.
+// `index` is a position in the system's table of segments. Returns null unless
+// that holds a ready segment of ours.
 Segment::Ptr Segment::attach(int index) {
   shmid_ds status{};
   const int id = shmctl(index, SHM_STAT, &status);
@@ -100,7 +102,8 @@ Segment::Ptr Segment::attach(int index) {
   if (is_ours && __atomic_load_n(&head.is_ready, __ATOMIC_ACQUIRE) != 0) {
     return head.is_removed == 0 ? segment : nullptr;
   }
-  // The id of a creator in another namespace reads as 0.
+  // Remove a segment whose creator died before it was ready. A creator in
+  // another namespace has the id 0 here, and may still be alive.
   const bool is_untouched = status.shm_atime == 0 || head.magic[0] == 0;
   if ((is_ours || is_untouched) && status.shm_nattch == 0 &&
       status.shm_cpid != 0 && !isAlive(status.shm_cpid)) {
@@ -180,7 +183,8 @@ bool Segment::hasEnded() const {
       __atomic_load_n(&head().is_exiting, __ATOMIC_RELAXED) != 0) {
     return true;
   }
-  // A reader may be the only one who has it mapped.
+  // A reader may be the only process that has the segment mapped, so ask
+  // whether the writer still lives.
   const Origin& origin = file().header.origin;
   return origin.machine == thisMachine() &&
       !isAlive(identity().pid, origin.start_ticks);
@@ -196,7 +200,8 @@ void Segment::unlock() const {
   pthread_mutex_unlock(&head().mutex);
 }
 
-// The writer never waits for a reader, which checks what it has copied.
+// The race is intended: the writer never waits for a reader, which checks what
+// it has copied.
 __attribute__((no_sanitize("thread"))) void copyLive(
     const char* from,
     std::span<char> to) {
@@ -220,7 +225,7 @@ __attribute__((no_sanitize("thread"))) void copyLive(
   while (!to.empty()) {
     copyOne(char{});
   }
-#ifndef __SANITIZE_THREAD__ // Which has no fences.
+#ifndef __SANITIZE_THREAD__ // ThreadSanitizer supports no fences.
   std::atomic_thread_fence(std::memory_order_acquire);
 #endif
 }

@@ -18,51 +18,55 @@
 
 namespace recscope::recording {
 
-/// Where the files of a run go, and who may make that directory.
+/// Where the files of a run go, and whether that directory may be made again.
 struct Destination {
   std::filesystem::path directory; // Absolute, and without links.
   uint64_t run = 0;
-  /// The process that began the run, or 0 if that is on another host. It may
-  /// record nothing itself.
+  /// The process that began the run, or 0 if that is on another host. That
+  /// process need not record anything itself.
   uint32_t main_pid = 0;
-  /// The job does not know of the recording, and may remove its directory. The
-  /// directory is then made again once the job has ended.
+  /// Whether the directory is made again once the job has ended. That is for a
+  /// job which does not know of the recording, and so may remove the directory.
   bool is_restored = false;
 };
 
 class Segment {
  public:
-  /// What a segment holds before its image. It is no part of any file.
+  /// What a segment holds before its image. It is not copied to the file.
   struct Head {
     std::array<char, 8> magic;
     uint32_t version;
-    uint32_t is_ready; // Written last. Until then, only its creator uses it.
+    // Written last. Until then, only the creator uses the segment.
+    uint32_t is_ready;
     uint64_t site; // See isOfThisSite.
     uint32_t main_pid;
     uint32_t is_restored;
-    uint32_t generation; // How many processes had its file before this one.
-    uint32_t is_exiting; // Its process is, and did not stop its recording.
+    uint32_t generation; // How many earlier processes have had the same file.
+    // The process is exiting without having stopped its recording.
+    uint32_t is_exiting;
     std::array<char, 96> file_name;
     std::array<char, 4096> directory;
 
-    // Any process of the user's may change the rest, under this lock.
+    // Any process of the user's may change the remaining fields, under this
+    // lock.
     pthread_mutex_t mutex;
-    uint32_t is_published; // Its last state is.
+    uint32_t is_published; // The segment's final state is in its file.
     uint32_t is_removed;
   };
 
   using Ptr = std::shared_ptr<Segment>;
 
-  /// With an image of zeros. Where the system gives no segment, it is plain
-  /// memory that other processes cannot find. Throws std::system_error.
+  /// Makes a segment whose image is all zeros. If the system refuses a segment,
+  /// this uses plain memory, which other processes cannot find. Throws
+  /// std::system_error.
   static Ptr create(const Destination& destination, uint32_t num_kept);
 
-  /// The user's segments that are ready, oldest first: those of `run`, or all
-  /// if that is 0. It removes those that a killed process left half made.
+  /// Returns the user's segments that are ready, oldest first: those of `run`,
+  /// or all if that is 0. It also removes segments that a killed process left
+  /// half made.
   static std::vector<Ptr> list(uint64_t run = 0);
 
-  /// Whether the system has a segment with this id, and it is none of the
-  /// user's.
+  /// Whether a segment with this id exists and belongs to another user.
   static bool isAnotherUsers(int id);
 
   Segment(int id, std::span<char> memory, bool had_users)
@@ -71,16 +75,18 @@ class Segment {
   Segment& operator=(const Segment&) = delete;
   ~Segment();
 
-  /// Lets others find it, as the source of that file.
+  /// Lets other processes find the segment, as the source of `file_name`.
   void reveal(std::string_view file_name, uint32_t generation = 0) const;
 
-  /// Its memory is freed once no process has it mapped.
+  /// Marks the segment as removed. Its memory is freed once no process has it
+  /// mapped.
   void remove() const;
 
-  /// Unmaps it. Nothing may use it after this.
+  /// Unmaps the segment. Nothing may use it after this.
   void detach() noexcept;
 
-  /// Negative if other processes cannot find it.
+  /// The System V id, which is negative if other processes cannot find the
+  /// segment.
   int id() const {
     return id_;
   }
@@ -107,8 +113,9 @@ class Segment {
 
   Destination destination() const;
 
-  /// Whether its directory's path means here what it meant to its process.
-  /// Containers may share segments, and have their own files.
+  /// Whether the path of the segment's directory means the same here as it did
+  /// to the process that recorded. Containers may share segments and yet have
+  /// separate file systems.
   bool isOfThisSite() const;
 
   bool isStopped() const {
@@ -118,7 +125,8 @@ class Segment {
   /// Whether its process has stopped recording, is exiting or is dead.
   bool hasEnded() const;
 
-  // With these, it is Lockable. The lock is free again if its holder dies.
+  // These two let std::unique_lock hold the head's mutex. The lock becomes free
+  // if its holder dies.
   bool try_lock() const; // NOLINT(readability-identifier-naming)
   void unlock() const;
 
@@ -131,11 +139,12 @@ class Segment {
 
   int id_;
   std::span<char> memory_;
-  bool had_users_; // Some process had it mapped when this was made.
+  // Some process had the segment mapped when this object was made.
+  bool had_users_;
 };
 
 /// Copies memory that other threads or processes are writing. Each aligned word
-/// is read at once, and before whatever the caller reads next.
+/// is read atomically, and before whatever the caller reads next.
 void copyLive(const char* from, std::span<char> to);
 
 } // namespace recscope::recording

@@ -3,7 +3,7 @@
 namespace recscope::recording {
 namespace {
 
-// `places` have the oldest first.
+// `places` has the empty ones first, and then the oldest.
 CloseUpPlace* leastMissed(
     std::span<CloseUpPlace*> places,
     const CloseUpHead& next) {
@@ -18,7 +18,8 @@ CloseUpPlace* leastMissed(
     return (is_last ? next.start_ns : places[i + 1]->head.start_ns) -
         places[i - 1]->head.start_ns;
   };
-  size_t chosen = 1; // The first is what later ones are compared with.
+  // The first close-up stays, because later ones are compared with it.
+  size_t chosen = 1;
   for (size_t i = 2; i < places.size(); ++i) {
     chosen = gapWithout(i) < gapWithout(chosen) ? i : chosen;
   }

@@ -5,9 +5,9 @@
 
 namespace recscope::recording {
 
-/// Puts it into a free place. If there is none, it replaces a stretch or
-/// another kind of turn, or else the close-up that leaves the rest spread most
-/// evenly over the run. For one thread at a time.
+/// Writes a close-up into a free place. If there is none, it replaces a stretch
+/// or a close-up of another kind of turn, or else the one whose loss leaves the
+/// rest spread most evenly over the run. Not thread-safe.
 void writeCloseUp(Store& store, const CloseUp& close_up);
 
 } // namespace recscope::recording

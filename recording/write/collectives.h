@@ -9,17 +9,18 @@ struct Group {
   uint64_t size = 0;
 };
 
-/// Counts a rank's collectives by group. For one thread at a time. Each
-/// `waited_ns` is all of the rank's waiting so far.
+/// Counts a rank's collectives by process group. Each `waited_ns` parameter is
+/// the rank's total waiting time so far. Not thread-safe.
 class CollectiveWriter {
  public:
   explicit CollectiveWriter(Store& store)
       : store_(store), section_(store.file().collectives) {}
 
-  /// Says that the rank is a member. Null if there is no room.
+  /// Notes that the rank is a member of `group`. Returns null if there is no
+  /// room.
   GroupRecord* join(const Group& group);
 
-  /// A send or a receive has no `name`.
+  /// Counts a launch. `name` is empty for a send or a receive.
   void launch(
       const Group& group,
       std::string_view name,
@@ -28,7 +29,8 @@ class CollectiveWriter {
 
   void endWait(uint64_t now_ns, uint64_t waited_ns);
 
-  /// `until_ns` is 0 while the stretch lasts.
+  /// Writes the latest interval spent in communication. `until_ns` is 0 while
+  /// that lasts.
   void
   showStretch(uint64_t since_ns, uint64_t until_ns, bool has_failed = false);
 

@@ -3,7 +3,8 @@
 namespace recscope::recording {
 namespace {
 
-// Most of a window is unused, and its pages should stay untouched.
+// Copies only the groups in use, so that the pages of the rest stay untouched
+// and take no memory.
 void copyWindow(const Window& from, Window& to) {
   to.first_step = from.first_step;
   to.start_ns = from.start_ns;

@@ -5,22 +5,23 @@
 
 namespace recscope::recording {
 
-/// Keeps the recent steps one by one, and all of them in windows that merge as
-/// the run grows. For one thread at a time.
+/// Keeps the recent steps one by one, and all steps in windows that merge as
+/// the run grows. Not thread-safe.
 class HistoryWriter {
  public:
   explicit HistoryWriter(Store& store) : file_(store.file()) {}
 
   void addRecent(const Step& step);
 
-  /// Adds each step again, in the same order, once its device phases are known
-  /// or given up. Returns its index.
+  /// Call this for each step after addRecent, in the same order, once the
+  /// step's device phases are known or given up. Returns the step's index.
   uint64_t addToWindows(const Step& step);
 
-  /// The job calls the next step `number`. False if there is no room for that.
+  /// Notes that the job calls the next step `number`. Returns false if there is
+  /// no room.
   bool renumber(uint64_t number);
 
-  /// The longest of the recent steps from that index on.
+  /// The duration of the longest recent step from `index` on.
   uint64_t longestSince(uint64_t index) const;
 
   uint64_t numSteps() const {

@@ -127,7 +127,8 @@ std::unique_lock<std::mutex> Lane::lockIfShared(const Site& site) {
                         : std::unique_lock<std::mutex>();
 }
 
-// A scope's nodes run one after another. With one record for them all, the
+// Extends the block's last record to cover `nodes`, if that continues it. A
+// scope's nodes run one after another, and with one record for them all, the
 // backward pass takes about as much of the ring as the forward pass.
 bool Lane::extendBackward(const Record& nodes, const Link& forward) {
   constexpr uint64_t kMaxGapNs = 100'000;

@@ -19,18 +19,22 @@ struct alignas(64) Site {
   PathId path;
   PathId parent;
   PathKind kind;
-  bool is_shared; // It is the shared lane's, and needs that lane's lock.
+  // The site belongs to the shared lane, and needs that lane's lock.
+  bool is_shared;
   bool keeps_slowest;
   Mark mark;
+  // The path has modules of several classes, or their name found no room.
   bool has_no_one_class = false;
-  bool is_of_backward = false; // It is opened in a node, and is no rerun.
+  // The scope is opened in an autograd node, and is not a checkpoint's rerun.
+  bool is_of_backward = false;
   Cell* cell;
-  // A job repeats itself, and its work evicts all of this from the cache
-  // meanwhile. These two say what to fetch ahead of time.
+  // A job repeats itself, but its own work evicts the site from the CPU's cache
+  // in between. These two pointers say what to prefetch.
   uint64_t* last_bucket = nullptr;
-  Site* successor = nullptr; // What its lane began after it, the last time.
-  std::string_view module_class; // What the file has for its path.
-  // Index in the file, plus one.
+  // The site that the lane began next, the last time.
+  Site* successor = nullptr;
+  std::string_view module_class; // The class that the image has for the path.
+  // For each power of two, the index of its Octave in the image plus one, or 0.
   std::array<uint16_t, kOctavesPerPath> octaves{};
 };
 
@@ -39,20 +43,21 @@ struct Opened {
   Site* site = nullptr;
   OpenSlot* slot = nullptr;
   Record record{};
-  std::string text; // What follows `record`.
+  std::string text; // The name and the args that follow `record`.
 };
 
-/// One thread's way into the file. Once it has met a path, it takes no lock and
-/// shares no cache line with other lanes. For one thread at a time. To call
-/// prepare, noteClass, open, close or append, include lane_inline.h.
+/// Writes one thread's events and statistics into the image. Once a lane has
+/// met a path, it takes no lock and shares no cache line with other lanes. Not
+/// thread-safe. To call prepare, noteClass, open, close or append, include
+/// lane_inline.h.
 class alignas(64) Lane {
  public:
   explicit Lane(Writer& writer, bool is_shared = false);
   Lane(const Lane&) = delete;
   Lane& operator=(const Lane&) = delete;
 
-  /// Finds the scope's path and fills in `scope`, but for its times, thread and
-  /// task.
+  /// Finds the scope's path and fills in `scope`, except for its times, thread
+  /// and task.
   void prepare(
       Opened& scope,
       PathId parent,
@@ -66,20 +71,21 @@ class alignas(64) Lane {
   /// Shows the scope as open.
   void open(Opened& scope, uint64_t start_ns);
 
-  /// Adds it to the events and the statistics, which leave out `idle_ns` of its
-  /// duration. Returns whether to offer its record to the writer's Slowest,
-  /// which is left to the caller since it is slow.
+  /// Adds the scope to the events and the statistics. The statistics leave out
+  /// `idle_ns` of its duration. Returns whether the caller should offer the
+  /// record to the writer's Slowest, which is too slow to do here.
   bool
   close(Opened& scope, uint64_t end_ns, uint64_t self_ns, uint64_t idle_ns = 0);
 
   /// Charges `nodes`, a record of backward time, to its path. `forward` is a
-  /// moment of the scope that made them.
+  /// moment within the scope that made those nodes.
   void addBackward(const Record& nodes, const Link& forward, bool is_rerun);
 
-  /// Backward time that no scope caused.
+  /// Adds backward time that no scope caused.
   void addUnattributed(uint64_t ns);
 
-  /// Charges GPU work to `scope`. It fills in the record's path and sizes.
+  /// Charges GPU work to `scope`, and fills in the path and sizes of its
+  /// record.
   void addKernel(
       PathId scope,
       std::string_view name,
@@ -87,7 +93,7 @@ class alignas(64) Lane {
       Record work,
       const Link& launch);
 
-  /// These carry over what another process recorded.
+  /// These two also carry over what another process recorded.
   void addTotals(PathId path, const Totals& totals);
   void append(
       const Record& record,
@@ -101,13 +107,16 @@ class alignas(64) Lane {
   /// The site of the scope `name` under `parent`, if this lane has one.
   const Site* knownScope(PathId parent, std::string_view name);
 
-  /// Gives it one, which is_of_backward.
+  /// Marks the site of the scope `name` as is_of_backward, and makes that site
+  /// if need be.
   void noteScopeOfBackward(PathId parent, std::string_view name);
 
-  /// As PathTable::findScope, but with no lock for a path that it has met.
+  /// Like PathTable::findScope, but takes no lock for a path that this lane has
+  /// met.
   std::optional<PathId> findScope(PathId parent, std::string_view name);
 
-  /// Gives back its blocks and spare slots. It takes others if it writes again.
+  /// Gives back the lane's blocks and spare slots. The lane takes new ones if
+  /// it writes again.
   void trim();
 
  private:
@@ -144,15 +153,17 @@ class alignas(64) Lane {
   BlockHeader* block_ = nullptr;
   BlockHeader* previous_block_ = nullptr;
   char* block_bytes_ = nullptr;
-  BlockState after_backward_{}; // Of block_, if a backward record is its last.
-  // In place: a small buffer on the heap could share a line with another
-  // lane's.
+  // The state of block_ just after the latest backward record was appended.
+  BlockState after_backward_{};
+  // The spare slots are stored inline, because a small buffer on the heap could
+  // share a cache line with another lane's.
   size_t num_spare_slots_ = 0;
   std::array<OpenSlot*, kMaxSpareSlots> spare_slots_{};
 
   const Site* root_site_ = nullptr;
-  Site* last_site_ = nullptr; // Of this lane's own.
-  std::vector<Site*> by_name_; // Open addressing. Its size is a power of two.
+  Site* last_site_ = nullptr; // Never a site of the shared lane.
+  // A hash table with open addressing, whose size is a power of two.
+  std::vector<Site*> by_name_;
   std::unordered_map<PathId, Site> by_path_;
 };
 

@@ -13,8 +13,9 @@ uint64_t wordAt(const char* bytes) {
   return word;
 }
 
-// Reduces a name to words that together hold every byte of it. Names are short,
-// and a call of memcmp would cost more than comparing them.
+// Calls `visit(read, offset)` for words that together cover a name of `size`
+// bytes. Names are short, so a call of memcmp would cost more than the
+// comparison itself.
 template <typename Visit>
 [[gnu::always_inline]] inline void forEachWord(size_t size, Visit visit) {
   if (size >= sizeof(uint64_t)) {
@@ -62,7 +63,8 @@ matches(const Site& site, PathId parent, std::string_view name, PathKind kind) {
 
 [[gnu::always_inline]] inline void fetchStatistics(const Site& site) {
   __builtin_prefetch(site.cell, /*for writing*/ 1);
-  // The lines on either side reach durations that differ by about a fifth.
+  // The cache lines on either side of the last bucket cover durations that
+  // differ from it by about a fifth.
   const auto bucket = reinterpret_cast<uintptr_t>(site.last_bucket);
   for (const uintptr_t line : {bucket - 64, bucket, bucket + 64}) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): it may be outside any object
@@ -82,7 +84,8 @@ Lane::probe(PathId parent, std::string_view name, PathKind kind) {
   }
 }
 
-// What probe finds, but trying first what followed the last site before.
+// Finds the same site as probe, but first tries the one that followed
+// last_site_ the previous time.
 [[gnu::always_inline]] inline Site*
 Lane::predict(PathId parent, std::string_view name, PathKind kind) {
   Site* site = last_site_ != nullptr ? last_site_->successor : nullptr;
@@ -94,7 +97,8 @@ Lane::predict(PathId parent, std::string_view name, PathKind kind) {
   }
   if (site != nullptr) {
     __builtin_prefetch(site->successor);
-    __builtin_prefetch(site->octaves.data()); // They begin its second line.
+    // `octaves` begins the site's second cache line.
+    __builtin_prefetch(site->octaves.data());
   }
   return last_site_ = site;
 }
@@ -169,7 +173,8 @@ inline void Lane::noteClass(Opened& scope, std::string_view name) {
   BlockState state = block_->state;
   char* out = block_bytes_ + state.bytes;
   writeRecord(out, record, text);
-  // Not through `record`: reading 16 bytes that span a fresh store stalls.
+  // The end is written directly and not through `record`, because a 16-byte
+  // load that spans a fresh store stalls the CPU.
   std::memcpy(out + offsetof(Record, end_ns), &end_ns, sizeof(end_ns));
   __builtin_prefetch(out + 256, /*for writing*/ 1);
   block_->last_end_ns = std::max(block_->last_end_ns, end_ns);
@@ -215,7 +220,8 @@ Lane::addDuration(Site& site, uint64_t ns, uint64_t self_ns) {
   }
   if (scope.site->kind == PathKind::Operator && last_site_ != nullptr &&
       last_site_->successor != nullptr) {
-    // The next may be so short that what it fetches itself arrives too late.
+    // The next operator may be so short that its own prefetches would arrive
+    // too late.
     __builtin_prefetch(last_site_->successor->name.data());
     detail::fetchStatistics(*last_site_->successor);
   }

@@ -7,7 +7,7 @@ namespace recscope::recording {
 namespace {
 
 constexpr uint64_t kFirstLevelNs = 1'000'000;
-// By then an optimizer has made its state.
+// By this step an optimizer has made its state, which would look like a leak.
 constexpr uint64_t kFirstStepWithFloor = 2;
 
 // Opens periods until one holds `position`. `merge()` joins those that exist in
@@ -83,7 +83,9 @@ void MemoryWriter::addReserved(uint8_t device, int64_t bytes) {
   noteLevel(memory);
 }
 
-// Past the limit, that of the innermost path around it that has one, or kNone.
+// Returns the row of `path`, and adds it and its ancestors if need be. If the
+// table is full, returns the row of the nearest ancestor that has one, or
+// kNone.
 uint32_t MemoryWriter::rowOf(PathId path, bool is_on_accelerator) {
   const auto idOf = [&](PathId of) {
     return (2U * of) + (is_on_accelerator ? 1 : 0);
@@ -112,7 +114,8 @@ uint32_t MemoryWriter::rowOf(PathId path, bool is_on_accelerator) {
   return row;
 }
 
-// As the table fills, new holders lose their line, and then their path.
+// Finds or adds the holder for `key`. As the table fills, new holders lose
+// their line, and then their path.
 std::optional<uint16_t> MemoryWriter::holderOf(HolderKey key) {
   const uint32_t index = memory_.head.num_holders;
   for (const uint32_t limit :
@@ -281,8 +284,9 @@ void MemoryWriter::setUse(Allocation& allocation, Use use) {
     return;
   }
   const auto id = holderOf(key);
-  // In a full table it stays where it is, so that it leaves the rows it
-  // entered.
+  // In a full table, the new holder may belong to other rows. The allocation
+  // then stays with the old one, so that freeing it subtracts from the rows
+  // that it was added to.
   if (!id || row_of_holder_[*id] != row_of_holder_[allocation.holder]) {
     return;
   }

@@ -20,11 +20,12 @@ struct Maker {
 struct Allocation {
   uint64_t bytes : 48;
   uint64_t holder : 16;
-  uint64_t serial; // It was live on every later occasion.
+  // The allocation was live at every Occasion with a higher serial.
+  uint64_t serial;
 };
 
-/// Keeps the books of a process's tensors. It reads no clock, and is for one
-/// thread at a time. Devices are given by index.
+/// Writes the sums of a process's allocations into the image. It reads no
+/// clock, and takes devices by their index from addDevice. Not thread-safe.
 class MemoryWriter {
  public:
   /// The path of the tensors that are older than the recording.
@@ -32,32 +33,34 @@ class MemoryWriter {
 
   MemoryWriter(Store& store, PathTable& paths);
 
-  /// Call it before all of the others but inherit.
+  /// Call this before any other method, except for inherit.
   void start(uint64_t now_ns);
 
-  /// Returns its index, or nothing if there is no room.
+  /// Returns the device's index, or nothing if there is no room.
   std::optional<uint8_t> addDevice(std::string_view name);
   void setCapacity(uint8_t device, uint64_t bytes);
   void addReserved(uint8_t device, int64_t bytes);
 
-  /// Nothing if there is no room for its holder.
+  /// Returns nothing if there is no room for the allocation's holder.
   std::optional<Allocation>
   allocate(uint8_t device, uint64_t bytes, const Maker& maker);
 
-  /// The same for memory that was allocated unseen: before the recording if it
-  /// `is_earlier`, and else by something other than PyTorch's allocator.
+  /// Like allocate, for memory whose allocation was not seen. With `is_earlier`
+  /// it is older than the recording, and otherwise it came from something other
+  /// than PyTorch's allocator.
   std::optional<Allocation>
   adopt(uint8_t device, uint64_t bytes, Maker maker, bool is_earlier);
 
   void free(const Allocation& allocation);
 
-  /// What it is for shows only later, so this also corrects past occasions.
+  /// Moves an allocation to the holder for `use`. A tensor's use is learnt only
+  /// after it was made, so this also corrects past peaks and failures.
   void setUse(Allocation& allocation, Use use);
 
   void noteFailure(uint8_t device, uint64_t bytes, const Maker& maker);
 
-  /// Carries over the figures of a process that has exited. `ids` has the new
-  /// number of each of its paths.
+  /// Carries over the figures of a process that has exited. `ids` maps that
+  /// process's path ids to ours.
   void inherit(
       std::span<const PathMemory> figures,
       std::span<const PathId> ids);

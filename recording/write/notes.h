@@ -4,7 +4,7 @@
 
 namespace recscope::recording {
 
-/// Replaces the note of that key, if there is one. For one thread at a time.
+/// Writes a note, in place of any earlier one with that key. Not thread-safe.
 void writeNote(Store& store, std::string_view key, std::string_view json);
 
 } // namespace recscope::recording

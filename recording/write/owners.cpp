@@ -3,10 +3,12 @@
 namespace recscope::recording {
 namespace {
 
-// The longest first. None is freed, since any thread may be reading it.
+// Sorted with the longest prefix first. A list that is replaced is never freed,
+// since any thread may be reading it.
 std::atomic<const std::vector<LibraryRoot>*> library_roots{nullptr};
 
-// In whichever directory, Inductor's cache has a file as "xy/cxy...z.py".
+// Inductor's cache can be in any directory, but it always names a file as
+// "xy/cxy...z.py".
 bool isInductors(std::string_view file) {
   constexpr size_t kNameBytes = 55;
   const size_t name = file.rfind('/') + 1;

@@ -1,4 +1,5 @@
-// Tells the user's files of Python from those of libraries.
+// Tells the user's Python files from those of libraries and from generated
+// code.
 #pragma once
 
 #include <string>
@@ -8,13 +9,15 @@
 
 namespace recscope::recording {
 
-/// A file belongs to a library if it begins with one of these.
+/// A file belongs to a library if its path begins with the `prefix` of one of
+/// these.
 struct LibraryRoot {
   std::string prefix;
-  size_t root_bytes; // The part of it that is an entry of sys.path.
+  // The length of the part of `prefix` that is an entry of sys.path.
+  size_t root_bytes;
 };
 
-/// For the whole process, and those that it forks.
+/// Sets the roots for the whole process, and for the children that it forks.
 void setLibraryRoots(std::vector<LibraryRoot> roots);
 
 struct Ownership {
@@ -22,7 +25,7 @@ struct Ownership {
   size_t root_bytes = 0;
 };
 
-/// It takes no lock.
+/// Says whose code `file` is. It takes no lock.
 Ownership ownershipOf(std::string_view file);
 
 } // namespace recscope::recording

@@ -88,7 +88,8 @@ PathTable::internKernel(PathId scope, std::string_view name, PathKind kind) {
 }
 
 PathId PathTable::overflow(PathId parent) {
-  // The root's is the last resort, so it may take the very last entry.
+  // The root's kOther is the last resort, so only it may take the very last
+  // entry.
   for (PathId under = parent;; under = kRootPath) {
     if (const auto known = find(under, kOther, PathKind::Scope)) {
       return *known;
@@ -160,7 +161,9 @@ std::optional<PathId> PathTable::findScope(
     std::string_view name) {
   const std::scoped_lock lock(mutex_);
   const auto family = familyOf(name);
-  std::vector<PathId> holders = {parent}; // The nearest come first.
+  // The paths to search under: `parent`, then the operators inside it, nearest
+  // first.
+  std::vector<PathId> holders = {parent};
   for (size_t next = 0; next < holders.size(); ++next) {
     const PathId holder = holders[next];
     auto found = find(holder, name, PathKind::Scope);

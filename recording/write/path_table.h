@@ -28,11 +28,12 @@ class PathTable {
 
   explicit PathTable(Store& store);
 
-  /// `name` is at most kMaxNameBytes long. The result may have another name.
+  /// Finds or adds a path. `name` is at most kMaxNameBytes long. The path may
+  /// have another name than that: its family's, or kOther.
   PathId intern(PathId parent, std::string_view name, PathKind kind);
 
-  /// The same for GPU work. Kernels' names may take half of each limit. Past
-  /// that they share kOtherKernels, and in a full table there is nothing.
+  /// Like intern, for GPU work. Kernels may take half of each limit, and past
+  /// that they share kOtherKernels. Returns nothing if the table is full.
   std::optional<PathId>
   internKernel(PathId scope, std::string_view name, PathKind kind);
 
@@ -52,7 +53,7 @@ class PathTable {
     publish(store_.file().module_classes[path], {ModuleClass::kMixed, 0});
   }
 
-  // An entry never changes, so these take no lock.
+  // An entry never changes, so the next three methods take no lock.
 
   uint32_t size() const {
     return std::atomic_ref(store_.file().header.num_paths)
@@ -77,7 +78,8 @@ class PathTable {
 
   struct Extra {
     uint32_t children = 0;
-    // The largest family along the path, which multiplies what lies under it.
+    // The largest family along the path. The paths below count against it,
+    // since each of its members repeats them.
     Family* blamed = nullptr;
   };
 
@@ -93,7 +95,7 @@ class PathTable {
 
   Store& store_;
   std::mutex mutex_;
-  // Views are of the file's text.
+  // The views in these keys point into the image's text.
   std::map<Key, PathId> ids_;
   std::unordered_map<std::string_view, uint32_t> name_offsets_;
   std::unordered_map<std::string, Family> families_;

@@ -8,7 +8,7 @@ namespace recscope::recording {
 SampleWriter::SampleWriter(Store& store)
     : store_(store), samples_(store.file().samples) {}
 
-// `share` says which part of the text it may fill: 1 for all, and 2 for half.
+// Finds or adds `text`. It may fill the table up to 1 / `share` of its size.
 std::optional<uint32_t> SampleWriter::offsetOf(
     std::string_view text,
     uint32_t share) {

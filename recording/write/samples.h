@@ -13,17 +13,19 @@ struct SampledFrame {
   uint32_t line;
 };
 
-/// Keeps stack samples as a tree of frames. For one thread at a time.
+/// Keeps stack samples as a tree of frames. Not thread-safe.
 class SampleWriter {
  public:
   explicit SampleWriter(Store& store);
 
-  /// Returns the innermost frame of `stack`, which has the outermost first, or
-  /// the innermost that there is room for. Imports and compilers have ever new
-  /// stacks, so one that `is_start_up` may fill only half of the table.
+  /// Adds `stack`, which has the outermost frame first, and returns the
+  /// innermost frame that there was room for. Imports and compilers produce new
+  /// stacks without end, so stacks with `is_start_up` may fill only half of the
+  /// table.
   FrameId intern(std::span<const SampledFrame> stack, bool is_start_up);
 
-  /// The innermost frame of the user's own at or above `frame`, or else itself.
+  /// The innermost frame of user code at or above `frame`, or `frame` itself if
+  /// there is none.
   FrameId lineOf(FrameId frame) const {
     return user_frames_[frame] != 0 ? user_frames_[frame] : frame;
   }
@@ -34,8 +36,8 @@ class SampleWriter {
   /// Moves time that was added under one key to another, if there is room.
   void move(SampleKey from, SampleKey to, Activity activity, uint64_t ns);
 
-  /// Carries over what another process recorded. `paths` has the new number of
-  /// each of its paths.
+  /// Carries over what another process recorded. `paths` maps that process's
+  /// path ids to ours.
   void inherit(const StepContents& contents, std::span<const PathId> paths);
 
  private:
@@ -46,10 +48,11 @@ class SampleWriter {
 
   Store& store_;
   Samples& samples_;
-  std::unordered_map<uint64_t, FrameId> frames_; // By a hash of all its fields.
+  // The key is a hash of the frame's file, function, line and parent.
+  std::unordered_map<uint64_t, FrameId> frames_;
   std::vector<FrameId> user_frames_{0}; // By FrameId.
-  std::unordered_map<std::string_view, uint32_t>
-      offsets_; // Of the file's text.
+  // Where each name is in the samples' text.
+  std::unordered_map<std::string_view, uint32_t> offsets_;
   std::unordered_map<uint64_t, SampleCell*> cells_;
 };
 

@@ -25,8 +25,8 @@ void Slowest::offer(const Record& record) {
     store_.count(Loss::KeptScopesIncomplete);
     return;
   }
-  // The scope itself leads. Then longest first, so what does not fit matters
-  // least.
+  // The scope itself comes first. The rest go longest first, so that the events
+  // that do not fit are those that matter least.
   const auto is_itself = [&](const Event& event) {
     return event.start_ns == record.start_ns && event.tid == record.tid &&
         event.path == record.path && event.type == RecordType::Scope;
@@ -34,7 +34,8 @@ void Slowest::offer(const Record& record) {
   std::ranges::sort(events, std::greater(), [&](const Event& event) {
     return std::pair(is_itself(event), event.end_ns - event.start_ns);
   });
-  // If it is missing, it was dropped and counted as that.
+  // If the scope's own record is missing, it was dropped, and that loss has
+  // been counted already.
   if (!events.empty() && is_itself(events.front())) {
     offer(events, /*is_complete=*/store_.overwrittenUntil() < record.start_ns);
   }

@@ -25,7 +25,7 @@ class Slowest {
   /// That takes about a microsecond for each event that it overlaps.
   void offer(const Record& record);
 
-  /// The same for the first of `events`, with the rest as what ran meanwhile.
+  /// Offers the first of `events`, with the rest as what ran meanwhile.
   void offer(const std::vector<Event>& events, bool is_complete = true);
 
  private:

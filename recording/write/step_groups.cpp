@@ -7,7 +7,8 @@
 namespace recscope::recording {
 namespace {
 
-// In less time, a line has too few samples to tell one step from another.
+// A line with less time than this has too few samples to tell one step from
+// another.
 constexpr double kLeastTellingLineNs = 40e6;
 
 uint64_t keyOf(const ScopeTime& scope) {
@@ -95,7 +96,8 @@ struct MeanStep {
     return phase <= Phase::Optimizer || phase == Phase::Other;
   }
 
-  // How much more it has than `other` on its own largest line.
+  // How much more time this step spends on its own largest line than `other`
+  // does.
   double leadOver(const MeanStep& other) const {
     const LineTime& line = group->lines[0];
     const double ns = static_cast<double>(line.ns) / steps;
@@ -112,8 +114,8 @@ struct MeanStep {
   const StepGroup* group = nullptr;
   double steps = 0;
   double total = 0;
-  double work =
-      0; // Without evaluating, saving, waiting for ranks and the like.
+  // The total without evaluating, saving, waiting for ranks and the like.
+  double work = 0;
   std::array<double, kPhaseNames.size()> phases{};
 };
 
@@ -135,7 +137,8 @@ struct Difference {
 
   double ns;
   bool is_slight;
-  double loss; // By merging them, as Ward's clustering measures it.
+  // The cost of merging the two groups, as Ward's clustering measures it.
+  double loss;
 };
 
 } // namespace

@@ -1,5 +1,5 @@
-// Keeps the steps of a window in a few groups, and loses as little as it can of
-// what set any of them apart. It does not judge which are slow.
+// Sorts the steps of a window into a few groups, while losing as little as it
+// can of what sets any step apart. It does not judge which steps are slow.
 #pragma once
 
 #include <string>
@@ -15,7 +15,7 @@ struct Step {
   uint64_t kind = 0;
   Figures figures;
   std::string args;
-  // In any order, and a key may be there twice.
+  // These two are in any order, and may have the same scope or line twice.
   std::vector<ScopeTime> scopes;
   std::vector<LineTime> lines;
 };

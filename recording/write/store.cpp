@@ -5,7 +5,7 @@
 namespace recscope::recording {
 namespace {
 
-// The next of `items`, unless `used` has reached `limit`.
+// Takes the next of `items`, or returns null if `used` has reached `limit`.
 template <typename Items>
 auto* take(Items& items, uint32_t& used, uint32_t limit) {
   const std::atomic_ref counter(used);

@@ -10,7 +10,8 @@
 
 namespace recscope::recording {
 
-/// A process's image in its segment, whose parts any thread can take.
+/// Owns a process's image, and hands out its cells, slots and blocks to any
+/// thread.
 class Store {
  public:
   /// Throws std::filesystem::filesystem_error.
@@ -27,7 +28,7 @@ class Store {
     return *segment_;
   }
 
-  /// The segment outlives the store, until the caller has published it.
+  /// Lets the segment outlive the store, so that the caller can publish it.
   Segment::Ptr handOver() {
     is_handed_over_ = true;
     return segment_;
@@ -45,7 +46,8 @@ class Store {
     publish(file_->header.role, role);
   }
 
-  /// Call it before writing an event that may have begun before the file did.
+  /// Call this before writing an event that may have begun before the
+  /// recording.
   void noteStart(uint64_t start_ns);
 
   /// Marks the image as complete. Nothing may write to it during or after this.
@@ -70,15 +72,17 @@ class Store {
         .fetch_add(number, std::memory_order_relaxed);
   }
 
-  // These return null when none is left.
+  // The `take` methods return null when none is left.
 
-  /// A reserve is kept for `is_last_resort`, with a cell for every path.
+  /// With `is_last_resort`, these two may use a reserve, which has a cell for
+  /// every path.
   Cell* takeCell(PathId path, bool is_last_resort);
   Octave* takeOctave(PathId path, uint32_t number, bool is_last_resort);
   OpenSlot* takeOpenSlot();
   void releaseOpenSlot(OpenSlot* slot);
 
-  /// Empties the oldest block that no thread holds, and holds it.
+  /// Empties the oldest block that no thread holds, and holds it until
+  /// releaseBlock.
   BlockHeader* takeBlock(uint32_t pid);
   void releaseBlock(const BlockHeader* block);
   char* bytesOf(const BlockHeader* block);

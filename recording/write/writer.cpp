@@ -76,11 +76,13 @@ Writer::Writer(const Plan& plan, const Place& place)
   header.origin = originOfThisProcess();
   header.attempt = header.origin.requeues +
       static_cast<uint32_t>(environmentNumber("TORCHELASTIC_RESTART_COUNT", 0));
-  // Others could not tell that an unshared segment holds that file now.
+  // Only a shared segment may take over a file. Other processes could not see
+  // that a private one now holds it.
   if (place.is_child && store_.segment().id() >= 0 && replaceExitedChild()) {
     return;
   }
-  // With more than its id, which comes round again, and on other hosts.
+  // A child's name needs more than its process id, because ids are reused, and
+  // other hosts have the same ones.
   const std::string name = !place.is_child
       ? "main"
       : "child-" + std::to_string(getpid()) + "-" +
@@ -119,7 +121,7 @@ bool Writer::replace(Segment& exited) {
     const Contents contents = readContents(source);
     inherit(contents, readEvents(source, contents), readSteps(source));
   } catch (const FormatError&) {
-    return false; // It stays for a reader to report.
+    return false; // The damaged segment stays, for a reader to report.
   }
   store_.segment().reveal(exited.fileName(), exited.head().generation + 1);
   exited.remove();

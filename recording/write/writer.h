@@ -15,7 +15,7 @@ struct Plan {
   std::optional<std::string> keep_slowest;
   std::optional<std::string> step; // The scope that is the step, if any.
 
-  /// A new run, into a directory that this creates if need be.
+  /// Plans a new run, and creates its directory if need be.
   static Plan create(
       const std::filesystem::path& directory,
       std::optional<std::string> keep_slowest,
@@ -27,16 +27,19 @@ struct Place {
   bool is_child = false; // Another process began the recording.
   std::optional<Role> role; // By default, Main or Child.
   Membership membership{};
-  Membership task{}; // Its place under Slurm or Open MPI, for want of RANK.
+  // The process's rank under Slurm or Open MPI, which is used if RANK is not
+  // set.
+  Membership task{};
 };
 
 /// One process's image. Threads write to it through a Lane each.
 class Writer {
  public:
-  /// Kept as evidence: at most this many files of children that died in a scope
-  /// or failed to allocate.
+  /// At most this many children that died in a scope or failed to allocate keep
+  /// their files, as evidence.
   static constexpr size_t kMaxCrashedFiles = 8;
-  /// At most this many children that deserve a file of their own wait for it.
+  /// At most this many exited children that deserve a file of their own may
+  /// wait for it to be written. Further ones are replaced.
   static constexpr size_t kMaxWaitingFiles = 64;
 
   /// A child takes the place of one that has exited, and carries over what that
@@ -68,7 +71,8 @@ class Writer {
     return step_name_;
   }
 
-  /// For statistics that other lanes have no room for. Hold its mutex.
+  /// The lane for statistics that other lanes have no room for. Hold
+  /// sharedLaneMutex() while using it.
   Lane& sharedLane() {
     return shared_lane_;
   }
