@@ -13,7 +13,8 @@ struct Payload {
   uint8_t byte = 0;
 };
 
-// Its address is also how a handle is told from any other tensor.
+// A handle is told from any other tensor by having this function as its
+// deleter.
 void deletePayload(void* payload) {
   delete static_cast<Payload*>(payload);
 }
@@ -22,12 +23,14 @@ void deletePayload(void* payload) {
 
 at::Tensor toTensorHandle(c10::intrusive_ptr<ScopeHandle> scope) {
   auto* payload = new Payload{.scope = std::move(scope)};
-  // Built by hand, so that no operator runs for observers or modes to see.
+  // The tensor is built by hand, so that no operator runs for observers or
+  // modes to see.
   c10::Storage storage(
       c10::Storage::use_byte_size_t(),
       sizeof(payload->byte),
       at::DataPtr(&payload->byte, payload, &deletePayload, at::kCPU),
-      // A refused resize_ would leave the tensor larger than its storage.
+      // The storage is resizable, because a refused resize_ would leave the
+      // tensor larger than its storage.
       c10::GetCPUAllocator(),
       /*resizable=*/true);
   auto handle = at::detail::make_tensor<c10::TensorImpl>(

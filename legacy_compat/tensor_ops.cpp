@@ -64,8 +64,8 @@ ops::ProfilerHandle tensorToProfiler(const at::Tensor& handle) {
       scopeOf(handle, "recscope::_to_profiler_handle"));
 }
 
-// One operator for both classes: calls from Python do not choose between
-// overloads by class.
+// One operator serves both classes of handle, because calls from Python do not
+// choose between overloads by class.
 void objectToTensor(
     const c10::OperatorHandle& /*op*/,
     torch::jit::Stack* stack) {

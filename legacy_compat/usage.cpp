@@ -31,7 +31,8 @@ void noteUse(const char* op, const char* replacement) {
       "Legacy operators are forbidden by recscope.forbid_legacy_ops or "
       "RECSCOPE_FORBID_LEGACY_OPS. ",
       advice());
-  // Under `recscope run`, the job itself has not asked for the plugin.
+  // Under `recscope run` the job has not asked for the plugin, so it gets no
+  // warning.
   if (!has_warned.exchange(true, std::memory_order_relaxed) &&
       !c10::utils::has_env("RECSCOPE_RUN")) {
     torch_private::warnDeprecated(advice());

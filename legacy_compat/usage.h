@@ -1,4 +1,5 @@
-// Tells a team how far its move off the legacy operators has come.
+// Counts, warns of or forbids calls of the legacy operators, so that users can
+// see how far their migration has come.
 #pragma once
 
 #include <cstdint>

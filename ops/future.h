@@ -13,7 +13,7 @@ void endOnCompletion(
     torch::jit::Stack& stack,
     c10::intrusive_ptr<ScopeHandle> scope);
 
-/// The handle among those arguments.
+/// Returns the handle among the two arguments of that operator.
 inline const c10::IValue& handleArgument(const torch::jit::Stack& stack) {
   return torch::jit::peek(stack, 0, 2);
 }

@@ -28,7 +28,8 @@ void beginScope(
     const std::string& name,
     const std::optional<std::string>& args,
     int64_t id) {
-  // Still open? Then the graph's last run raised, and left these behind.
+  // If this id is still open, the graph's last run raised. End the scopes that
+  // it left behind.
   const auto kept = findOpen(id) - open_scopes.begin();
   while (std::ssize(open_scopes) > kept) {
     const Scope stale = std::move(open_scopes.back().scope);
@@ -47,7 +48,8 @@ void endScope(int64_t id) {
   }
 }
 
-// There are none when a checkpoint reruns part of a graph.
+// The slots of the graph that this thread is running. There are none while a
+// checkpoint reruns part of a graph.
 thread_local RecscopeSlots active;
 
 // `fence` and `revision` are for the compilers, which read them from the graph.

@@ -49,8 +49,9 @@ const AtLoad object_registration([] {
   define(
       "_record_function_exit._RecordFunction(" + type + " handle) -> ()",
       torch::CppFunction(TORCH_FN(exit)));
-  // For scripted labels. An archive does not say which overload it calls, so
-  // under the other name `recscope migrate` would take it for a legacy call.
+  // Scripted labels call the operator under this second name. An archive does
+  // not say which overload it calls, so `recscope migrate` would take the usual
+  // name for a legacy call.
   torch_private::defineJitOperator(
       "recscope::_end_on_future(" + type + " x, Future(t) y) -> Future(t)",
       &exitOnFuture);

@@ -28,7 +28,8 @@ class ForwardingHandle final : public torch_private::StockHandle {
   ForwardingHandle& operator=(const ForwardingHandle&) = delete;
 
   ~ForwardingHandle() override {
-    // Other handles may share the scope, which the last of them ends.
+    // Keep `record` from ending the scope as it is destroyed. Other handles may
+    // share the scope, and the last of them ends it.
     record.setDebugHandle(0);
   }
 
@@ -51,7 +52,7 @@ class ForwardingHandle final : public torch_private::StockHandle {
 
 thread_local std::optional<Scope> offered;
 
-// With nothing on offer, the handle is one whose scope has ended.
+// If no scope was offered, this returns a handle whose scope has ended.
 void takeScope(torch::jit::Stack& stack) {
   auto args = torch::jit::pop(stack).toOptional<std::string>();
   std::string name = stack.back().toStringRef();

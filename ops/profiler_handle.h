@@ -13,8 +13,9 @@ ProfilerHandle toProfilerHandle(c10::intrusive_ptr<ScopeHandle> scope);
 /// The scope of a handle, whether we or LibTorch made it.
 c10::intrusive_ptr<ScopeHandle> scopeOf(const ProfilerHandle& handle);
 
-/// The thread's next call of recscope::_take_scope returns a handle for it.
-/// That is how the Python extension, which knows no LibTorch, comes by one.
+/// Leaves `scope` for this thread's next call of recscope::_take_scope, which
+/// returns a handle for it. That is how the Python extension, which does not
+/// link LibTorch, gets a handle.
 void offerScope(Scope scope);
 
 } // namespace recscope::ops

@@ -208,8 +208,8 @@ struct [[gnu::abi_tag("v2")]] PathStats {
   std::optional<uint64_t> allocated_bytes, live_bytes, peak_bytes;
 };
 
-/// Reads a recording, be it live, finished or left by a crash. Warns of each
-/// file that it cannot read, and throws if that is all of them.
+/// Reads a recording, whether it is live, finished or left by a crash. Warns of
+/// each file that it cannot read, and throws if it can read none.
 RECSCOPE_API std::vector<PathStats> loadStats(
     const std::filesystem::path& directory);
 
