@@ -5,13 +5,13 @@
 
 namespace recscope::observers {
 
-/// A clock that runs while at least one of something is open. Times may come
-/// slightly out of order, since each thread reads its own before it gets a
+/// Measures the time during which at least one interval is open. Times may come
+/// slightly out of order, since each thread reads its clock before it gets a
 /// lock.
 struct BusyClock {
   uint32_t open = 0;
-  uint64_t since_ns = 0; // Of the latest busy stretch,
-  uint64_t until_ns = 0; // and its end.
+  uint64_t since_ns = 0; // When the latest busy period began.
+  uint64_t until_ns = 0; // When it ended, once `open` is 0.
   uint64_t before_ns = 0;
 
   void begin(uint64_t now_ns) {
@@ -28,7 +28,7 @@ struct BusyClock {
     open -= std::min(open, 1U);
   }
 
-  /// Only the latest busy stretch counts.
+  /// The busy time since `ns`, counting only the latest busy period.
   uint64_t busySince(uint64_t ns, uint64_t now_ns) const {
     const uint64_t from = std::max(ns, since_ns);
     return std::max(open != 0 ? now_ns : until_ns, from) - from;

@@ -6,7 +6,8 @@
 
 namespace recscope::observers {
 
-/// Null in a process without the Python package, and once Python exits.
+/// Says which line of Python the calling thread runs. It is null in a process
+/// without the Python package, and once Python exits.
 inline std::atomic<const RecscopeLocator*> the_locator{nullptr};
 
 } // namespace recscope::observers

@@ -12,12 +12,14 @@ namespace recscope::observers {
 template <typename Node>
 struct Stack {
   const void* key = nullptr;
-  uint32_t number = 0; // Tells stacks apart over time, which keys do not.
-  /// A scope has left from the middle. The paths of new ones must not include
-  /// it, or scopes that overlap in turn would nest ever deeper.
+  // Identifies the stack over time, whereas a key may be reused.
+  uint32_t number = 0;
+  /// A scope has ended while later ones were still open. The paths of new
+  /// scopes must not include it, or scopes that overlap in turn would nest ever
+  /// deeper.
   bool has_gap = false;
-  /// In place: a small buffer on the heap could share a cache line with another
-  /// thread's.
+  /// Stored inline, because a small buffer on the heap could share a cache line
+  /// with another thread's.
   c10::SmallVector<Node*, 32> nodes;
 };
 
@@ -27,7 +29,8 @@ struct Stack {
 template <typename Node>
 class Nesting {
  public:
-  /// The stack for `key`, which is forgotten again once it has been emptied.
+  /// Finds or makes the stack for `key`. It is forgotten once it has been
+  /// emptied.
   Stack<Node>& at(const void* key) {
     return key == nullptr ? base_ : keyed(key);
   }
@@ -91,7 +94,7 @@ class Nesting {
     forgetIfEmpty(*from);
   }
 
-  /// Leaves every open scope on no stack.
+  /// Takes every open scope off its stack.
   void clear() {
     for (auto& [key, stack] : keyed_) {
       release(stack);

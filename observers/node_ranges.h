@@ -6,9 +6,9 @@
 
 namespace recscope::observers {
 
-/// Consecutive ranges of autograd's node numbers, of which it keeps the latest
-/// `Capacity`. A Range has `since`, the number of its first node, and lasts
-/// until the next one begins. Not thread-safe, even to read.
+/// The latest `Capacity` of a series of consecutive ranges of autograd's node
+/// numbers. A Range has `since`, the number of its first node, and lasts until
+/// the next range begins. Not thread-safe, even to read.
 template <typename Range, size_t Capacity>
 class NodeRanges {
  public:
@@ -19,11 +19,12 @@ class NodeRanges {
     ranges_.push_back(range);
   }
 
-  /// Null if the node is older than all of them.
+  /// Returns the range that holds `node`, or null if the node is older than all
+  /// ranges.
   const Range* covering(uint64_t node) const {
     // A backward pass meets the nodes from the newest to the oldest, so the
-    // answer is usually at or just before the last one. A search would miss the
-    // cache at each of its probes.
+    // answer is usually at or just before the previous answer. A binary search
+    // would miss the cache at each of its probes.
     for (size_t back = 0; back < kNearby && back < found_; ++back) {
       const auto range = ranges_.begin() + (found_ - back - 1);
       if (range->since <= node) {

@@ -8,7 +8,8 @@
 
 namespace recscope::observers {
 
-/// A label passes its args as its only input. Valid while the scope begins.
+/// Returns a label's args, which it passes as its only input. The view is valid
+/// only during the start callback.
 inline std::optional<std::string_view> argsOf(const at::RecordFunction& fn) {
   const auto inputs = fn.inputs();
   if (inputs.size() == 1 && fn.scope() == at::RecordScope::USER_SCOPE &&

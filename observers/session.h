@@ -26,7 +26,8 @@ struct Session {
     return main_segment && main_segment->isStopped();
   }
 
-  /// From 1. A forked child counts on from its parent.
+  /// The source of `id`, which starts at 1. A forked child counts on from its
+  /// parent.
   static inline std::atomic<uint64_t> count{0};
 
   const uint64_t id = ++count;
@@ -35,15 +36,19 @@ struct Session {
   const bool ops;
   const bool tracks_memory;
   const bool uses_counter = recording::isCounterTrustworthy();
-  /// The number that threads put in a GpuMark, or 0 if no one collects them.
+  /// The number that threads put in a GpuMark, or 0 while no GPU work is
+  /// collected.
   std::atomic<uint8_t> gpu_collection{0};
   Timelines timelines;
   SuspendedScopes suspended;
   /// How many threads are inside a backward pass that they began.
   std::atomic<uint32_t> backward_passes{0};
-  /// All the time for which autograd's own threads have worked for those.
+  /// The total time for which autograd's own threads have worked on such
+  /// passes.
   std::atomic<uint64_t> engine_ns{0};
-  recording::Segment::Ptr main_segment; // Null if it has no say.
+  // In a child, the main process's segment. It is null if the child does not
+  // stop when that process does.
+  recording::Segment::Ptr main_segment;
 };
 
 } // namespace recscope::observers

@@ -55,7 +55,7 @@ SharedScope::Times SharedScope::end(uint64_t now_ns) {
   detach();
   const std::scoped_lock lock(lock_);
   if (suspended_.since_ns != 0) {
-    showInSlot(0, 0); // For the next scope that gets the slot.
+    showInSlot(0, 0); // Clear the slot for the next scope that gets it.
   }
   slot_ = nullptr;
   return {suspended_.read(now_ns), covered_.read(now_ns)};

@@ -35,7 +35,7 @@ class SharedScope final : public c10::intrusive_ptr_target {
   /// The parts of a scope's duration that are not its own.
   struct Times {
     uint64_t idle_ns = 0;
-    uint64_t covered_ns = 0; // It includes the idle time.
+    uint64_t covered_ns = 0; // The time in its children, and the idle time.
   };
 
   /// `slot` and `parent` may be null.
@@ -45,11 +45,12 @@ class SharedScope final : public c10::intrusive_ptr_target {
       recording::OpenSlot* slot,
       Ptr parent);
 
-  /// The nearest of `scope` and those around it that still takes children in
-  /// this session, or null.
+  /// Returns `scope` or its nearest ancestor that still takes children, or null
+  /// if there is none in this session.
   static SharedScope* nearestOpen(SharedScope* scope, uint64_t session);
 
-  // Only a thread that is in the scope's session may call these.
+  // Only a thread that is in the scope's session may call the next five
+  // methods. Between cover and uncover, the time is not the scope's self time.
 
   void cover(uint64_t now_ns);
   void uncover(uint64_t now_ns);
@@ -57,7 +58,7 @@ class SharedScope final : public c10::intrusive_ptr_target {
   void resume(uint64_t now_ns);
   Times end(uint64_t now_ns);
 
-  /// It stays open, and takes no more children.
+  /// Leaves the scope open, but lets it take no more children.
   void detach() {
     takes_children_.store(false, std::memory_order_relaxed);
   }
@@ -69,7 +70,8 @@ class SharedScope final : public c10::intrusive_ptr_target {
   const Place place;
 
  private:
-  // Scopes that overlap in turn would otherwise form a chain with no end.
+  // The chain of parents is cut at this depth. Scopes that overlap in turn
+  // would otherwise form a chain with no end.
   static constexpr uint32_t kMaxDepth = 256;
 
   void showInSlot(uint64_t idle_ns, uint64_t suspended_since_ns);
@@ -81,11 +83,12 @@ class SharedScope final : public c10::intrusive_ptr_target {
   SpinLock lock_; // Guards the rest. No other lock is taken under it.
   BusyClock covered_;
   BusyClock suspended_;
-  recording::OpenSlot* slot_; // Null once it has ended.
+  recording::OpenSlot* slot_; // Null once the scope has ended.
 };
 
-/// The generators that have yielded, by their records. Each has its own scope
-/// first, then those that were open inside it. Thread-safe.
+/// The generators that have yielded, by their records. Each entry has the
+/// generator's own scope first, then those that were open inside it.
+/// Thread-safe.
 class SuspendedScopes {
  public:
   using Scopes = std::vector<SharedScope::Ptr>;

@@ -5,8 +5,8 @@
 
 namespace recscope::observers {
 
-/// For what one thread uses all the time and others hardly ever. Releasing it
-/// is a plain store, where a mutex needs a second atomic exchange.
+/// A lock for data that one thread uses all the time and others hardly ever.
+/// Releasing it is a plain store, where a mutex needs a second atomic exchange.
 class SpinLock {
  public:
   void lock() noexcept {

@@ -1,6 +1,6 @@
-// Which scope made an autograd node. A thread numbers its nodes in sequence, so
-// noting the next number whenever the thread's innermost scope changes tells
-// that for every node, with no need to observe the operators that make them.
+// Finds the scope that made an autograd node. A thread numbers its nodes in
+// sequence, so it is enough to note the next number whenever the thread's
+// innermost scope changes. The operators that make the nodes need no observer.
 #pragma once
 
 #include <deque>
@@ -18,7 +18,8 @@ namespace recscope::observers {
 
 using recording::PathId;
 
-/// Where a node was made: in which path, and at a moment of which instance.
+/// Where a node was made: the path, and a moment within that instance of the
+/// scope.
 struct Origin {
   /// For `moment.ns`: the thread is still in that scope.
   static constexpr uint64_t kNow = UINT64_MAX;
@@ -27,7 +28,8 @@ struct Origin {
   recording::Link moment{};
 };
 
-/// One thread's history. That thread writes it, and any thread may read it.
+/// Which path one thread was in as it made each node. That thread writes the
+/// timeline, and any thread may read it.
 class Timeline {
  public:
   static constexpr size_t kMaxSpans = 1U << 16U;
@@ -47,17 +49,19 @@ class Timeline {
     path_.store(path, std::memory_order_relaxed);
   }
 
-  /// There is no telling who made the nodes since the last switch.
+  /// Charges the nodes since the last switch to no scope. Call it when there is
+  /// no telling which scope made them.
   void disownLatest() {
     path_.store(recording::kRootPath, std::memory_order_relaxed);
   }
 
-  /// Nothing if the node is older than the kMaxSpans that are remembered.
+  /// Returns nothing if the node is older than the kMaxSpans that are
+  /// remembered.
   std::optional<Origin> find(uint64_t node) const;
 
-  /// The graph that `node` stands for was in `path` at `label_point`. A graph
-  /// that runs with no node of its own must not replace that, so the first one
-  /// stays.
+  /// Notes that the compiled graph whose autograd node is `node` was in `path`
+  /// at `label_point`. The first note for a point stays, because a later graph
+  /// that runs with no node of its own reports the same `node`.
   void addLabelPoint(uint64_t node, size_t label_point, PathId path);
   std::optional<PathId> findLabelPoint(uint64_t node, size_t label_point) const;
 
@@ -69,7 +73,8 @@ class Timeline {
     uint64_t path : 16;
   };
 
-  // Apart from the spans, since one span can cover many instances of a scope.
+  // Moments are kept apart from spans, since one span can cover many instances
+  // of a scope.
   struct Moment {
     uint64_t since;
     uint64_t ns;
@@ -84,15 +89,19 @@ class Timeline {
 
   const uint32_t tid_;
   const uint64_t first_node_;
-  mutable SpinLock lock_; // The writer takes it to change all but path_.
+  // The owning thread takes it to change anything but path_.
+  mutable SpinLock lock_;
   NodeRanges<Span, kMaxSpans> spans_;
-  // In the middle, so that no other thread's memory shares their cache line.
-  // Aligning the whole would fragment the heap as threads come and go.
+  // These two fields are in the middle of the object, so that no other thread's
+  // memory shares their cache line. Aligning the whole object would fragment
+  // the heap as threads come and go.
   uint64_t since_;
   std::atomic<PathId> path_{recording::kRootPath};
   NodeRanges<Moment, kMaxMoments> moments_;
   std::deque<Graph> graphs_;
-  size_t num_label_points_ = 0; // Each graph's own memory counts as some, too.
+  // The size of graphs_, in label points. Each graph counts as a few more, for
+  // its own memory.
+  size_t num_label_points_ = 0;
 };
 
 /// The timelines of all threads, by RecordFunction::currentThreadId(). Those of

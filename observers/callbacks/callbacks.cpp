@@ -1,4 +1,4 @@
-// recscope::Observer.
+// Implements recscope::Observer.
 
 #include <ATen/record_function.h>
 #include <recscope/recscope.h>
@@ -36,7 +36,8 @@ constexpr std::array<at::RecordScope, 4> kScopeOfKind = {
 struct ObservedScope final : at::ObserverContext {
   std::shared_ptr<Observer::State> state;
   std::shared_ptr<const Event> event;
-  // The same, less the parents that have ended. Under the hub's mutex.
+  // A copy of `event` whose chain of parents leaves out those that have ended.
+  // The hub's mutex guards it.
   std::shared_ptr<const Event> as_parent;
   const void* record = nullptr;
   Stack<ObservedScope>* stack = nullptr;
@@ -50,13 +51,13 @@ struct Observer::State {
   ObserverOptions options;
   std::atomic<uint64_t> errors{0};
 
-  // Under the hub's mutex.
+  // The hub's mutex guards the remaining fields.
   bool is_removed = false;
   std::vector<at::CallbackHandle> handles;
   Nesting<ObservedScope> nesting;
   std::minstd_rand sampler{std::random_device()()};
-  size_t calls = 0; // Callbacks that are running,
-  size_t removing_calls = 0; // and those of them that wait in remove().
+  size_t calls = 0; // How many callbacks are running.
+  size_t removing_calls = 0; // How many of those wait in remove().
 };
 
 namespace {
@@ -64,7 +65,7 @@ namespace {
 using State = Observer::State;
 
 struct Hub {
-  // Never held around a callback, nor around freeing what a user made.
+  // This is never held around a callback, nor while freeing what a user made.
   std::mutex mutex;
   std::condition_variable call_ended;
   std::array<std::shared_ptr<State>, kMaxObservers> slots;
@@ -73,16 +74,17 @@ struct Hub {
 // Leaked on purpose: other threads may be inside scopes as the process exits.
 Hub& hub = *new Hub;
 
-// The callbacks that this thread is inside: ending a scope in one calls
-// another.
+// A list of the callbacks that this thread is inside. They can nest, because a
+// callback that ends a scope calls another.
 struct Call {
   State* state;
   const Call* outer;
 };
 thread_local const Call* current_call = nullptr;
 
-// A thread's address may go to a later thread, but not its number. Odd, so that
-// it is no task's or record's address.
+// Returns the key of the running task, or else of the thread. A thread's key is
+// made from its number, since its address may go to a later thread. That key is
+// odd, so that it equals no task's id and no record's address.
 const void* currentContext() {
   if (const void* task = currentTask().id) {
     return task;
@@ -92,7 +94,7 @@ const void* currentContext() {
   return reinterpret_cast<const void*>(thread);
 }
 
-// `state.calls` has been raised for this.
+// The caller has already counted this call in `state.calls`.
 void call(
     State& state,
     const Observer::Callback& callback,
@@ -140,7 +142,8 @@ describe(const at::RecordFunction& fn, Kind kind, bool with_inputs) {
 
 using Events = std::vector<std::shared_ptr<const Event>>;
 
-// Returns the events that it replaces, to be freed outside the mutex.
+// Links each open scope to the one below it, which drops the parents that have
+// ended. Returns the events that it replaces, to be freed outside the mutex.
 Events closeGaps(const Stack<ObservedScope>& stack) {
   Events replaced;
   std::shared_ptr<const Event> parent;
@@ -228,7 +231,8 @@ constexpr auto startFunctions(std::index_sequence<Slots...> /*slots*/) {
 }
 
 void afterForkInChild() {
-  // The calls of other threads will never end here.
+  // The child has only this thread, so the calls of other threads will never
+  // end.
   std::construct_at(&hub.call_ended);
   for (const auto& state : hub.slots) {
     if (state) {
@@ -299,7 +303,8 @@ Observer::Observer(Callback on_enter, Callback on_exit, ObserverOptions options)
   for (size_t index = 0; index < kScopeOfKind.size(); ++index) {
     const auto kind = static_cast<Kind>(index);
     if (std::ranges::count(state_->options.kinds, kind) != 0) {
-      // A label's args are an input, and cost no other kind anything.
+      // A label's args arrive as an input, so labels always need inputs. Each
+      // kind has its own callback, so that the others do not pay for that.
       state_->handles.push_back(
           at::addGlobalCallback(
               at::RecordFunctionCallback(kStart[slot - hub.slots.begin()], &end)
@@ -334,8 +339,8 @@ void Observer::remove() noexcept {
   for (const Call* each = current_call; each != nullptr; each = each->outer) {
     --each->state->removing_calls;
   }
-  if (state_->calls ==
-      0) { // Open scopes keep the state, but need not keep these.
+  if (state_->calls == 0) {
+    // Open scopes keep the state alive, but need not keep the user's callbacks.
     std::swap(on_enter, state_->on_enter);
     std::swap(on_exit, state_->on_exit);
   }

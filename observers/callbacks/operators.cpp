@@ -1,4 +1,4 @@
-// Observing for a process that has torch.ops and no recscope package.
+// Lets a process observe through torch.ops alone, without the recscope package.
 
 #include "observers/callbacks/operators.h"
 
@@ -64,11 +64,13 @@ class EventQueue final : public torch::CustomClassHolder {
         event.duration_ns.value_or(0));
   }
 
-  // These two are under forkSafeLock(this).
+  // forkSafeLock(this) guards these two.
   std::vector<Row> rows_;
   int64_t dropped_ = 0;
   int64_t capacity_;
-  Observer observer_; // Last, so that it goes first.
+  // Declared last, so that it is removed before the fields that it uses are
+  // destroyed.
+  Observer observer_;
 };
 
 c10::intrusive_ptr<EventQueue>

@@ -1,12 +1,13 @@
-// Shows the tracker what a device's caching allocator does. `Allocator` is
-// CUDA's, whose header needs CUDA's own, or else a simulated one.
+// Reports what a device's caching allocator does to the tracker. `Allocator` is
+// a template parameter because CUDA's needs CUDA's headers, and so that a
+// simulated one can take its place.
 #pragma once
 
 #include "observers/memory/tracker.h"
 
 namespace recscope::observers::memory {
 
-// It runs under the allocator's lock for that device.
+// This runs under the allocator's lock for the entry's device.
 template <typename Entry>
 void onTraceEntry(c10::DeviceType type, const Entry& entry) {
   const c10::Device device(type, entry.device_);
@@ -19,7 +20,8 @@ void onTraceEntry(c10::DeviceType type, const Entry& entry) {
         ledger.allocate(device, address, bytes, maker);
       });
       break;
-    // As for torch.cuda.memory_allocated, though a stream may still use it.
+    // Memory counts as free from the request on, as in
+    // torch.cuda.memory_allocated, though a stream may still use it.
     case Entry::FREE_REQUESTED:
       withLedger([&](Ledger& ledger) { ledger.free(device, address, bytes); });
       break;
@@ -36,7 +38,8 @@ void onTraceEntry(c10::DeviceType type, const Entry& entry) {
   }
 }
 
-/// Once in a process, since an allocator never lets go of an observer.
+/// Attaches the observers. Call it once in a process, since an allocator never
+/// lets go of an observer.
 template <typename Allocator>
 void observe(Allocator& allocator, c10::DeviceType type) {
   allocator.attachAllocatorTraceTracker(
@@ -61,7 +64,8 @@ void observe(Allocator& allocator, c10::DeviceType type) {
   }
 }
 
-/// Once in a recording: enters what the allocator holds on `device` already.
+/// Enters what the allocator already holds on `device` into the ledger. Call it
+/// once in a recording.
 template <typename Allocator>
 void takeStock(Allocator& allocator, c10::Device device) {
   constexpr size_t kAllPools = 0;

@@ -8,12 +8,12 @@
 namespace recscope::observers::memory {
 namespace {
 
-// Set once, since tensors keep our deleter for as long as they live.
+// These are set once, since tensors keep our deleter for as long as they live.
 c10::Allocator* original = nullptr;
 c10::DeleterFnPtr original_deleter = nullptr;
 
-// The ledger comes first, or another thread could be given the address before
-// the ledger has let go of it.
+// The ledger is told first. Otherwise another thread could be given the address
+// while the ledger still has it.
 void release(void* address) {
   withLedger([&](Ledger& ledger) { ledger.free(c10::kCPU, address); });
   original_deleter(address);
@@ -48,10 +48,11 @@ class Tracking final : public c10::Allocator {
   }
 };
 
-// Leaked on purpose: storages keep a pointer to it, with which to grow.
+// Leaked on purpose: storages keep a pointer to their allocator, for resizing.
 Tracking* const tracking = new Tracking;
 
-// With the lowest priority that takes effect, so that others can still follow.
+// Uses the lowest priority that takes effect, so that the job can still install
+// an allocator of its own.
 void install(c10::Allocator* allocator) {
   for (unsigned priority = 0;
        priority <= UINT8_MAX && c10::GetCPUAllocator() != allocator;

@@ -1,17 +1,17 @@
-// Shows the tracker what PyTorch's allocator for the CPU hands out.
+// Reports the allocations of PyTorch's CPU allocator to the tracker.
 #pragma once
 
 #include <c10/core/Allocator.h>
 
 namespace recscope::observers::memory {
 
-/// Puts an allocator in front of the CPU's, or takes it away again. The memory
-/// and its addresses stay the same. For one thread at a time.
+/// These put an allocator in front of the CPU's, and take it away again. The
+/// memory and its addresses stay the same. Not thread-safe.
 void hookCpuAllocator();
 void unhookCpuAllocator();
 
-/// Has the tracker told when memory from before the hook is freed. Returns
-/// false if that memory is not the CPU allocator's.
+/// Swaps the deleter of `data`, so that the tracker is told when it is freed.
+/// Returns false if the memory did not come from the CPU allocator.
 bool watchFreeOf(c10::DataPtr& data);
 
 } // namespace recscope::observers::memory

@@ -10,8 +10,8 @@
 #include "observers/memory/caching_allocator.h"
 
 #ifdef RECSCOPE_HAS_CUDA_RUNTIME
-#define C10_CUDA_NO_CMAKE_CONFIGURE_FILE // Only a torch with CUDA has that
-                                         // file.
+// Only a torch that was built with CUDA has the file that CMake configures.
+#define C10_CUDA_NO_CMAKE_CONFIGURE_FILE
 #include <c10/cuda/CUDACachingAllocator.h>
 #endif
 
@@ -67,7 +67,8 @@ void followCuda() {
     if (is_first) {
       follow(*allocator);
     }
-  } catch (const c10::Error& error) { // As from the backend cudaMallocAsync.
+  } catch (const c10::Error& error) {
+    // The backend cudaMallocAsync throws this.
     warn("CUDA's memory is not tracked: " + error.msg());
   } catch (const std::exception& error) {
     warn(std::string("CUDA's memory is not tracked: ") + error.what());

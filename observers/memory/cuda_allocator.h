@@ -5,7 +5,7 @@
 namespace recscope::observers::memory {
 
 /// Has the tracker follow CUDA's caching allocator, if the job has started CUDA
-/// and memory is being tracked. Later calls do nothing. Trouble is a warning.
+/// and memory is being tracked. Later calls do nothing. A failure only warns.
 void followCuda();
 
 /// Says how much memory a CUDA device has.

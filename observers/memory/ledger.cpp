@@ -9,7 +9,7 @@ using recording::Allocation;
 
 constexpr size_t kRoomForDevices = 64;
 
-// Two devices may have the same address.
+// The key includes the device, because two devices may use the same address.
 uint64_t keyOf(c10::Device device, const void* address) {
   const uint64_t number = device.is_cpu() ? 0 : device.index() + 1;
   return reinterpret_cast<uintptr_t>(address) ^ (number << 56U);
@@ -37,7 +37,8 @@ bool Ledger::hasRoomFor(uint64_t bytes) const {
   return live_.size() < kMaxAllocations - kept;
 }
 
-// `book(device)` enters it into the file.
+// `write(index)` enters the allocation into the image, given its device's
+// index.
 template <typename Book>
 void Ledger::add(
     c10::Device device,
@@ -50,14 +51,17 @@ void Ledger::add(
   try {
     if (index && hasRoomFor(bytes)) {
       const auto [entry, is_new] = live_.emplace(key, Allocation{});
-      if (!is_new) { // Its free went around the allocator.
+      if (!is_new) {
+        // The address's previous allocation was freed without the allocator's
+        // knowledge.
         books_.free(entry->second);
       }
       made = book(*index);
       entry->second = made.value_or(Allocation{});
     }
   } catch (const std::bad_alloc&) {
-    made.reset(); // The job has had its own memory, and goes on.
+    // The job's own allocation has succeeded, so the job must go on.
+    made.reset();
   }
   if (!made) {
     live_.erase(key);
@@ -140,7 +144,9 @@ bool Ledger::setUse(
     entry = live_.emplace(keyOf(device, address), part).first;
     earlier.bytes -= bytes;
   }
-  if (use != Use::Other) { // Such a tensor may be a view of a parameter.
+  if (use != Use::Other) {
+    // A tensor of no known use may be a view of a parameter, and must not erase
+    // that use.
     books_.setUse(entry->second, use);
   }
   return true;

@@ -11,13 +11,14 @@ namespace recscope::observers {
 using recording::Maker;
 using recording::Use;
 
-/// Remembers the live allocations by address, since a free says nothing else.
-/// For one thread at a time. No function throws.
+/// Remembers the live allocations by address, since a free reports nothing
+/// else. Not thread-safe. No function throws.
 class Ledger {
  public:
-  /// The table takes at most 32 MiB for so many.
+  /// With this many allocations, the table takes at most 32 MiB.
   static constexpr size_t kMaxAllocations = (1U << 19U) - 1;
-  /// The last eighth of it is kept for allocations of at least this size.
+  /// The last eighth of the table is kept for allocations of at least this
+  /// size.
   static constexpr uint64_t kLargeBytes = 64U << 10U;
 
   Ledger(recording::Writer& writer, uint64_t now_ns);
@@ -28,7 +29,7 @@ class Ledger {
       uint64_t bytes,
       const Maker& maker);
 
-  /// `bytes` matters only for an address that is a part of what addEarlier got.
+  /// `bytes` is needed only for memory that was a part of addEarlier's total.
   void free(c10::Device device, const void* address, uint64_t bytes = 0);
 
   void noteFailure(c10::Device device, uint64_t bytes, const Maker& maker);
@@ -39,24 +40,27 @@ class Ledger {
   /// addresses that are not known.
   void addEarlier(c10::Device device, uint64_t bytes, const Maker& maker);
 
-  /// Returns false if the address is unknown. A part of what addEarlier got is
-  /// known from then on.
+  /// Notes what an allocation is for. An unknown address is split off from
+  /// addEarlier's total if it fits in that. Otherwise this returns false.
   bool setUse(c10::Device device, const void* address, uint64_t bytes, Use use);
 
-  /// Adds the memory of a storage on the CPU that was allocated unseen. Unless
-  /// it `will_be_freed` through `free`, only `sweep` notices that it is gone.
+  /// Adds a CPU storage whose allocation was not seen. `will_be_freed` says
+  /// that its end will be reported to `free`. Otherwise only `sweep` notices
+  /// it.
   void adopt(
       const c10::intrusive_ptr<c10::StorageImpl>& storage,
       const Maker& maker,
       bool is_earlier,
       bool will_be_freed);
 
+  /// Notes the end of the adopted storages that no longer exist.
   void sweep();
 
  private:
   struct Known {
     c10::Device device;
-    std::optional<uint8_t> index; // In the file, if there was room.
+    std::optional<uint8_t> index; // Its index in the image, if there was room.
+    // What is left of the total that addEarlier was given.
     recording::Allocation earlier{};
   };
 

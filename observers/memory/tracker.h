@@ -1,5 +1,6 @@
-// The process's one ledger, for as long as a recording tracks memory. Tensors
-// are made and freed on any thread, also after that. Any thread may call these.
+// Holds the process's one ledger, for as long as a recording tracks memory. Any
+// thread may call these functions at any time, since tensors are still made and
+// freed after the recording has stopped.
 #pragma once
 
 #include <atomic>
@@ -16,8 +17,8 @@ struct Whereabouts {
   Maker maker;
 };
 
-/// Says where the calling thread is. It runs under a device allocator's lock,
-/// so it must not ask for the GIL.
+/// Says where the calling thread is. The function runs under a device
+/// allocator's lock, so it must not ask for the GIL.
 using Locate = Whereabouts (*)();
 
 /// `writer` must live until stop returns.
@@ -25,22 +26,24 @@ void start(recording::Writer& writer, Locate locate, uint64_t now_ns);
 void stop();
 
 struct Tracker {
-  std::atomic<Locate> locate{nullptr}; // Null unless it is tracking.
-  SpinLock
-      lock; // Guards the rest. No other lock is taken under it but a path's.
+  std::atomic<Locate> locate{nullptr}; // Null unless memory is being tracked.
+  // Guards the fields below. The only lock that is taken under it is the path
+  // table's.
+  SpinLock lock;
   const recording::Writer* writer = nullptr;
   std::optional<Ledger> ledger;
-  bool has_cuda = false; // The ledger has what CUDA held before it.
+  // The ledger follows CUDA, and has what CUDA held before the recording.
+  bool has_cuda = false;
 };
 
-/// A forked child has a new one, which tracks nothing yet.
+/// A forked child gets a new tracker, which tracks nothing yet.
 Tracker& tracker();
 
 inline bool isOn() {
   return tracker().locate.load(std::memory_order_relaxed) != nullptr;
 }
 
-/// Calls `action(ledger)`, if there is one.
+/// Calls `action(ledger)` under the lock, if memory is being tracked.
 template <typename Action>
 void withLedger(Action action) {
   if (Tracker& all = tracker(); isOn()) {
@@ -51,7 +54,8 @@ void withLedger(Action action) {
   }
 }
 
-/// Calls `action(ledger, maker)` in the same way.
+/// Like withLedger, but calls `action(ledger, maker)` with the calling thread's
+/// place in the job.
 template <typename Action>
 void withLedgerHere(Action action) {
   if (const Locate locate = tracker().locate.load(std::memory_order_relaxed)) {

@@ -7,8 +7,8 @@
 namespace recscope::observers::memory {
 namespace {
 
-// Null for a tensor that has no memory of its own, such as a sparse, a fake or
-// a wrapping one.
+// Returns null for a tensor that has no memory of its own, such as a sparse
+// one, a fake one or a wrapper.
 c10::intrusive_ptr<c10::StorageImpl> storageOf(const c10::TensorImpl& tensor) {
   c10::StorageImpl* storage = tensor.unsafe_storage().unsafeGetStorageImpl();
   const bool has_memory = storage != nullptr &&
@@ -31,8 +31,8 @@ void note(const c10::TensorImpl& tensor, Use use, bool is_earlier) {
   withLedgerHere([&](Ledger& ledger, const Maker& maker) {
     if (!setUse(ledger, *storage, use) && storage->device().is_cpu()) {
       const bool is_allocated = watchFreeOf(torch_private::dataOf(*storage));
-      // Data that is mapped from a file or borrowed from NumPy is left out, but
-      // a model's is not.
+      // Memory that is mapped from a file or borrowed from NumPy is left out,
+      // unless it holds a model's parameters, gradients or optimizer state.
       if (is_allocated || use != Use::Other) {
         ledger.adopt(storage, maker, is_earlier, is_allocated);
         setUse(ledger, *storage, use);

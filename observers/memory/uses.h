@@ -9,14 +9,16 @@
 
 namespace recscope::observers::memory {
 
-/// Also notes their gradients. Those that the tracker has not seen are added:
-/// if they `are_earlier`, as memory from before the recording.
+/// Notes the use of `tensors`, and marks their gradients as such. A CPU tensor
+/// that the tracker has not seen is added. With `are_earlier`, it counts as
+/// memory from before the recording.
 void noteUse(
     std::span<c10::TensorImpl* const> tensors,
     recording::Use use,
     bool are_earlier);
 
-/// Call it as an autograd node ends, which may have stored a leaf's gradient.
+/// Call this as an autograd node ends, since the node may have stored a leaf's
+/// gradient.
 void noteGradientOf(const at::RecordFunction& node);
 
 } // namespace recscope::observers::memory

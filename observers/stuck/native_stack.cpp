@@ -42,7 +42,7 @@ StackCopy copyOfBlocked(const SystemCall& call) {
   return copy;
 }
 
-// Only a sample of the kernel's has the registers of a thread that runs.
+// The registers of a running thread can be had only from a perf sample.
 std::optional<StackCopy> copyOfRunning(uint32_t tid) {
   struct Sample {
     perf_event_header header;
@@ -68,7 +68,8 @@ std::optional<StackCopy> copyOfRunning(uint32_t tid) {
   if (event.fd < 0) {
     return std::nullopt;
   }
-  // While its place is mapped for writing, the first sample is not overwritten.
+  // The kernel overwrites no sample in a ring that is mapped for writing, so
+  // the first sample stays.
   const size_t page = getpagesize();
   const size_t bytes = page + (2 * kStackBytes);
   void* ring =
@@ -92,12 +93,14 @@ std::optional<StackCopy> copyOfRunning(uint32_t tid) {
   return copy;
 }
 
-// Calls a function of libdw, whose types are opaque. See elfutils/libdwfl.h.
+// Returns libdw, or null if the system lacks it.
 void* dw() {
   static void* const library = dlopen("libdw.so.1", RTLD_LAZY);
   return library;
 }
 
+// Calls a function of libdw, whose types are opaque here. See
+// elfutils/libdwfl.h.
 template <typename Result, typename... Arguments>
 Result callDw(const char* name, Arguments... arguments) {
   return reinterpret_cast<Result (*)(Arguments...)>(dlsym(dw(), name))(
@@ -128,7 +131,7 @@ struct Unwinding {
     return true;
   }
 
-  // The numbers are DWARF's.
+  // The registers have DWARF's numbers for x86-64.
   static bool setRegisters(void* thread, void* self) {
     const auto set = [&](int number, const uint64_t& value) {
       return callDw<bool>(
@@ -151,7 +154,7 @@ struct Unwinding {
   }
 };
 
-// A function with no symbol goes by its library.
+// A function with no symbol is named after its library.
 std::string nameOf(void* session, uint64_t address) {
   void* module = callDw<void*>("dwfl_addrmodule", session, address);
   if (module == nullptr) {
@@ -175,7 +178,8 @@ std::string nameOf(void* session, uint64_t address) {
 }
 
 std::vector<std::string> unwind(const StackCopy& copy, uint32_t tid) {
-  // It has no search for debugging information, which could use the network.
+  // libdw must not search for debugging information, which could use the
+  // network.
   int (*const find_none)() = [] { return -1; };
   const std::array<void*, 4> finders = {
       dlsym(dw(), "dwfl_linux_proc_find_elf"),
@@ -208,7 +212,8 @@ std::vector<std::string> unwind(const StackCopy& copy, uint32_t tid) {
   }
   for (const uint64_t address : state.addresses) {
     names.push_back(nameOf(session, address));
-    if (names.back().starts_with("_PyEval_")) { // Samples have the rest.
+    // The rest of the stack is Python, which the sampler records.
+    if (names.back().starts_with("_PyEval_")) {
       names.pop_back();
       break;
     }

@@ -7,17 +7,20 @@
 
 namespace recscope::observers {
 
-/// The one that a thread is blocked in. See proc_pid_syscall(5).
+/// The system call that a thread is blocked in. See proc_pid_syscall(5).
 struct SystemCall {
   static constexpr long kRunning = -2;
 
-  long number = kRunning; // It is -1 for a block outside any, as on a page.
+  // The number is -1 if the thread is blocked outside any call, as in a page
+  // fault.
+  long number = kRunning;
   std::array<uint64_t, 6> arguments{};
   uint64_t stack_pointer = 0;
   uint64_t program_counter = 0;
 };
 
-/// `task` is the thread's directory in /proc. A sandbox may not say.
+/// `task` is the thread's directory in /proc. Returns nothing if the file
+/// cannot be read, as in some sandboxes.
 std::optional<SystemCall> systemCallOf(const std::filesystem::path& task);
 
 } // namespace recscope::observers

@@ -23,7 +23,8 @@ std::string linkedFrom(const fs::path& link) {
   return fs::read_symlink(link, ignored);
 }
 
-// A mutex of glibc's begins with its futex, a count and its owner.
+// Returns the thread that holds the mutex at `futex`, or 0. A mutex of glibc's
+// begins with its futex, a count and its owner.
 uint32_t ownerOfMutex(uint64_t futex) {
   std::array<uint32_t, 3> words{};
   const iovec to{words.data(), sizeof(words)};
@@ -38,7 +39,8 @@ uint32_t ownerOfMutex(uint64_t futex) {
 // One end of a pipe: its name in /proc, and whether it is the one for writing.
 using PipeEnd = std::pair<std::string, bool>;
 
-// Returns the end of a pipe that would have to be used for the thread to wake.
+// Sets what `task` waits for. If it is blocked in a read or a write, returns
+// the other end of that descriptor, which is a pipe's only if its name says so.
 std::optional<PipeEnd> classify(const fs::path& directory, Task& task) {
   const SystemCall call = systemCallOf(directory).value_or(SystemCall());
   const auto& arguments = call.arguments;
@@ -88,7 +90,8 @@ std::optional<int> statusIfEnded(const fs::path& process) {
       : std::nullopt;
 }
 
-// Adds the ends of pipes that it holds. Returns whether it has a socket.
+// Adds the ends of pipes that `process` holds to `ends`. Returns whether it has
+// a socket.
 bool readDescriptors(const fs::path& process, std::set<PipeEnd>& ends) {
   bool has_sockets = false;
   for (const fs::path& link : fs::directory_iterator(process / "fd")) {
@@ -107,12 +110,13 @@ bool readDescriptors(const fs::path& process, std::set<PipeEnd>& ends) {
 
 std::vector<Task> TaskReader::read(uint64_t now_ns) {
   constexpr size_t kMostTasks = 4096;
-  // One that polls wakes now and then.
+  // A thread that polls wakes now and then, so it may use this much CPU time
+  // and still count as waiting.
   const uint64_t most_ns = (now_ns - std::exchange(read_ns_, now_ns)) / 200;
   const auto before = std::exchange(cpu_ns_, {});
   std::vector<Task> tasks;
   std::set<PipeEnd> held;
-  std::map<size_t, PipeEnd> awaited; // By the place of a task.
+  std::map<size_t, PipeEnd> awaited; // By the index in `tasks`.
   try {
     for (std::vector<uint32_t> pending{static_cast<uint32_t>(getpid())};
          !pending.empty() && tasks.size() < kMostTasks;) {
@@ -146,11 +150,12 @@ std::vector<Task> TaskReader::read(uint64_t now_ns) {
         }
       }
     }
-  } catch (
-      const std::exception&) { // One has just ended, or is not ours to see.
+  } catch (const std::exception&) {
+    // A process has just ended, or we may not look at it.
     return {};
   }
-  // Any other pipe leads out of the job, as the standard streams do.
+  // A pipe whose other end no process of the job holds leads out of the job, as
+  // the standard streams do.
   for (const auto& [index, end] : awaited) {
     tasks[index].waker = held.contains(end) ? Waker::Pipe : Waker::Anything;
   }

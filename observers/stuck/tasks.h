@@ -11,13 +11,13 @@ namespace recscope::observers {
 
 /// What could end a thread's wait.
 enum class Waker : uint8_t {
-  Anything, // It runs, or waits for a disk, a device or the network.
+  Anything, // The thread runs, or waits for a disk, a device or the network.
   Timer,
-  Lock, // Or a condition, which another thread or process must release.
+  Lock, // A lock or a condition, which another thread or process must release.
   TimedLock,
   Pipe,
   Child,
-  Poll, // Of descriptors that /proc does not name.
+  Poll, // A poll of descriptors, which /proc does not name.
 };
 
 struct Task {
@@ -25,14 +25,17 @@ struct Task {
   uint32_t tid;
   Waker waker;
   uint32_t awaited = 0; // The child or the owner of a mutex, if that is known.
-  bool has_sockets = false; // Its process.
-  std::optional<int> status; // As wait gives it, if its process has ended.
+  bool has_sockets = false; // Whether its process has any socket open.
+  // The status as wait(2) gives it, if its process has ended.
+  std::optional<int> status;
 };
 
 class TaskReader {
  public:
-  /// Leaves out recscope's threads and CUDA's. One that has worked since the
-  /// last call runs, as all do at the first. Nothing if there are too many.
+  /// Returns the threads, except for recscope's and CUDA's. A thread that has
+  /// worked since the last call counts as running, and at the first call all
+  /// do. The result is empty if there are too many threads, or one cannot be
+  /// read.
   std::vector<Task> read(uint64_t now_ns);
 
  private:
