@@ -1,4 +1,4 @@
-"""Teaches Dynamo record_function."""
+"""Teaches Dynamo to trace record_function."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +14,8 @@ from recscope._compile.graph_break import Resumed
 
 def wrap(original: Callable[..., Any], builder: Any, value: Any) -> Any:
     if value is record_function:
-        # It is there if the job has given it the name of PyTorch's label, which Dynamo drops.
+        # Our class is in this table if the job has put it in the place of PyTorch's label. Dynamo
+        # would then drop it, as it drops PyTorch's.
         supported_ctx_manager_classes.pop(value, None)
     if type(value) not in (record_function, Resumed):
         return original(builder, value)

@@ -1,6 +1,6 @@
-"""Makes compiling a phase. Where every module has a scope, compiling gets one too, or it would
-pass for the model's time.
+"""Marks the time spent compiling as a phase.
 
+Under `run --modules` it gets a scope too, because it would otherwise count as the model's time.
 Dynamo has callbacks for this, but `torch.compiler.reset` drops them.
 """
 
@@ -21,7 +21,7 @@ _LABEL = record_function(COMPILING)
 
 
 class _Phases(threading.local):
-    """Gives the outermost of a thread's nested phases of compiling a scope."""
+    """Marks a thread's outermost compilation as a phase, and if need be as a scope."""
 
     depth = 0
     has_scope = False
@@ -47,7 +47,7 @@ _phases = _Phases()
 
 
 def begin_metrics(original: Callable[..., Any], metrics: Any) -> Any:
-    """The metrics span a whole compilation, with the labels that Dynamo gives its own phases."""
+    """Dynamo's metrics context spans a whole compilation, including Dynamo's own labels."""
     _phases.__enter__()
     return original(metrics)
 
@@ -61,7 +61,7 @@ def end_metrics(original: Callable[..., None], *args: Any, **kwargs: Any) -> Non
 
 @contextlib.contextmanager
 def with_callbacks(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator[None]:
-    """The callbacks also span what is put off until a graph runs, such as autotuning."""
+    """Dynamo's callbacks also span work that is put off until a graph runs, such as autotuning."""
     with _phases, original(*args, **kwargs):
         yield
 

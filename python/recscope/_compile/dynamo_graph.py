@@ -21,13 +21,14 @@ from recscope._labels.tracing import BEGIN_SLOT, END_SLOT
 Load = Callable[[Any], None]
 
 
-# Others may fail on an operator that they do not know, or save it.
+# Other backends may fail on an operator that they do not know, or save it with the graph.
 _BACKENDS_THAT_KEEP_LABELS = {"inductor", "eager", "aot_eager", "aot_eager_decomp_partition"}
 
-# The compilers' caches go by the graph. Raise this when Inductor is to make other code of labels.
+# The compilers' caches are keyed by the graph, which holds this number. Raise it whenever the code
+# that Inductor generates for labels changes.
 _REVISION = 1
 
-# Two may be the branches of a condition.
+# A label may compile with two names or args without a warning, as the branches of a condition.
 _MAX_TEXTS_PER_SITE = 2
 _texts_by_site: dict[object, set[object]] = defaultdict(set)
 
@@ -77,16 +78,17 @@ class GraphLabels:
         self._labels: list[Load] = []
         self._resumed_slots: list[int] = []
         self._sites: set[object] = set()
-        # Those of `run --modules` that the backend is not to see.
+        # The slots of `run --modules` whose operators the backend must not see.
         self.hidden_slots: set[int] = set()
         self.table = output.new_var("recscope_table")
         setting = AttrSource(output.root_tx.import_source(fence.__name__), "is_fenced")
         install_guard(setting.make_guard(GuardBuilder.CONSTANT_MATCH))
 
     def is_specialized_on(self, tx: Any, *texts: object) -> bool:
-        """Whether this label has now had other texts each time that its function compiled."""
+        """Whether this label keeps making its function compile again, each time with other
+        texts."""
         site = (self._output.root_tx.f_code, tx.f_code, tx.instruction_pointer)
-        if site in self._sites:  # A loop, which Dynamo unrolls.
+        if site in self._sites:  # The label is in a loop, which Dynamo unrolls.
             return False
         self._sites.add(site)
         _texts_by_site[site].add(texts)
@@ -120,7 +122,8 @@ class GraphLabels:
         graph = self._output.graph
         calls = _calls(graph)
         if all(node.target in (BEGIN_SLOT, END_SLOT) for node in calls):
-            # Without its labels this would be no graph, so it must not become one.
+            # Without its labels the graph would be empty, and Dynamo would compile nothing. To keep
+            # it so, the labels become direct calls of the table.
             for node in calls:
                 method = "begin" if node.target is BEGIN_SLOT else "end"
                 self._call_table(codegen, method, constant(node.args[0]))
@@ -144,7 +147,7 @@ def _labels_in(output: Any) -> GraphLabels | None:
 
 
 def count_calls(original: Callable[..., int], output: Any) -> int:
-    """Dynamo leaves a function alone if that calls nothing, and labels must not change that."""
+    """Leave labels out of the count, since Dynamo skips a function that calls nothing."""
     if _labels_in(output) is None:
         return original(output)
     return original(output) - sum(n.target in (BEGIN_SLOT, END_SLOT) for n in _calls(output.graph))
@@ -173,13 +176,14 @@ def _compile_with_labels(
     labels = _labels_in(output)
     if labels is None:
         return original(output, gm, *args, **kwargs)
-    if not _calls(gm.graph):  # It held only labels, and passes its inputs on.
+    if not _calls(gm.graph):  # The graph held only labels, and just passes its inputs on.
         return gm.forward
     compile_graph = functools.partial(original, output, gm, *args, **kwargs)
     result = _compile_without(labels.hidden_slots, gm, compile_graph)
     compiled = functools.partial(_C.run_graph, result)
     if "torch._inductor" in patches.unpatched:
-        # It would put the labels anywhere. The inner call finds no table, so they do nothing.
+        # Unpatched, Inductor would put the labels anywhere. The outer run_graph takes the table and
+        # the inner one finds none, so the labels do nothing.
         return functools.partial(_C.run_graph, compiled)
     return compiled
 

@@ -1,7 +1,7 @@
-"""Teaches Dynamo the labels of modules. It traces past the descriptor that opens their scopes.
+"""Teaches Dynamo the labels of modules, since it traces past the descriptor that opens them.
 
-A graph does not hold a module's label. It has a slot, which the compiled code fills from the
-module that it is called with, so one graph serves every instance of a model.
+A graph does not hold a module's label. It has a slot, which the compiled code fills from the module
+that it is called with, so one graph serves every instance of a model.
 """
 
 import functools
@@ -25,7 +25,7 @@ from recscope._compile.dynamo_variables import (
 from recscope._labels import automatic
 from recscope._torch.internals import is_made_by_a_compiler
 
-# On a frame's translator: the module whose call it is tracing.
+# The attribute of a frame's translator that holds the module whose call it is tracing.
 _CALLING = "_recscope_calling"
 
 
@@ -37,7 +37,7 @@ _thread = _Thread()
 
 
 def capture_to_save(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Ahead-of-time compilation comes through here."""
+    """Note that the graph is being captured to be saved, as by ahead-of-time compilation."""
     outer, _thread.is_capturing_to_save = _thread.is_capturing_to_save, True
     try:
         return original(*args, **kwargs)
@@ -50,7 +50,8 @@ def call_module(original: Callable[..., Any], module: Any, tx: Any, args: Any, k
 
 
 def call_method(original: Callable[..., Any], method: Any, tx: Any, args: Any, kwargs: Any) -> Any:
-    """`module.__call__(x)`, as code that checkpoints a module often has it."""
+    """Handle an explicit `module.__call__(x)`, which is common in code that checkpoints a
+    module."""
     call = functools.partial(original, method, tx, args, kwargs)
     for owner in method.self_args():
         is_module = isinstance(owner, UnspecializedNNModuleVariable)
@@ -60,10 +61,13 @@ def call_method(original: Callable[..., Any], method: Any, tx: Any, args: Any, k
 
 
 def _in_scope(module: Any, tx: Any, call: Callable[[], Any]) -> Any:
-    """If the graph breaks in the call, Dynamo discards all of this and makes the call uncompiled,
-    where the module opens its scope as usual."""
+    """Trace `call` inside the module's scope.
+
+    If the graph breaks in the call, Dynamo discards all of this and makes the call uncompiled, and
+    the module then opens its scope as usual.
+    """
     outer = getattr(tx, _CALLING, None)
-    # Dynamo may turn either way to call a module into the other.
+    # Dynamo may trace `module(x)` as `module.__call__(x)`, or the reverse. The scope opens once.
     scope = None if outer is module.value else _begin(module, tx)
     if scope is None:
         return call()
@@ -78,14 +82,15 @@ def _in_scope(module: Any, tx: Any, call: Callable[[], Any]) -> Any:
 def _begin(module: Any, tx: Any) -> OpenScope | None:
     label = _C.module_label(module.value)
     name = None if label is None or label.is_automatic else label.name
-    # What is saved must run without recscope, unless the program has asked for labels.
+    # A saved graph must run without recscope, unless the program has asked for labels.
     is_saved = _thread.is_capturing_to_save or tx.output.package is not None
     has_no_slot = is_exporting(tx) or module.source is None or enclosing_operator(tx) is not None
     if not (automatic.is_on or is_saved or has_no_slot):
-        # So that adding or removing labels takes effect on a model that has been compiled.
+        # The guard makes adding or removing labels take effect on a model that is already compiled.
         guard = _guard_labelled if label is not None else _guard_unlabelled
         install_guard(module.source.make_guard(guard))
-    # An export calls a copy of such a module, and a copy has no label.
+    # A module that stays a call opens its own scope. That fails in an export, which calls a copy of
+    # the module, and a copy has no label.
     if _stays_a_call(module) and not is_exporting(tx):
         return None
     if name is not None and has_no_slot:

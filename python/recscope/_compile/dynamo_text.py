@@ -65,7 +65,7 @@ class _Field(VariableTracker):
 
 
 def _is_unread(variable: Any) -> bool:
-    # isinstance would read it.
+    # isinstance would make Dynamo read the variable.
     if not issubclass(type(variable), LazyVariableTracker) or variable.is_realized():
         return False
     return variable.peek_type() in (str, int, float, bool, type(None))
@@ -104,7 +104,7 @@ def _field_for(tx: Any, value: Any, depth: int) -> Any:
 
 
 def _feeds_a_label(tx: Any, depth: int) -> bool:
-    """Whether the top of a stack of `depth` goes, in a string, straight to record_function."""
+    """Whether the value on top of a stack of size `depth` becomes a string argument of a label."""
     position, index = depth - 1, tx.instruction_pointer
     while index < len(tx.instructions):
         instruction, index = tx.instructions[index], index + 1
@@ -129,7 +129,7 @@ def _feeds_a_label(tx: Any, depth: int) -> bool:
 
 
 def _stack_effect(instruction: Any) -> int:
-    if instruction.opname == "CALL":  # Python 3.11 books part of it to PRECALL.
+    if instruction.opname == "CALL":  # Python 3.11 counts a part of this effect under PRECALL.
         return -1 - int(instruction.arg)
     takes_argument = instruction.opcode >= dis.HAVE_ARGUMENT
     return dis.stack_effect(instruction.opcode, (instruction.arg or 0) if takes_argument else None)

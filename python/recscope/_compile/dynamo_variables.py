@@ -23,7 +23,8 @@ from recscope._torch.internals import is_exporting_to_onnx
 
 
 class OpenScope(ContextWrappingVariable):
-    """One entry of a label, which has left nothing in the graph."""
+    """One entry into a label. This base class is for a dropped label, and adds no node to the
+    graph."""
 
     def __init__(self) -> None:
         super().__init__(target_values=None)
@@ -52,7 +53,8 @@ class ExportedScope(OpenScope):
     def __init__(self, tx: Any, name: str | None, args: str | None) -> None:
         super().__init__()
         self.id = new_scope_id()
-        # A proxy also notes the module that it lies in, by which `unflatten` cuts up the graph.
+        # Unlike a bare node, a proxy notes the module that it lies in, by which `unflatten` cuts up
+        # the graph.
         tx.output.create_proxy("call_function", BEGIN_SCOPE, (name, args, self.id), {})
 
     def end(self, tx: Any) -> None:
@@ -60,8 +62,11 @@ class ExportedScope(OpenScope):
 
 
 class SlotScope(OpenScope):
-    """Survives a graph break, for which Dynamo reconstructs it twice: first for the
-    function that resumes, then for the instruction that broke."""
+    """A scope that is opened through a slot, and survives a graph break.
+
+    At a break, Dynamo reconstructs it twice: first for the function that resumes, then for the
+    instruction that broke.
+    """
 
     def __init__(self, labels: GraphLabels, slot: int, resumed: str | None = None) -> None:
         super().__init__()
@@ -89,7 +94,11 @@ class SlotScope(OpenScope):
 
 
 class _Enterable(GenericContextWrappingVariable):
-    """Dynamo lets only two classes be entered, and passes this one across a break as it is."""
+    """The base of the variables that `with` can enter.
+
+    Dynamo lets only two of its classes be entered, and passes the one that this derives from across
+    a graph break unchanged.
+    """
 
     def __init__(self, label: _C.record_function, **kwargs: Any) -> None:
         super().__init__(label, **kwargs)
@@ -106,10 +115,11 @@ class _Enterable(GenericContextWrappingVariable):
         exits = (v for v in reversed(tx.stack) if type(v) is WithExitFunctionVariable)
         exit_function = next(exits, None)
         if exit_function is None or exit_function.ctx.realize() is not self:
-            self.entered_by_call.append(scope)  # As ExitStack does.
+            # `__enter__` was called directly, as ExitStack does.
+            self.entered_by_call.append(scope)
             return self
-        # `with` has just noted this variable as the thing to exit. A label can be open
-        # several times over, so the entry takes its place.
+        # `with` has just noted this variable as the thing to exit. A label can be open several
+        # times at once, so the scope of this entry takes its place.
         exit_function.ctx = scope.for_resume_function()
         block = tx.block_stack[-1] if tx.block_stack else None
         if block and block.inst is tx.current_instruction and block.with_context is not None:

@@ -22,7 +22,10 @@ class Resumed(record_function):
 
 
 class EndsOnError:
-    """Around the instruction that broke. Dynamo always tells it that all went well."""
+    """The context manager around the instruction that broke, which ends the scope if that raises.
+
+    Dynamo never passes the exception to `__exit__`, so this looks at `sys.exc_info()`.
+    """
 
     def __init__(self, resumed: Resumed) -> None:
         self._resumed = resumed

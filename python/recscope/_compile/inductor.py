@@ -34,9 +34,9 @@ def _is_label(node: Any) -> bool:
 
 
 def label_graph(original: Callable[..., Any], *args: Any) -> Any:
-    """Open Inductor's label around a graph only for torch.profiler, as later releases do.
+    """Open Inductor's own label around a graph only for torch.profiler, as later releases do.
 
-    It would cut in two the row of any scope that spans a graph break.
+    That label would cut in two the row of any scope that spans a graph break.
     """
     return original(*args) if is_profiling() else contextlib.nullcontext()
 
@@ -51,8 +51,8 @@ def has_side_effects(original: Callable[..., bool], kernel: Any) -> bool:
 
 
 def emit_call(original: Callable[..., None], scheduler: Any, node: Any) -> None:
-    # Inductor holds CPU loops back until a call on some device. A label has none, and
-    # would be emitted ahead of them, together with the release of their inputs.
+    # Inductor holds CPU loops back until it emits a call on some device. A label has no device, so
+    # it would be emitted ahead of those loops, together with the release of their inputs.
     if _is_label(node.node):
         scheduler.flush()
     original(scheduler, node)
@@ -67,7 +67,7 @@ def _note_segments(graph: torch.fx.Graph) -> None:
 
 
 def reorder_for_locality(original: Callable[..., None], graph: torch.fx.Graph) -> None:
-    _note_segments(graph)  # While the nodes are in the order of the source.
+    _note_segments(graph)  # The nodes are still in the order of the source here.
     original(graph)
     if any(_SEGMENT in node.meta for node in graph.nodes):
         for node in graph.nodes:
@@ -143,8 +143,11 @@ def _segment_of(kernel: list[Any]) -> int:
 
 
 def _interleave(labels: list[Any], kernels: list[list[Any]]) -> list[Any]:
-    """Put each kernel in its own segment, as far as the kernels' order allows. Library
-    calls such as matrix products come first in that, being the bulk of the time."""
+    """Merge the labels into the kernels, putting each kernel in its own segment if the order
+    allows.
+
+    In a conflict, library calls such as matrix products win, because they take most of the time.
+    """
     segments = [_segment_of(kernel) for kernel in kernels]
     calls = [index for index, kernel in enumerate(kernels) if kernel[0].is_extern()]
     anchors = _longest_ordered(calls, segments)

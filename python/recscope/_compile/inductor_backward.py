@@ -25,10 +25,11 @@ _START = -1
 class _Place(NamedTuple):
     """Which scopes are open at some point of the forward graph."""
 
-    # A scope that began before a graph break may end here. This counts those, and has the
-    # label point of the last such end.
+    # A scope that began before a graph break may end in this graph. This holds the number of such
+    # ends so far, and the label point of the last one.
     outside: tuple[int, int] = (0, _START)
-    inside: tuple[int, ...] = ()  # Where the open scopes began, outermost first.
+    # The label points at which the open scopes began, outermost first.
+    inside: tuple[int, ...] = ()
 
     def after(self, label: torch.fx.Node) -> "_Place":
         slot: Any = label.args[0]
@@ -60,14 +61,17 @@ def _is_product(node: torch.fx.Node) -> bool:
 
 
 def _place_of_sum(node: torch.fx.Node) -> _Place:
-    """A sum of gradients has no autograd node. Inductor merges it with its last term that is a
-    product, and the result keeps the sum's notes, so it takes that term's place."""
+    """Return the place of a sum of gradients, which has no autograd node of its own.
+
+    Inductor merges the sum with its last term that is a matrix product, and the result keeps the
+    sum's metadata. So the sum takes that term's place.
+    """
     terms = [(_is_product(x), x, place) for x in node.all_input_nodes if (place := _place_of(x))]
     return max(terms)[2] if terms else _Place()
 
 
 def _note_places(joint: torch.fx.Graph) -> bool:
-    """Return whether the graph has labels."""
+    """Note each node's place in its metadata. Return whether the graph has labels."""
     nodes = [node for node in joint.nodes if node.op == "call_function"]
     is_label = {n for n in nodes if n.target in (BEGIN_SLOT, END_SLOT) and not _is_backward(n)}
     if not is_label:
@@ -88,7 +92,7 @@ def _note_places(joint: torch.fx.Graph) -> bool:
             if "seq_nr" not in node.meta:
                 continue
             place = places[bisect.bisect_left(numbers, node.meta["seq_nr"])]
-        # A pass that replaces a node keeps only a few of its notes, such as this one.
+        # A pass that replaces a node keeps only a few keys of its metadata, and "custom" is one.
         node.meta["custom"] = node.meta.get("custom", {}) | {_KEY: tuple(place), _IS_SUM: is_sum}
     return True
 
@@ -99,7 +103,8 @@ def partition(
     has_labels = _note_places(gm.graph)
     forward, backward = original(gm, *args, **kwargs)
     if has_labels:
-        # The cache goes by the graph and not by its notes. This call makes no code.
+        # The cache is keyed by the graph and not by its metadata, so a digest of the places goes
+        # into the graph. This call generates no code.
         places = repr([_place_of(node) for node in backward.graph.nodes]).encode()
         digest = int.from_bytes(hashlib.sha256(places).digest()[:7], "little")
         with backward.graph.inserting_before(backward.graph.output_node()):
@@ -113,7 +118,8 @@ def _work_in(kernel: list[Any]) -> Iterator[torch.fx.Node]:
         # The origins of a library call also include what only led up to it.
         call = getattr(part, "fx_node", None)
         for origin in [call] if call is not None and _place_of(call) else part.get_origins():
-            # Layers share their constants.
+            # A node with no inputs is a constant, which layers share, so it says nothing of the
+            # cause.
             is_work = origin.all_input_nodes and not getattr(origin.target, "is_view", False)
             if is_work and _place_of(origin):
                 yield origin
@@ -123,7 +129,7 @@ def _cause_of(kernel: list[Any]) -> tuple[int, bool] | None:
     """Return the label point of the innermost scope around all that caused the kernel's work, and
     whether that work is a checkpoint's rerun."""
     work = list(_work_in(kernel))
-    # What is computed again, or summed, on the way to a gradient is done for that gradient.
+    # Work that is recomputed or summed on the way to a gradient is charged with that gradient.
     gradients = [n for n in work if _is_backward(n) and not _is_sum(n)]
     places = [place for node in gradients or work if (place := _place_of(node))]
     if not places:
@@ -136,7 +142,7 @@ def _cause_of(kernel: list[Any]) -> tuple[int, bool] | None:
 
 
 def _causes(scheduler: Any) -> dict[Any, tuple[int, bool]]:
-    """Return, for each node at which the cause changes, the new one."""
+    """Return the new cause for each node at which the cause changes."""
     causes, last = {}, None
     for kernel in kernels_of(node for node in scheduler.nodes if node.get_device() is not None):
         if (cause := _cause_of(kernel)) not in (None, last):
@@ -153,6 +159,7 @@ def before_node(original: Callable[..., None], scheduler: Any, node: Any) -> Non
         if cause := scheduler.recscope_causes.get(node):
             device = scheduler.current_device
             if device is not None and device.type == "cpu" and not is_cpu_loop(node):
-                scheduler.flush()  # The loops before it, which Inductor is about to emit anyway.
+                # Emit the pending CPU loops first. Inductor is about to do that anyway.
+                scheduler.flush()
             lowering.wrapper_code.writeline(f"torch.ops.{BACKWARD_OF}{cause}")
     original(scheduler, node)

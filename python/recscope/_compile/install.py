@@ -9,7 +9,8 @@ def install() -> None:
     with patching.optional("labels in exported and compiled graphs"):
         for op in LABEL_OPS:
             internals.keep_in_graphs(op)
-        # Only where they must: effects turn off the compile caches and upset DDP's splitting.
+        # Only these two are effects, because effects turn off the compile caches and upset DDP's
+        # splitting of graphs.
         for op in (BEGIN_SCOPE, END_SCOPE):
             internals.order_as_effect(op)
         patches.apply_on_import()

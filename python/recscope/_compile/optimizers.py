@@ -9,8 +9,11 @@ _OPTIMIZERS = os.path.join(os.path.dirname(torch.optim.__file__), "")
 
 
 def identity_of(output: Any) -> int:
-    """Return 0 for any other graph. A step with graph breaks has several, which then make a round,
-    and a graph that is compiled again keeps its identity."""
+    """Return a number that identifies the graph if it is an optimizer's step, or else 0.
+
+    A step with graph breaks has several graphs, which together make a round. A graph that is
+    compiled again keeps its number.
+    """
     frame = output.root_tx
     owner = frame.f_locals.get("self")
     is_method = issubclass(type(owner), torch.optim.Optimizer)

@@ -1,8 +1,8 @@
 """Every patch of Dynamo and Inductor, which have no hooks for labels.
 
-A row has a method of the compiler's, its parameters, and the function in this directory that
-wraps it. One that has no function is a method which those functions call. The wrappers change
-no graph that has no labels.
+A row has a method of the compiler's, its parameters, and the function in this directory that wraps
+it. A row with no function only checks a method that the wrappers call. The wrappers change no graph
+that has no labels.
 """
 
 import functools
@@ -89,7 +89,7 @@ _COMPILERS = {
     "torch._inductor": ("torch._inductor.compile_fx", INDUCTOR, "labels inside compiled graphs"),
 }
 
-# The compilers that have been imported, and have no patches.
+# The compilers that have been imported, but could not be patched.
 unpatched: set[str] = set()
 
 

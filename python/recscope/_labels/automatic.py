@@ -32,7 +32,8 @@ def _label(module: torch.nn.Module) -> None:
         source = internals.unwrap_compiled(module)
         if not _C.has_module_label(source) and not internals.is_made_by_a_compiler(source):
             _label_model(model_of(source))
-    except Exception as error:  # As from a module that has not called nn.Module.__init__.
+    except Exception as error:
+        # A module that has not called nn.Module.__init__ raises, for example.
         if is_from_a_handler(error):
             raise
         count_dropped_label()
@@ -46,7 +47,7 @@ def _label_model(model: torch.nn.Module) -> None:
             continue
         if name:
             label = make_label(part, name, is_automatic=True)
-        else:  # The whole model, whose evaluation is kept apart from its training.
+        else:  # This is the whole model, whose evaluation is kept apart from its training.
             name = name_model(part)
             label = make_label(part, name, is_automatic=True, eval_name=f"{name} (eval)")
         _C.set_module_label(part, label)

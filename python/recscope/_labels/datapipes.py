@@ -1,7 +1,8 @@
 """Turns on the label of each stage of a DataPipe, which PyTorch opens only for its profiler.
 
-PyTorch's hook for DataPipes is given another `torch`, which answers one question differently.
-Pickling a class by value takes that along, so all of these pickle as the thing they stand for.
+PyTorch's hook for DataPipes is given a stand-in for `torch`, which says that the profiler is on.
+Pickling a class by value takes the hook's globals along, so each stand-in pickles as the thing that
+it stands for.
 """
 
 import importlib
@@ -20,7 +21,7 @@ _is_profiling = torch._C._autograd._profiler_enabled
 
 
 class _Overlay:
-    """Stands for a module, but for the attributes that it is given."""
+    """Stands in for a module, and overrides the attributes that it is given."""
 
     def __init__(self, module: object, **attributes: object) -> None:
         vars(self).update(attributes, _module=module)
@@ -33,8 +34,12 @@ class _Overlay:
 
 
 class _WhileShown:
-    """An iterator keeps the answer that it got, and tests it for each item. A profiler that
-    starts meanwhile would see no labels of that iterator's, and so it sees none of ours."""
+    """A value that is true while stages are shown and torch.profiler is off.
+
+    An iterator asks once whether to open labels, keeps the answer, and tests it for each item.
+    Without recscope, a profiler that starts later would see no labels of that iterator, so it must
+    see none with recscope either.
+    """
 
     def __bool__(self) -> bool:
         return _HOOKS.torch is not torch and not _is_profiling()
@@ -48,8 +53,11 @@ def _should_label() -> object:
 
 
 class _StageName:
-    """Names a stage by its class and the functions that it was given. PyTorch's own name runs
-    the stage's properties and the `repr` of its data, and is then stored in the stage."""
+    """Names a stage by its class and the functions that it was given.
+
+    PyTorch's own way of naming runs the stage's properties and the `repr` of its data, and then
+    stores the name in the stage.
+    """
 
     def __get__(self, stage: object, _owner: type | None = None) -> str:
         if stage is None or _is_profiling():

@@ -44,12 +44,13 @@ def decorate_while_tracing(label: record_function, func: Function) -> Function:
 
 def _fit_for_compilers(wrapper: Any, func: Function) -> Any:
     if inspect.isfunction(func) and not (func.__module__ or "").startswith("torch."):
-        # Dynamo runs this frame as it is, and compiles `func` as it would with no label.
+        # Dynamo runs the wrapper's frame uncompiled, and compiles `func` as it would with no label.
         internals.never_compile(wrapper)
         code = wrapper.__code__
     else:
-        # Dynamo compiles what is not the user's function only by inlining it. It caches
-        # by code object, and gives up on one that has been recompiled a few times.
+        # Dynamo compiles any other callable only by inlining it into the wrapper. Each wrapper gets
+        # its own code object, because Dynamo caches by that, and gives up on one that has been
+        # recompiled a few times.
         code = wrapper.__code__.replace()
     # TorchScript compiles the source of `func`, with the globals of its wrapper.
     source = func if hasattr(func, "__globals__") and not code.co_names else wrapper
@@ -57,7 +58,8 @@ def _fit_for_compilers(wrapper: Any, func: Function) -> Any:
 
 
 def _unshared(label: record_function) -> record_function:
-    """Calls that suspend interleave on one thread, so each needs its own label."""
+    """Return a copy of `label`. Calls that suspend interleave on one thread, so each needs its
+    own."""
     if type(label) is record_function:
         return record_function(label.name, label.args)
     return copy.copy(label)
@@ -146,8 +148,10 @@ def _async_generator(label: record_function, func: Function) -> Function:
 
 
 def _first_step(inner: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
-    """Start `inner` unknown to the event loop, which at shutdown would close it
-    at the same time as the wrapper does."""
+    """Start `inner` without registering it with the event loop.
+
+    At shutdown, the loop would otherwise close it at the same time as the wrapper does.
+    """
     hooks = sys.get_asyncgen_hooks()
     sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
     try:

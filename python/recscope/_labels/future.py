@@ -17,8 +17,8 @@ def check(future: object) -> None:
 
 def exit_on_completion(label: record_function, future: Any) -> Any:
     if type(future) is internals.Future:
-        # It comes from C++ and has a TorchScript type, which `then` would lose and the
-        # operator keeps. Callbacks run in order, so the operator's comes after the exit.
+        # This future comes from C++ and has a TorchScript type, which `then` would lose and the
+        # operator keeps. Callbacks run in order, so the operator's result completes after the exit.
         future.add_done_callback(lambda _: label.__exit__(None, None, None))
         no_scope = torch.classes.recscope._RecordFunction("")
         return torch.ops.recscope._call_end_callbacks_on_jit_fut(no_scope, future)
@@ -29,7 +29,7 @@ def exit_on_completion(label: record_function, future: Any) -> Any:
         try:
             return completed.wait()
         except Exception as error:
-            # Raised from here, `then` would turn it into a RuntimeError.
+            # If the error were raised here, `then` would turn it into a RuntimeError.
             errors.append(error)
             return error
 

@@ -1,4 +1,4 @@
-"""For a program that labels nothing: which model a module is part of, and what to call that."""
+"""Finds the model that a module is part of, and names it, for a program that labels nothing."""
 
 import inspect
 import itertools
@@ -13,7 +13,8 @@ from recscope import _C
 from recscope._torch import internals
 
 _named: "weakref.WeakValueDictionary[str, torch.nn.Module]" = weakref.WeakValueDictionary()
-# By an owner's id and the class that it lacked, or each `nn.Softmax()(x)` would search a model.
+# Remembers that an owner, by id, held no module of some class. Otherwise each call such as
+# `nn.Softmax()(x)` would search the whole model again.
 _searched_in_vain: "weakref.WeakValueDictionary[tuple[int, type], torch.nn.Module]" = (
     weakref.WeakValueDictionary()
 )
@@ -26,7 +27,7 @@ def model_of(module: torch.nn.Module) -> torch.nn.Module:
     while frame := frame and frame.f_back:
         if frame.f_code.co_varnames[:1] == ("self",):
             owner = _self_of(frame)
-            # Not isinstance, which would ask any object for its __class__.
+            # isinstance would ask an arbitrary object for its __class__, and so run its code.
             if issubclass(type(owner), torch.nn.Module) and _holds(owner, module):
                 module = internals.unwrap_compiled(owner)
     return module
@@ -35,8 +36,9 @@ def model_of(module: torch.nn.Module) -> torch.nn.Module:
 def _self_of(frame: FrameType) -> Any:
     variables = frame.f_locals
     owner = variables.get("self")
-    # Before Python 3.13 that is a copy, with which the frame would keep deleted tensors alive.
-    # It stays as it is if more than the frame, this function and getrefcount refer to it.
+    # Before Python 3.13, f_locals is a copy that the frame keeps, and it would keep deleted tensors
+    # alive. So it is emptied, unless something other than the frame, this function and getrefcount
+    # refers to it.
     if sys.version_info < (3, 13) and sys.getrefcount(variables) == 3 and frame.f_trace is None:
         code = frame.f_code
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
@@ -55,16 +57,18 @@ def _holds(owner: torch.nn.Module, module: torch.nn.Module) -> bool:
         return False
     if any(each is module for _, each in internals.parts_of(owner)):
         return True
-    # If it has a label, so have all the parts that it has now.
+    # Remembering is safe if the owner has a label, because all of its present parts then have one.
     if may_be_fleeting and _C.has_module_label(owner):
         _searched_in_vain[key] = owner
     return False
 
 
 def name_model(model: torch.nn.Module) -> str:
-    """Return the name of its class, with a number if another model that has weights has that."""
+    """Return the name of the model's class, numbered if another model with weights has that
+    name."""
     name = type(model).__name__
-    if internals.first_parameter(model) is None:  # A loss, which may be made for each call.
+    if internals.first_parameter(model) is None:
+        # A module without weights, such as a loss, may be made anew for each call.
         return name
     names = itertools.chain([name], (f"{name} ({number})" for number in itertools.count(2)))
     return next(name for name in names if _named.setdefault(name, model) is model)

@@ -20,7 +20,7 @@ from recscope._torch.internals import MODULE_CALL_OVERRIDE, MODULE_CALL_WITH_HOO
 class ModuleLabel(NamedTuple):
     """What the extension's table holds for a module."""
 
-    name: str | None  # With None, its calls get no scope.
+    name: str | None  # If it is None, the module's calls get no scope.
     eval_name: str | None  # If set, the name of its calls in eval mode.
     module_class: str | None
     is_automatic: bool

@@ -16,6 +16,7 @@ _SIGNALS = frozenset(signal.Signals)
 
 
 def is_from_a_handler(error: BaseException) -> bool:
+    """Whether a signal handler of the job's raised `error`."""
     if isinstance(error, KeyboardInterrupt):
         return True
     if threading.current_thread() is not threading.main_thread():
@@ -35,7 +36,10 @@ def _code_of(handler: Any) -> CodeType | None:
 
 
 def _was_called_as_a_handler(frame: FrameType) -> bool:
-    """One that has uninstalled itself is known by its arguments: a signal, and its caller."""
+    """Recognize a handler that has uninstalled itself, by its arguments.
+
+    They are a signal's number and the frame that was interrupted.
+    """
     names, rest, _, values = inspect.getargvalues(frame)
     arguments = [values.get(name) for name in names]
     if rest is not None and isinstance(values.get(rest), tuple):

@@ -8,8 +8,9 @@ import weakref
 from recscope import _C
 from recscope._torch import internals
 
-# Not a task's address, which a later task may get while a scope of its is still open.
-# A WeakKeyDictionary would run Python as a task dies, where a signal's handler raises in vain.
+# Tasks get ids of their own, because a later task may reuse an address while a scope of the earlier
+# one is still open. A WeakKeyDictionary would run Python code as a task dies, and an exception that
+# a signal handler raised there would be lost.
 _ids: dict["weakref.ref[object]", int] = {}
 _new_ids = itertools.count(2, 4)  # See RecscopeTask in interface/interface.h.
 
@@ -19,7 +20,8 @@ def _running_task() -> int:
     loop = None if asyncio is None else asyncio._get_running_loop()
     task = None if asyncio is None or loop is None else asyncio.current_task(loop)
     if task is None and (getcurrent := getattr(sys.modules.get("greenlet"), "getcurrent", None)):
-        task = None if getcurrent().parent is None else getcurrent()  # The first is the thread.
+        # The greenlet that has no parent is the thread itself, and is no task.
+        task = None if getcurrent().parent is None else getcurrent()
     return 0 if task is None else _ids.setdefault(weakref.ref(task, _ids.pop), next(_new_ids))
 
 

@@ -1,4 +1,4 @@
-"""Serves PyTorch's own labels at recscope's price. python/csrc/torch_label.h says how."""
+"""Makes PyTorch's own labels as cheap as recscope's. python/csrc/torch_label.h says how."""
 
 import functools
 import inspect
@@ -14,7 +14,7 @@ from recscope._common.names import printable
 from recscope._labels import datapipes
 from recscope._torch import internals, patching
 
-# Taken now, since a job may go on to give this name to another class.
+# The class is looked up now, since a job may later give this name to another class.
 _LABEL: Any = torch.autograd.profiler.record_function
 _METHODS = {
     "__init__": ["self", "name", "args"],
@@ -29,15 +29,15 @@ class Stock(NamedTuple):
 
     owner: type
     attributes: dict[str, object]  # What __init__ sets, after the name and the args.
-    globals: dict[str, Any]  # Those of its module, which say whether torch.profiler runs.
+    globals: dict[str, Any]  # Its module's globals, which say whether torch.profiler runs.
     needs_operators: Callable[[], bool]  # Asked while there is a TorchDispatchMode.
     take_handle: Callable[[Any], object]  # Makes PyTorch's handle for the scope on offer.
-    ended_handle: object  # The `record` of every label that has been left.
+    ended_handle: object  # The `record` of every label that has exited.
 
 
 def _needs_operators() -> bool:
     # A selective checkpoint raises if its rerun has an operator that the first run lacked, and
-    # FSDP2 opens some labels only in one of them.
+    # FSDP2 opens some labels in only one of the two runs.
     return not internals.is_in_selective_checkpoint()
 
 
@@ -90,13 +90,15 @@ def _restore() -> None:
     datapipes.hide_stages()
     for name in _METHODS:
         if name in _replaced and vars(_LABEL).get(name) is _replaced.pop(name):
-            setattr(_LABEL, name, getattr(_LABEL, name))  # The class answers with PyTorch's own.
-    # A label that is open needs the descriptor to end, and it changes nothing for the others.
+            # Looked up on the class, the descriptor returns PyTorch's own method.
+            setattr(_LABEL, name, getattr(_LABEL, name))
+    # An open label needs the descriptor for `record` in order to end. Leaving that in place changes
+    # nothing for other labels.
     if not _C.has_open_torch_labels() and _replaced.pop("record", None) is not None:
         del _LABEL.record
 
 
-# The lock guards the other two.
+# The lock guards _users and _replaced.
 _lock = threading.RLock()
 _users: set[object] = set()
 _replaced: dict[str, object] = {}

@@ -11,11 +11,11 @@ from recscope._common.names import printable
 from recscope._torch import internals
 
 _ops = torch.ops.recscope
-# An exported graph has these two.
+# An exported graph has these two operators.
 BEGIN_SCOPE, END_SCOPE = _ops._begin_scope.default, _ops._end_scope.default
-# A graph from torch.compile has these: see ops/slots.h.
+# A graph from torch.compile has these two: see ops/slots.h.
 BEGIN_SLOT, END_SLOT = _ops._begin_slot.default, _ops._end_slot.default
-# Its backward pass has this: see _compile/inductor_backward.py.
+# The backward pass of such a graph has this one: see _compile/inductor_backward.py.
 BACKWARD_OF = _ops._backward_of.default
 LABEL_OPS = frozenset([BEGIN_SCOPE, END_SCOPE, BEGIN_SLOT, END_SLOT, BACKWARD_OF])
 
@@ -25,7 +25,7 @@ def trace_entry(name: str | bytes, args: str | bytes | None) -> Callable[[], Non
     if internals.is_exporting_to_onnx():
         return None
     if internals.is_jit_tracing():
-        # These need no plugin, so labels do not limit where the archive runs.
+        # PyTorch's own operators need no plugin, so labels do not limit where the archive runs.
         ops = torch.ops.profiler
         handle = ops._record_function_enter_new(printable(name), printable(args))
         return functools.partial(ops._record_function_exit._RecordFunction, handle)
@@ -37,7 +37,7 @@ def trace_entry(name: str | bytes, args: str | bytes | None) -> Callable[[], Non
 
 
 def new_scope_id() -> int:
-    """Random, since a graph may come to contain one that another process exported."""
+    """Return a random id, since a graph may come to contain one that another process exported."""
     return int.from_bytes(os.urandom(8), "little") >> 12
 
 

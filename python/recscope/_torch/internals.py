@@ -64,7 +64,7 @@ def unwrap_compiled(module: torch.nn.Module) -> torch.nn.Module:
 
 
 def parameters_of(model: torch.nn.Module) -> Iterator[torch.Tensor]:
-    """Without `parameters()`, which models override as they please."""
+    """Yield the parameters without calling `parameters()`, which a model may override."""
     return (each for _, module in parts_of(model) for each in own_parameters_of(module))
 
 
@@ -77,13 +77,13 @@ def first_parameter(model: torch.nn.Module) -> torch.Tensor | None:
 
 
 def shapes_of(model: torch.nn.Module) -> tuple[tuple[int, ...], ...]:
-    """Return those of its parameters, unseen by a subclass or by a mode of the job's."""
+    """Return the shapes of the model's parameters, unseen by tensor subclasses and modes."""
     with torch._C.DisableTorchFunction():
         return tuple(tuple(map(int, each.shape)) for each in parameters_of(model))
 
 
 def hooks_of(module: torch.nn.Module) -> Iterator[dict[int, Any]]:
-    """Yield each table of hooks, its own or of its own parameters, that has any."""
+    """Yield each table of hooks that is not empty, of the module and of its own parameters."""
     names = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
     tables = [vars(module).get(name) for name in names]
     with torch._C.DisableTorchFunction():
@@ -93,7 +93,7 @@ def hooks_of(module: torch.nn.Module) -> Iterator[dict[int, Any]]:
 
 
 def reduced_bytes_of(layers: Iterable[torch.nn.Module]) -> int:
-    """Return the size of the gradients that DDP reduces for them."""
+    """Return the size of the gradients that the DDP wrappers among `layers` reduce."""
     kind = torch.nn.parallel.DistributedDataParallel
     wrappers = [module for module in layers if issubclass(type(module), kind)]
     with torch._C.DisableTorchFunction():
@@ -101,15 +101,18 @@ def reduced_bytes_of(layers: Iterable[torch.nn.Module]) -> int:
 
 
 def settings_of(iterator: Any) -> dict[str, object]:
-    """Return those of the DataLoader that made it. Its length is left out if its sampler is the
-    job's own."""
+    """Return the settings of the DataLoader that made `iterator`.
+
+    The number of batches is left out if the sampler is the job's own, whose code must not be run.
+    """
     sampler, dataset = iterator._index_sampler, type(iterator._dataset)
     samplers = (sampler, getattr(sampler, "sampler", sampler))
     is_stock = all(type(each).__module__.startswith("torch.") for each in samplers)
     is_indexed = not issubclass(dataset, torch.utils.data.IterableDataset)
     batches = None
     if is_stock and is_indexed:
-        with contextlib.suppress(Exception):  # Its sampler is about to ask the same.
+        # The loader is about to ask for the same length, so the job will see any error then.
+        with contextlib.suppress(Exception):
             batches = len(sampler)
     collate = getattr(iterator._collate_fn, "func", iterator._collate_fn)
     is_batched = iterator._auto_collation and type(sampler) is torch.utils.data.BatchSampler
@@ -125,12 +128,18 @@ def settings_of(iterator: Any) -> dict[str, object]:
 
 
 def backward_method() -> tuple[type, str]:
-    """Every backward pass goes through it, also one that skips torch.autograd's functions."""
+    """Return the class and name of the method that every backward pass goes through.
+
+    That includes a pass that skips the functions of torch.autograd.
+    """
     return torch._C._ImperativeEngine, "run_backward"
 
 
 def has_made_an_optimizer() -> bool:
-    """The first optimizer of each class marks that class's `step`."""
+    """Whether the process has made any optimizer.
+
+    PyTorch marks an optimizer class's `step` as hooked when the first instance is made.
+    """
     classes = torch.optim.Optimizer.__subclasses__()
     for each in classes:
         classes += each.__subclasses__()
@@ -139,13 +148,13 @@ def has_made_an_optimizer() -> bool:
 
 def with_inner_tensors(values: Iterable[object]) -> list[torch.Tensor]:
     """Return the tensors among `values`, and those that any of them wraps, as a DTensor does."""
-    # Not isinstance, which would ask each object for its class, and run a proxy's code.
+    # isinstance would ask each object for its class, and so run a proxy's code.
     tensors: list[Any] = [each for each in values if issubclass(type(each), torch.Tensor)]
     found = {}
     while tensors:
         tensor = tensors.pop()
         if id(tensor) not in found and hasattr(type(tensor), "__tensor_flatten__"):
-            with contextlib.suppress(Exception):  # It may be half made.
+            with contextlib.suppress(Exception):  # The tensor may be under construction.
                 inner = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
                 tensors += [each for each in inner if isinstance(each, torch.Tensor)]
         found[id(tensor)] = tensor
@@ -153,44 +162,51 @@ def with_inner_tensors(values: Iterable[object]) -> list[torch.Tensor]:
 
 
 def wrapped_gradients_of(parameters: Iterable[torch.Tensor]) -> list[torch.Tensor | None]:
-    """Return those of the parameters that wrap another tensor, such as FSDP's shards."""
+    """Return the gradients of those parameters that wrap another tensor, such as FSDP's shards."""
     with torch._C.DisableTorchFunction():
         return [p.grad for p in parameters if hasattr(type(p), "__tensor_flatten__") and p.is_leaf]
 
 
 def addresses_of(tensors: Iterable[torch.Tensor]) -> list[int]:
-    """Return where each c10::TensorImpl is. They are valid for as long as the tensors live."""
+    """Return the address of each tensor's c10::TensorImpl, which is valid while the tensor
+    lives."""
     with torch._C.DisableTorchFunction():
         return [tensor._cdata for tensor in tensors]
 
 
 def example_tensor() -> torch.Tensor:
-    """Return one that no mode of the job's sees being made."""
+    """Return an empty tensor, made unseen by any mode of the job's."""
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         return torch.empty(0, device="meta")
 
 
 def devices_of(tensors: Iterable[torch.Tensor]) -> list[torch.device]:
-    """Unseen by a subclass, or by a mode of the job's."""
+    """Return the distinct devices of `tensors`, unseen by tensor subclasses and modes."""
     with torch._C.DisableTorchFunction():
         return list(dict.fromkeys(tensor.device for tensor in tensors))
 
 
 def has_started(device: torch.device) -> bool:
-    """Whether the process has a context on it. Asking makes none."""
+    """Whether the process has a context on `device`. Asking does not create one."""
     if not getattr(torch, device.type).is_initialized():
         return False
-    core: Any = torch._C  # Its stubs lack the function.
+    core: Any = torch._C  # torch's stubs lack the function.
     return device.type != "cuda" or bool(core._cuda_hasPrimaryContext(device.index or 0))
 
 
 def after_every_optimizer_step(hook: Callable[..., None]) -> None:
-    """Registering it would use up a number, and saved models hold the numbers of their hooks."""
+    """Add a global post-step hook for optimizers, under a fixed id.
+
+    Registering it the usual way would use up an id, and saved models hold the ids of their hooks.
+    """
     sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks[-1] = hook
 
 
 def agree_with_ranks(key: str, proposal: str) -> str:
-    """Return what the first rank to ask has proposed. It is no collective, so no rank waits."""
+    """Return the proposal of the first rank that asked about `key`.
+
+    This uses the process group's store and no collective, so no rank waits for another.
+    """
     if not torch.distributed.is_available() or not torch.distributed.is_initialized():
         return proposal
     store = torch.distributed.distributed_c10d._get_default_store()
@@ -198,7 +214,10 @@ def agree_with_ranks(key: str, proposal: str) -> str:
 
 
 def loader_iterators() -> list[Any]:
-    """Only the collector knows of them, and asking it takes a moment."""
+    """Return the live iterators of DataLoaders.
+
+    Only the garbage collector can list them, and asking it takes a moment.
+    """
     loaders = torch.utils.data.dataloader
     kinds = loaders._MultiProcessingDataLoaderIter, loaders._SingleProcessDataLoaderIter
     return [each for each in gc.get_referrers(*kinds) if type(each) in kinds]
@@ -243,7 +262,7 @@ def is_jit_tracing() -> bool:
 
 
 def is_recording_for_the_job() -> bool:
-    """Whether make_fx is at work, for an export or called by the job. A compiler calls it too."""
+    """Whether make_fx is tracing for an export or for the job itself, and not for a compiler."""
     proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
     if proxies is None or proxies.get_proxy_mode() is None:
         return False
@@ -260,7 +279,10 @@ def is_in_selective_checkpoint() -> bool:
 
 
 def take_offered_scope(name: str, args: str | None) -> object:
-    """Return PyTorch's handle for it, unseen by a mode of the job's. See ops/profiler_handle.h."""
+    """Return PyTorch's handle for the scope on offer, unseen by any mode of the job's.
+
+    See offerScope in ops/profiler_handle.h.
+    """
     with torch._C.DisableTorchFunction():
         return torch.ops.recscope._take_scope(name, args)
 
@@ -271,7 +293,7 @@ def is_exporting_to_onnx() -> bool:
 
 def load_archive(path: os.PathLike[str]) -> Any:
     # torch 2.16 keeps this function, but no longer exports it as torch.jit.load.
-    with open(path, "rb") as file:  # It takes no path that is not UTF-8.
+    with open(path, "rb") as file:  # torch rejects a path that is not UTF-8.
         return _serialization.load(file, map_location="cpu")  # type: ignore[no-untyped-call]
 
 
@@ -282,7 +304,7 @@ def script_as(native: type, twin: type) -> None:
         _jit_internal.createResolutionCallbackForClassMethods(twin),
         _jit_internal._qualified_name(native),
     )
-    # One way only: an object that comes back to Python is a `twin`.
+    # The mapping is one way only: an object that comes back to Python is a `twin`.
     _state._script_classes[native] = script_class
 
 
@@ -293,9 +315,10 @@ def keep_in_graphs(op: Any) -> None:
 
 
 def order_as_effect(op: Any) -> None:
-    """Make functionalization chain its calls with a token."""
+    """Make functionalization keep the calls of `op` in order, by chaining them with a token."""
     effects._register_effectful_op(op, effects._EffectType.ORDERED)
-    # Where effects end. torch 2.9 takes it for dead code, and all of them with it.
+    # The chain of tokens ends in this operator. torch 2.9 takes it for dead code, and would remove
+    # the whole chain with it.
     torch.fx.node.has_side_effect(torch.ops.prims._sink_tokens.default)
 
 
@@ -324,7 +347,7 @@ def settle_effect_tokens(program: torch.export.ExportedProgram) -> None:
     signature, graph = program.graph_signature, program.graph
     if not signature.input_tokens:
         return
-    # There is one kind of effect, and its token comes first on both sides.
+    # There is one kind of effect, and its token is both the first input and the first output.
     token, output = graph.find_nodes(op="placeholder")[0], graph.output_node()
     results: Any = output.args[0]
     if results[0] is token:

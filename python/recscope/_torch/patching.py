@@ -16,12 +16,13 @@ from recscope._torch.internals import never_compile
 
 
 class Patch(NamedTuple):
-    """Makes a call of `target` one of `extension(original, ...)`.
+    """Turns a call of `target` into a call of `extension(original, ...)`.
 
-    `target` is "module:Class.method" or "module:function". `extension` is a function, or such a
-    name if importing it needs the target's module. Without one, the target is only checked.
-    `parameters` names those of the target, and ends in "..." if the extension passes on any more.
-    In place of an extension, `wrap(original)` may make the callable that takes its place.
+    `target` is "module:Class.method" or "module:function". `extension` is a function, or a name of
+    the same form if importing it needs the target's module. Without an extension, the target is
+    only checked. `parameters` names the target's parameters, and ends in "..." if the extension
+    passes on any further ones. Instead of an extension, `wrap(original)` may return the callable
+    that replaces the target.
     """
 
     target: str
@@ -40,7 +41,7 @@ def optional(feature: str) -> Iterator[None]:
 
 
 def apply(feature: str, patches: Iterable[Patch]) -> bool:
-    """Apply all of the patches, or else none with one message. Return whether it did."""
+    """Apply all of the patches, or else none of them and warn once. Return whether they applied."""
     with optional(feature):
         changes = [change for patch in patches for change in _prepare(patch)]
         for change in changes:
@@ -50,7 +51,8 @@ def apply(feature: str, patches: Iterable[Patch]) -> bool:
 
 
 def _resolve(name: str) -> Any:
-    # Not pkgutil: torch 2.9 has not imported it, so a file of the job's could run in its place.
+    # This avoids pkgutil.resolve_name. torch 2.9 has not imported pkgutil, so importing it could
+    # run a file of the job's that has that name.
     module, _, path = name.partition(":")
     return functools.reduce(getattr, filter(None, path.split(".")), importlib.import_module(module))
 
@@ -63,10 +65,11 @@ def _prepare(patch: Patch) -> Iterator[tuple[object, str, object]]:
     _check_parameters(patch, original)
     if patch.wrap is not None:
         wrapper = patch.wrap(original)
-        # It takes the form that the original has, which Dynamo goes by.
+        # The wrapper must be the same kind of callable as the original, because Dynamo goes by
+        # that.
         is_pybind_method = isinstance(owner, type) and not inspect.isfunction(original)
         yield owner, name, _C.as_method(wrapper) if is_pybind_method else wrapper
-        # pickle looks for a function in the module that defines it.
+        # pickle looks for a function in the module that defines it, so that is patched too.
         home = sys.modules.get(getattr(original, "__module__", ""))
         if home is not owner and getattr(home, name, None) is original:
             yield home, name, wrapper
