@@ -30,7 +30,8 @@ _MODULE = "[LightningModule]"
 
 @functools.lru_cache(1024)
 def _scope_of(action: str) -> str:
-    """Turn `[Callback]ModelCheckpoint{'monitor': None}.on_fit_end` into two words and a dot."""
+    """Shorten `[Callback]ModelCheckpoint{'monitor': None}.on_fit_end` to
+    `ModelCheckpoint.on_fit_end`."""
     return re.sub(r"^\[(Callback|Strategy|Lightning(Data)?Module)\]|\{.*\}(?=\.\w+$)", "", action)
 
 
@@ -38,10 +39,12 @@ class RecscopeProfiler(Profiler):  # type: ignore[misc]
     """Records each call of `fit`, with a scope for each of Lightning's actions, and gives
     `Recording.metrics()` to the trainer's loggers.
 
-    Each gets a new directory in `directory`, or in recscope-runs. `options` are those of `record`.
+    Each call gets a new directory in `directory`, or in recscope-runs. `options` are those of
+    `record`.
     """
 
-    _training: "Training | None" = None  # Also for `__del__`, if `__init__` has raised.
+    # Set on the class for `__del__`, which also runs if `__init__` has raised.
+    _training: "Training | None" = None
 
     def __init__(self, directory: StrPath | None = None, **options: Any) -> None:
         super().__init__()
@@ -61,16 +64,18 @@ class RecscopeProfiler(Profiler):  # type: ignore[misc]
 
     def setup(self, stage: str, local_rank: int | None = None, log_dir: str | None = None) -> None:
         super().setup(stage, local_rank, log_dir)
-        if stage == "fit":  # Now, because the loaders' workers start before the training does.
+        # The recording begins here, because the loaders' workers start before the training does.
+        if stage == "fit":
             self._training = self._plan.begin("_fit_impl")
 
     def start(self, action_name: str) -> None:
         if self._training is None:
             return
-        if action_name == _EPOCH:  # It gets no scope, since every path would begin with that.
+        if action_name == _EPOCH:  # An epoch gets no scope, since every path would begin with it.
             self._handled = sys.exc_info()[1]
             return
-        # Callbacks come first, and see the next `global_step`. The module's own hook comes last.
+        # The batch ends before the first of these hooks. Callbacks come first, and already see the
+        # next `global_step`. The module's own hook comes last.
         if action_name.endswith(".on_train_batch_end"):
             if not self._has_ended_batch:
                 self._end_batch(self._training)
@@ -86,7 +91,7 @@ class RecscopeProfiler(Profiler):  # type: ignore[misc]
             return
         has_raised = action_name == _EPOCH and sys.exc_info()[1] is not self._handled
         if has_raised or action_name.endswith(".on_exception"):
-            self.teardown(self._stage)  # Lightning does that only after a success.
+            self.teardown(self._stage)  # Lightning calls `teardown` only after a success.
         elif action_name.startswith(_MODULE) and action_name.endswith(".on_train_start"):
             self._has_ended_batch = False
             self._training.begin_steps(self._first_step())
@@ -102,7 +107,11 @@ class RecscopeProfiler(Profiler):  # type: ignore[misc]
         super().teardown(stage)
 
     def _first_step(self) -> int:
-        """Where the module steps its optimizers itself, `global_step` counts each one's steps."""
+        """Return the number of the next step.
+
+        `global_step` is no use if the module steps its optimizers itself, since it then counts the
+        steps of each optimizer.
+        """
         module = self._lightning_module
         if module.automatic_optimization:
             return int(module.trainer.global_step)

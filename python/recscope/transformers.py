@@ -18,7 +18,8 @@ __all__ = ["RecscopeCallback"]
 class RecscopeCallback(TrainerCallback):  # type: ignore[misc]
     """Records each call of `train`, and adds `Recording.metrics()` to what the trainer logs.
 
-    Each gets a new directory in `directory`, or in recscope-runs. `options` are those of `record`.
+    Each call gets a new directory in `directory`, or in recscope-runs. `options` are those of
+    `record`.
     """
 
     def __init__(self, directory: StrPath | None = None, **options: Any) -> None:
@@ -66,14 +67,17 @@ class RecscopeCallback(TrainerCallback):  # type: ignore[misc]
                     warn(summary)
 
     def _go_first(self) -> None:
-        """The trainer calls its loggers before its user's callbacks, and gives a callback no way
-        to log. So this finds the list of callbacks in its caller, and moves to the front.
+        """Move this callback to the front of the trainer's list, which is found in a caller's
+        frame.
 
-        The caller is walking that list, but the callbacks that are still to come keep their places.
+        The trainer calls its loggers before the user's callbacks, and gives a callback no way to
+        log. The caller is walking the list, but the callbacks that are still to come keep their
+        places.
         """
         frame = sys._getframe()
         while (frame := frame.f_back) is not None:  # type: ignore[assignment]
-            if frame.f_code.co_name != "call_event":  # Reading locals keeps them alive for longer.
+            # Only this frame's locals are read, because reading them keeps them alive for longer.
+            if frame.f_code.co_name != "call_event":
                 continue
             callbacks = getattr(frame.f_locals.get("self"), "callbacks", None)
             if isinstance(callbacks, list) and self in callbacks:

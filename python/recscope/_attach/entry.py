@@ -21,7 +21,7 @@ from typing import Any, BinaryIO
 
 
 def _is_changing_torch() -> bool:
-    """recscope patches some of torch's modules, which must then be whole and at rest."""
+    """Whether torch is being imported or is compiling, when its modules are not safe to patch."""
     specs = (
         vars(each).get("__spec__")
         for name, each in sys.modules.copy().items()
@@ -71,7 +71,7 @@ def _begin(plan: dict[str, Any], lock: BinaryIO) -> dict[str, Any]:
 
 
 def _set_handler(number: int, handler: Any) -> None:
-    """Change only what Python calls, and keep the flags and any native handler in front of it."""
+    """Change only the handler that Python calls. Keep the signal's flags and any native handler."""
     sigaction, action = ctypes.CDLL(None).sigaction, ctypes.create_string_buffer(256)
     sigaction(number, None, action)
     signal.signal(number, handler)
@@ -87,7 +87,7 @@ def _handle(handler: Callable[..., object], errors: list[BaseException], *argume
 
 @contextlib.contextmanager
 def _keeping_errors_of_handlers(errors: list[BaseException]) -> Iterator[None]:
-    """What the job's signal handlers raise in the block is meant for the job's own code."""
+    """Collect what the job's signal handlers raise in the block, to raise it in the job later."""
     handlers = {number: signal.getsignal(number) for number in signal.valid_signals()}
     ours = {n: functools.partial(_handle, x, errors) for n, x in handlers.items() if callable(x)}
     try:
@@ -101,7 +101,7 @@ def _keeping_errors_of_handlers(errors: list[BaseException]) -> Iterator[None]:
 
 
 def _raise_in_the_job(error: BaseException) -> None:
-    """A pending call that fails raises wherever the main thread then is."""
+    """Raise `error` wherever the main thread is, by queueing a pending call that fails."""
 
     class Raising:
         def __bool__(self) -> bool:
@@ -120,7 +120,7 @@ def _enter(plan: dict[str, Any]) -> None:
     with open(plan["lock"], "rb") as lock:
         with contextlib.suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            return  # The command has been killed.
+            return  # The lock is free, so the command has been killed.
         try:
             answer = _begin(plan, lock)
         except Exception as error:
@@ -136,7 +136,8 @@ def enter(plan: dict[str, Any]) -> None:
     try:
         with _keeping_errors_of_handlers(errors), contextlib.suppress(Exception):
             _enter(plan)  # If that fails, there is nobody left to tell.
-    except BaseException as error:  # A signal has come just before, or just after.
+    except BaseException as error:
+        # A signal came just before or just after the block that collects their errors.
         errors.append(error)
     finally:
         frames.set_eval_frame(callback)

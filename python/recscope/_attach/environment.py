@@ -37,14 +37,17 @@ class Environment(NamedTuple):
 
 
 def _python_of(process: psutil.Process, torch: Path) -> str:
-    """Its executable does not say which virtual environment it is in, and its first argument is
-    gone if it has set its title."""
+    """Return the command that starts the process's Python, in its virtual environment.
+
+    The executable does not say which environment that is, and the first argument is gone if the
+    process has set its title.
+    """
     executable, first = process.exe(), next(iter(process.cmdline()), "")
     named = os.path.join(process.cwd(), first) if os.sep in first else first
     candidates = [shutil.which(named, path=process.environ().get("PATH"))]
     candidates += [str(parent / "bin/python") for parent in torch.parents]
     existing = [each for each in candidates if each and os.path.exists(each)]
-    if "python" not in Path(executable).name:  # It has Python inside, as uWSGI does.
+    if "python" not in Path(executable).name:  # The program embeds Python, as uWSGI does.
         return next((each for each in existing if Path(each).name == "python"), "python3")
     return next((each for each in existing if os.path.realpath(each) == executable), executable)
 
@@ -80,8 +83,8 @@ def _probe(python: str, directory: str, variables: tuple[tuple[str, str], ...]) 
 
 
 def of(process: psutil.Process, torch: Path) -> Environment:
-    """It raises Refusal."""
-    # Ranks differ in other variables, and would each be asked anew.
+    """Return the process's Python and plugin, or raise Refusal."""
+    # Only these variables are passed on. Ranks differ in others, and would each be probed anew.
     wanted = ("PYTHON", "RECSCOPE_", "PATH", "HOME", "XDG_", "LD_LIBRARY_PATH", "CONDA_", "CXX")
     variables = sorted(each for each in process.environ().items() if each[0].startswith(wanted))
     return _probe(_python_of(process, torch), process.cwd(), tuple(variables))

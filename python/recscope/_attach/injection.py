@@ -20,8 +20,8 @@ Injector = Callable[[int, Path], None]
 _FIRST_WITH_REMOTE_EXEC = 3, 14
 _REHEARSAL = "import time\nprint(flush=True)\nfor _ in range(3000): time.sleep(0.01)"
 
-# The process may have stopped anywhere, even inside malloc. So it only makes a system call for a
-# page, which then holds the code, and calls a function that is meant for signal handlers.
+# The process may have stopped anywhere, even inside malloc. So gdb has it make only two calls:
+# mmap, for a page to hold the code, and Py_AddPendingCall, which is meant for signal handlers.
 _COMMANDS = """
 set language c
 handle all nostop noprint pass
@@ -38,7 +38,8 @@ detach
 
 
 def _call(command: list[str], directory: str | None = None) -> subprocess.CompletedProcess[str]:
-    """Ctrl-C must not reach it, since a debugger that ends halfway would take the job along."""
+    """Run a command out of reach of Ctrl-C, since a debugger that ends halfway would kill the
+    job."""
     return subprocess.run(
         command,
         cwd=directory,
@@ -48,7 +49,7 @@ def _call(command: list[str], directory: str | None = None) -> subprocess.Comple
         encoding="utf-8",
         errors="replace",
         start_new_session=True,
-        user=os.getuid(),  # Under sudo, only this has the rights that the command was given.
+        user=os.getuid(),  # Under sudo, only these commands get root's rights back.
     )
 
 
@@ -63,7 +64,7 @@ def _with_remote_exec(python: str, pid: int, script: Path) -> None:
 
 
 def _with_gdb(pid: int, script: Path) -> None:
-    # It runs in __main__, where it must bind no name.
+    # The code runs in the job's __main__, where it must bind no name.
     path = f"__import__('pathlib').Path({str(script)!a})"
     code = f"(lambda path: path.exists() and exec(path.read_bytes(), {{}}))({path})\0".encode()
     with tempfile.TemporaryDirectory() as directory:
@@ -77,8 +78,11 @@ def _with_gdb(pid: int, script: Path) -> None:
 
 @functools.cache
 def _rehearse(python: str) -> str | None:
-    """Return why gdb fails on a process that does not matter. Before version 14 it cannot restore
-    the registers of a processor with AMX, and the process then dies."""
+    """Try gdb on a throwaway process. Return why that fails, or None if it works.
+
+    Before version 14, gdb cannot restore the registers of a processor with AMX, and the process
+    then dies.
+    """
     command = [python, "-I", "-S", "-c", _REHEARSAL]
     with (
         tempfile.NamedTemporaryFile("w") as script,
@@ -97,12 +101,13 @@ def _rehearse(python: str) -> str | None:
 
 
 def choose(process: psutil.Process, environment: Environment) -> Injector:
-    """It raises Refusal, and does nothing to the process."""
+    """Return a way to enter the process, or raise Refusal. This does nothing to the process."""
     if process.status() == psutil.STATUS_STOPPED:
         raise Refusal("it is suspended. Resume it, as with fg or kill -CONT")
     is_allowed = not process.environ().get("PYTHON_DISABLE_REMOTE_DEBUG")
     if environment.version >= _FIRST_WITH_REMOTE_EXEC and is_allowed:
-        # It takes the same release of Python, and root must run no other user's.
+        # sys.remote_exec needs the same release of Python on both sides, and root must not run
+        # another user's Python.
         if sys.version_info[:2] == environment.version:
             return functools.partial(_with_remote_exec, sys.executable)
         if os.getuid() == os.geteuid():
@@ -124,10 +129,10 @@ def choose(process: psutil.Process, environment: Environment) -> Injector:
 
 
 def stacks_of(pid: int) -> str:
-    """Return those of Python, which py-spy reads without stopping the process."""
+    """Return the process's Python stacks, which py-spy reads without stopping it."""
     files = importlib.metadata.files("py-spy") or []
     (program,) = (str(file.locate()) for file in files if file.name == "py-spy")
     done = _call([program, "dump", "--nonblocking", "--pid", str(pid)])
-    # What comes before has the command's arguments, which may hold secrets.
+    # The text before the first thread has the command's arguments, which may hold secrets.
     _, thread, stacks = done.stdout.partition("\nThread ")
     return f"{thread}{stacks}".strip() or f"Its stacks cannot be read: {_last_line(done.stderr)}"

@@ -14,7 +14,8 @@ _YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 
 
 class Refusal(ValueError):
-    """Its message says why a process cannot be recorded, and what to do. "It" is that process."""
+    """A process cannot be recorded. The message says why and what to do, and calls the process
+    "it"."""
 
 
 def is_alive(process: psutil.Process) -> bool:
@@ -28,7 +29,7 @@ def _proc(process: psutil.Process, name: str) -> bytes:
 
 
 def find(pid: int) -> psutil.Process:
-    """A thread's id, as `top -H` shows it, stands for its process."""
+    """Return the process `pid`. A thread's id, as `top -H` shows it, stands for its process."""
     try:
         status = Path(f"/proc/{pid}/status").read_bytes()
         process = psutil.Process(int(status.partition(b"\nTgid:")[2].split()[0]))
@@ -40,7 +41,10 @@ def find(pid: int) -> psutil.Process:
 
 
 def check_permission(process: psutil.Process) -> None:
-    """Opening its memory takes what a debugger needs, and does nothing to it."""
+    """Raise Refusal unless this user may debug the process.
+
+    Opening its memory needs the same rights as a debugger, and does nothing to it.
+    """
     try:
         os.close(os.open(f"/proc/{process.pid}/mem", os.O_RDONLY))
     except PermissionError:
@@ -80,8 +84,11 @@ def is_loader_worker(process: psutil.Process) -> bool:
 
 
 def _launch_of(process: psutil.Process) -> tuple[object, object]:
-    """Return what the ranks of one job have in common, which is None if it is no rank, and what
-    tells them apart. The scripts that one batch job starts all have the same rank."""
+    """Return what the ranks of the process's job have in common, and what tells them apart.
+
+    The first is None if the process is not a rank. The second is needed because the scripts that
+    one batch job starts all have the same launch and the same rank.
+    """
     variables = process.environ()
     if "--multiprocessing-fork" in process.cmdline():
         return True, process.pid
@@ -99,8 +106,10 @@ def _fellow_ranks(process: psutil.Process) -> Iterator[psutil.Process]:
 
 
 def job_of(process: psutil.Process) -> list[psutil.Process]:
-    """Return it, the other ranks on this host, and all that they have started. A worker stands for
-    the process that it loads for, which then comes first."""
+    """Return the process, the other ranks on this host, and all of their descendants.
+
+    A loader's worker stands for the process that it loads for, which then comes first.
+    """
     if is_loader_worker(process):
         process = process.parent() or process
     found = [

@@ -1,6 +1,6 @@
 """Brings a job's processes into a recording, and lets them go again.
 
-They record for as long as this holds a lock on a file, so they also stop if it is killed.
+They record for as long as the command holds a lock on a file, so they also stop if it is killed.
 """
 
 import contextlib
@@ -36,7 +36,7 @@ class Target:
     injection: Future[None] | None = None
     due_s: float = 0  # When to try next.
     was_busy: bool = False  # It was importing or compiling when it was last reached.
-    config: list[Any] | None = None  # It has one once it records.
+    config: list[Any] | None = None  # The recording's settings, once the process records.
 
     @property
     def is_pending(self) -> bool:
@@ -63,7 +63,10 @@ _RECORDED_ALREADY = "it is being recorded already. Use `recscope report` or `rec
 
 
 def find_targets(job: list[psutil.Process]) -> list[Target]:
-    """It raises Refusal if none can be recorded, and does nothing to any."""
+    """Return the processes that use torch, without touching them.
+
+    Raises Refusal if none can be recorded.
+    """
     targets = []
     for process in job:
         try:
@@ -148,7 +151,10 @@ class Session(contextlib.ExitStack):
             target.refusal = _RECORDED_ALREADY if "is_recording" in answer else answer.get("error")
 
     def advance(self) -> None:
-        """Call it again and again. A worker is entered once its parent records."""
+        """Move each pending target on. Call this repeatedly.
+
+        A worker is entered only once its parent records.
+        """
         for target in self.targets:
             if target.is_pending:
                 (self._hear if target.injection else self._start)(target)
@@ -167,8 +173,11 @@ class Session(contextlib.ExitStack):
         return [target for target in alive if not self._path(target, "farewell").exists()]
 
     def _clean_up(self) -> None:
-        """A stuck process runs its script once it goes on, and sys.remote_exec would complain on
-        the job's standard error if that were gone. The script then removes itself."""
+        """Remove the scratch files, except for scripts that a live process may still run.
+
+        A stuck process runs its script once it goes on, and sys.remote_exec would complain on the
+        job's standard error if the script were gone. The script then removes itself.
+        """
         awaited = {self._path(x, "py") for x in self.targets if processes.is_alive(x.process)}
         for path in set(self._scratch.iterdir()) - awaited:
             path.unlink(missing_ok=True)
@@ -177,7 +186,7 @@ class Session(contextlib.ExitStack):
 
 
 def become_owner_of(process: psutil.Process) -> None:
-    """Under sudo, files and the recording's memory must be those of the job's user."""
+    """Under sudo, act as the job's user, who must own the files and the recording's memory."""
     if os.geteuid() == 0 and (uid := process.uids().effective) != 0:
         status = Path(f"/proc/{process.pid}/status").read_bytes()
         os.setgroups(list(map(int, status.partition(b"\nGroups:")[2].partition(b"\n")[0].split())))

@@ -9,20 +9,22 @@ from typing import NamedTuple
 # Where a job is recorded by default. recording/publish/directory.cpp knows the name too.
 RUNS = Path("recscope-runs")
 
-# The variables with the rank, the number of ranks, and what tells one launch from another. Slurm's
-# second is set only under srun, and not in a batch script that asked for several tasks.
+# For Open MPI and Slurm: the variables that hold the rank, the number of ranks, and the id of the
+# launch. SLURM_STEP_NUM_TASKS is set only under srun, and not in a batch script that asked for
+# several tasks.
 _VARIABLES = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", ("PMIX_NAMESPACE",)),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ("SLURM_JOB_ID", "SLURM_STEP_ID")),
 )
-# Those numbers come round again: on another cluster, or in each container that mpirun starts in.
+# The id of a launch can repeat on another cluster, or in each container that mpirun starts in.
+# These variables tell such launches apart.
 _QUALIFIERS = ("SLURM_CLUSTER_NAME", "OMPI_MCA_orte_precondition_transports")
 
 
 class Task(NamedTuple):
     rank: int
     size: int
-    launch: str  # The same in each task. It may be empty.
+    launch: str  # The id of the launch, which is the same in each task. It may be empty.
 
 
 def _digest(*parts: object) -> str:
@@ -40,18 +42,21 @@ def task() -> Task | None:
 
 
 def _agent() -> str | None:
-    """Name torchrun's agent, as no other on any host or at any time, if that is the parent."""
+    """Return an id for the parent process if that is torchrun's agent, or else None.
+
+    The id is unique across hosts and over time.
+    """
     if (run_id := os.environb.get(b"TORCHELASTIC_RUN_ID")) is None:
         return None
     parent = Path(f"/proc/{os.getppid()}")
     try:
-        # Then it is a rank itself, and may start one job after another.
+        # A parent that has this variable too is a rank itself, and may start one job after another.
         if b"TORCHELASTIC_RUN_ID=" + run_id in (parent / "environ").read_bytes().split(b"\0"):
             return None
         started = (parent / "stat").read_bytes().rpartition(b")")[2].split()[19]
         boot = Path("/proc/sys/kernel/random/boot_id").read_bytes()
         return _digest(run_id, boot, os.readlink("/proc/self/ns/pid"), parent, started)
-    except OSError:  # The first process of a container has no parent there.
+    except OSError:  # The first process of a container has no parent in its /proc.
         return None
 
 
@@ -61,7 +66,10 @@ def unique_name(program: str) -> str:
 
 
 def name_of_launch(program: str) -> str:
-    """The same, but on which the ranks of one launcher agree without a word."""
+    """Return a directory name that is unique to the job, and the same in all ranks of a launch.
+
+    The ranks derive it from their launcher, so they need not communicate.
+    """
     if agent := _agent():
         return f"{program}-{agent}"
     if (own := task()) and own.launch:

@@ -1,6 +1,6 @@
-"""Names that the job writes and the reader knows, and what any name may hold."""
+"""Names that the job writes and the reader knows, and the characters that any name may hold."""
 
-# What `run --modules` puts around torch.compile's own work.
+# The scope that `run --modules` puts around torch.compile's own work.
 COMPILING = "(compiling)"
 
 

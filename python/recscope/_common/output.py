@@ -1,4 +1,4 @@
-"""Writes a file so that a failure leaves whatever was there."""
+"""Writes a file so that a failure leaves the previous contents in place."""
 
 import errno
 import gzip
@@ -21,9 +21,12 @@ def file_path(name: str | os.PathLike[str]) -> Path:
 
 @contextmanager
 def replacing(path: Path, is_precious: bool = True) -> Iterator[Path]:
-    """An empty file that takes the place of `path` if the block succeeds."""
+    """Yield an empty file that replaces `path` if the block succeeds.
+
+    With `sync`, the file is flushed to disk first.
+    """
     target = Path(os.path.realpath(path))
-    # Not tempfile, whose files ignore the umask and are readable only by their owner.
+    # This avoids tempfile, whose files ignore the umask and are readable only by their owner.
     draft = target.with_name(f".recscope-{os.urandom(8).hex()}.tmp")
     try:
         draft.touch(exist_ok=False)
@@ -46,7 +49,8 @@ def writing_text(path: Path) -> Iterator[TextIO]:
     """Open `path` for UTF-8, gzipped if it ends in .gz."""
     if path.suffix == ".recscope":
         raise ValueError(f"{path} would be taken for a recording: choose another name")
-    if path.exists() and not path.is_file():  # A pipe or a device, or else an error.
+    if path.exists() and not path.is_file():
+        # A pipe or a device cannot be replaced, so it is written directly. A directory raises.
         with _open(path, path.suffix) as file:
             yield file
     else:
@@ -57,7 +61,7 @@ def writing_text(path: Path) -> Iterator[TextIO]:
 @contextmanager
 def _open(path: Path, suffix: str) -> Iterator[TextIO]:
     with open(path, "wb") as raw:
-        # With no name in its header, where gzip would put that of the draft.
+        # The name is empty, because gzip would otherwise put the draft's name into its header.
         packed = gzip.GzipFile("", "wb", 3, raw) if suffix.lower() == ".gz" else raw
         with io.TextIOWrapper(packed, encoding="utf-8") as file:
             yield file

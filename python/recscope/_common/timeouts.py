@@ -8,7 +8,7 @@ _Result = TypeVar("_Result")
 
 
 def call_within(seconds: float, function: Callable[[], _Result]) -> _Result | None:
-    """Return None if it takes longer, and leave it behind."""
+    """Call `function` on a thread. If it takes over `seconds`, leave it running and return None."""
     results: list[_Result] = []
     thread = threading.Thread(target=lambda: results.append(function()), daemon=True)
     thread.start()

@@ -11,7 +11,11 @@ import warnings
 
 
 def has_standard_error() -> bool:
-    """A job that has closed it gets its number for the next file, which is not inheritable."""
+    """Whether descriptor 2 is still the standard error.
+
+    If the job has closed it, the next file that it opens gets that number. Such a file can be told
+    apart because it is not inheritable.
+    """
     try:
         return os.get_inheritable(2)
     except OSError:

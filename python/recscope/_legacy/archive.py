@@ -18,7 +18,7 @@ _HEADER_SIZE = 30
 _ZIP64_FIELD_SIZE = 20
 _PADDING_FIELD = struct.Struct("<2sH")
 _UTF8_FLAG = 0x800
-# PyTorch reads no others, and zipfile would unpack them with no bound on memory.
+# PyTorch reads no other compressions, and zipfile would unpack them with no bound on memory.
 _COMPRESSIONS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
@@ -52,8 +52,8 @@ class Archive:
 
     def _read(self, name: str) -> bytes:
         entry = self._records[name]
-        # With no size, zipfile unpacks gigabytes before it cuts them to the declared size.
-        # The byte more makes it verify the checksum of a record that is declared empty.
+        # With no size, zipfile unpacks gigabytes before it cuts them to the declared size. Asking
+        # for one more byte makes it verify the checksum of a record that is declared empty.
         with self._container.open(entry) as record:
             return record.read(entry.file_size + 1)
 

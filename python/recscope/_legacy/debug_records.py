@@ -24,8 +24,11 @@ class _Integer(NamedTuple):
 
 
 def move_offsets(name: str, records: bytes, moved: Callable[[int], int]) -> bytes:
-    """Patch the offsets in place. Unpickling would run whatever the file names, and
-    Python's pickler writes more than PyTorch's reader knows."""
+    """Return `records` with each offset replaced by `moved(offset)`.
+
+    The bytes are patched directly, because unpickling would run whatever the file names, and
+    Python's pickler writes opcodes that PyTorch's reader does not know.
+    """
     patched = bytearray()
     done = 0
     try:
@@ -43,7 +46,10 @@ def move_offsets(name: str, records: bytes, moved: Callable[[int], int]) -> byte
 
 
 def _offsets(name: str, records: bytes) -> Iterator[_Integer]:
-    """In both of PyTorch's layouts, only a record is a tuple that starts with an integer."""
+    """Yield the offset of each record.
+
+    In both of PyTorch's layouts, a record is the only tuple that starts with an integer.
+    """
     stack: list[_Integer | None] = []
     marks: list[int] = []
     for (opcode, argument, start), (_, _, end) in itertools.pairwise(pickletools.genops(records)):

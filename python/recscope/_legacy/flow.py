@@ -56,8 +56,11 @@ def follow(program: Program, stored: bytes) -> Findings:
 
 @dataclass
 class _Body:
-    """PyTorch prints each value of a function under a name of its own, so one set for each
-    name is exact whatever the branches and loops."""
+    """Follows the values through the body of one function.
+
+    PyTorch prints each value of a function under a name of its own, so one set for each name is
+    exact whatever the branches and loops.
+    """
 
     program: Program
     findings: Findings
@@ -264,7 +267,8 @@ def _call_function(function: Function, arguments: list[Value], node: ast.Call | 
 
 
 def _call_builtin(name: str, arguments: list[Value], node: ast.Call, reason: str) -> Value | None:
-    """The operators that work alike whatever their container holds."""
+    """Follow an operator that works alike whatever its container holds. Return None for any
+    other."""
     if not arguments:
         return None
     first, *rest = arguments

@@ -13,9 +13,9 @@ MAX_PICKLE_BYTES = 512 * MIB
 # Parsing takes 500 to 1,000 bytes for each token, however short that is.
 MAX_TOKENS = 5_000_000
 
-# Of `if`, `for`, `while` and `with`. TorchScript writes each `elif` one level deeper.
+# The depth of `if`, `for`, `while` and `with`. TorchScript writes each `elif` one level deeper.
 MAX_BLOCK_DEPTH = 1000
-# Of all other syntax, which is followed by recursion.
+# The depth of all other syntax, which is followed by recursion.
 MAX_EXPRESSION_DEPTH = 100
 
 

@@ -35,7 +35,8 @@ def check_tokens(code: Mapping[str, bytes]) -> None:
 
 
 def parse(name: str, text: bytes) -> ast.Module:
-    # Of the same length, so that the tree's positions hold for the real text.
+    # Reserved words become upper case. That keeps their length, so the tree's positions hold for
+    # the real text.
     masked = _RESERVED.sub(lambda match: match[0].upper() if match[1] else match[0], text)
     try:
         with warnings.catch_warnings():
@@ -45,7 +46,7 @@ def parse(name: str, text: bytes) -> ast.Module:
         raise
     except (SyntaxError, ValueError) as error:
         raise MigrationError(f"cannot parse the archive's {name}: {error}") from error
-    except (MemoryError, RecursionError) as error:  # The parser has both for a full stack.
+    except (MemoryError, RecursionError) as error:  # The parser raises either for a full stack.
         raise MigrationError(
             f"cannot parse the archive's {name}: it exceeds the limit of "
             f"{limits.MAX_EXPRESSION_DEPTH} levels in an expression, or memory ran out"

@@ -42,8 +42,11 @@ def plan(archive: Archive) -> Plan:
 
 
 def _legacy_calls(program: Program, findings: Findings) -> list[Call]:
-    """The two overloads of an exit are spelled alike, so its argument decides. One of
-    unknown type counts as a tensor, unless only objects were lost from sight."""
+    """Return the calls whose handle is a tensor.
+
+    The two overloads of an exit are spelled alike, so its argument decides. An argument of unknown
+    type counts as a tensor, unless object handles are the only ones that could not be followed.
+    """
     tensors_lost = any(handle.root.pinned for handle in findings.tensor_handles)
     objects_lost = any(handle.root.pinned for handle in program.object_handles)
     kinds = {TENSOR} if objects_lost and not tensors_lost else {TENSOR, None}

@@ -1,4 +1,4 @@
-"""Asks the cache's process for a plugin, and says what that is doing."""
+"""Asks the cache's process for a plugin, and reports that process's progress."""
 
 import json
 import subprocess
@@ -10,11 +10,12 @@ from typing import Any, Literal
 from recscope._common.warning import warn
 from recscope._plugin.libtorch import LibTorch, Unavailable
 
-# What to do if the cache has none: nothing, build unless that has failed before, or build. The
-# last builds whatever the cache has.
+# What to do if the cache has no plugin. "none" does nothing, "once" builds unless that has failed
+# before, and "again" builds even then. "force" builds even if the cache has a plugin.
 Effort = Literal["none", "once", "again", "force"]
 
-# It finds libraries where this process does, but not in the working directory or the script's.
+# The cache's process finds libraries where this one does, but not in the working directory or the
+# script's.
 _PROGRAM = """
 import sys
 sys.path[:] = sys.argv[3:]

@@ -33,7 +33,10 @@ def _directory() -> Path:
 
 
 def _name_for(torch: LibTorch) -> str:
-    """It holds no path and no compiler, so that an image or a shared home can carry the cache."""
+    """Return the name of the cache's directory for this torch.
+
+    It depends on no path and no compiler, so that an image or a shared home can carry the cache.
+    """
     host = [torch.library.stat().st_size, platform.machine(), platform.libc_ver()]
     parts = [(torch.root / "version.py").read_bytes(), repr(host).encode()]
     key = hashlib.sha256(b"".join([*parts, compiler.digest_of_sources()]))
@@ -45,7 +48,7 @@ def _digest_of(file: Path) -> bytes:
 
 
 def _is_whole(directory: Path) -> bool:
-    """Loading a plugin that was cut short or overwritten would crash the job."""
+    """Whether the plugin matches its digest. Loading a damaged one would crash the job."""
     try:
         return _digest_of(directory / PLUGIN) == (directory / _DIGEST).read_bytes()
     except FileNotFoundError:
@@ -67,7 +70,8 @@ def _build(torch: LibTorch, directory: Path) -> None:
             (directory / _LOG).write_text(str(failure), encoding="utf-8", errors="replace")
             _refuse_after_failure(directory)
         Path(draft, _DIGEST).write_bytes(_digest_of(Path(draft, PLUGIN)))
-        for name in (_DIGEST, PLUGIN):  # A process that has loaded an earlier one keeps that.
+        # A process that has loaded an earlier plugin keeps the old file.
+        for name in (_DIGEST, PLUGIN):
             Path(draft, name).replace(directory / name)
     (directory / _LOG).unlink(missing_ok=True)
     _tell("built", missing)
@@ -79,7 +83,7 @@ def _provide(torch: LibTorch, effort: str) -> Path:
     def is_done() -> bool:
         return effort != "force" and _is_whole(directory)
 
-    if is_done():  # Without the lock, since the cache may be read-only.
+    if is_done():  # This takes no lock, since the cache may be read-only.
         return directory / PLUGIN
     if effort != "force" and (directory / PLUGIN).exists():
         _tell("damaged", str(directory / PLUGIN))
@@ -95,7 +99,8 @@ def _provide(torch: LibTorch, effort: str) -> Path:
         lock.acquire()
     try:
         if not is_done():
-            # Or each rank, and each later import, would take minutes to fail in the same way.
+            # Without this check, each rank and each later import would take minutes to fail in the
+            # same way.
             if effort == "once" and (directory / _LOG).exists():
                 _refuse_after_failure(directory)
             _tell("building", str(directory))
@@ -112,7 +117,7 @@ def main(torch: str, effort: str) -> None:
     except Unavailable as error:
         _tell("unavailable", str(error))
     except (BrokenPipeError, KeyboardInterrupt):
-        os._exit(1)  # Whoever asked has gone.
+        os._exit(1)  # The process that asked for the plugin has gone.
     except OSError as error:
         advice = "Set RECSCOPE_CACHE_DIR to a directory that can be written"
         is_of_cache = Path(error.filename or _directory()).is_relative_to(_directory())

@@ -1,4 +1,4 @@
-"""Compiles the package's three binaries. pip's build, a release and the cache all come here.
+"""Compiles the package's three binaries, for pip's build, for a release and for the cache.
 
 Each binary is one translation unit, so that the headers of LibTorch and pybind11 are read once.
 That makes its build one call of the compiler.
@@ -36,7 +36,7 @@ EXTENSIONS = {
 
 
 class Failed(Exception):
-    """Its message is the command, and what that printed."""
+    """The compiler failed. The message is the command, and what that printed."""
 
 
 def _files_in(directories: Iterable[str]) -> list[Path]:
@@ -79,7 +79,7 @@ def find_compiler() -> list[str]:
 def _build(
     directories: Sequence[str], output: Path, options: list[str], link_options: list[str]
 ) -> set[Path]:
-    """Return the headers of others that went into it."""
+    """Compile `directories` into `output`. Return the headers from elsewhere that it included."""
     unit = "".join(f'#include "{file}"\n' for file in _files_in(directories) if file.suffix != ".h")
     command = [*find_compiler(), "-shared", "-o", str(output.absolute()), "-O2"]
     command += [*options, *_flags("COPTS"), "-DNDEBUG", "-fPIC", "-pthread", "-pipe", "-H"]
@@ -109,8 +109,8 @@ def build_plugin(torch: LibTorch, directory: Path) -> list[str]:
     """
     cuda = cuda_headers.find(torch.root.parent, find_compiler())
     options = [*(f"-isystem{path}" for path in torch.include_directories), *cuda.flags()]
-    # It has no path to LibTorch, since the process has loaded that by the time it is needed.
-    # libstdc++ comes first, because some builds of LibTorch export parts of it and others do not.
+    # The plugin needs no run-time path to LibTorch, which the process has loaded by then. libstdc++
+    # comes first, because some builds of LibTorch export parts of it and others do not.
     linked = ["-lstdc++", f"-L{torch.library.parent}", "-ltorch_cpu", "-lc10"]
     output = directory / prebuilt.PLUGIN
     included = _build(_PLUGIN, output, options, [*_flags("PLUGIN_LINKOPTS"), *linked])

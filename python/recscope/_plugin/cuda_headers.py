@@ -18,7 +18,8 @@ from typing import NamedTuple
 _PROBES = {
     "CUPTI": "#include <cupti_activity.h>\n#include <cupti_driver_cbid.h>\n"
     "#include <cupti_runtime_cbid.h>\nCUpti_ActivityKernel9 since_cuda_12;\n",
-    # Later, so that their directories cannot supply a part of another release's CUPTI.
+    # These two come after CUPTI, so that their directories cannot supply a part of another
+    # release's CUPTI.
     "NVTX": "#include <nvtx3/nvToolsExt.h>\n",
     "CUDA_RUNTIME": "#include <cuda.h>\n#include <cuda_runtime.h>\n",
 }
@@ -47,13 +48,17 @@ def _installations(packages: Path) -> Iterator[list[Path]]:
     if nvcc := shutil.which("nvcc"):
         yield toolkit(Path(nvcc).resolve().parent.parent)
     yield toolkit(Path("/usr/local/cuda"))
-    yield [*wheels, packages / "triton/backends/nvidia/include"]  # It has the crt/ that they lack.
+    # Triton has the crt/ directory that NVIDIA's wheels lack.
+    yield [*wheels, packages / "triton/backends/nvidia/include"]
 
 
 def _headers_used(
     compiler: list[str], source: str, directories: list[Path]
 ) -> dict[str, str] | None:
-    """Compile `source`, since an installation may have a header and not what that includes."""
+    """Return the headers from `directories` that `source` uses, or None if it does not compile.
+
+    Only compiling tells, since an installation may have a header but not what that includes.
+    """
     result = subprocess.run(
         [*compiler, "-fsyntax-only", "-H", "-xc++", "-", *(f"-isystem{d}" for d in directories)],
         input=source.encode(),

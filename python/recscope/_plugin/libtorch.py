@@ -34,7 +34,11 @@ class LibTorch(NamedTuple):
 
     @property
     def library(self) -> Path:
-        """conda-forge's package only links to it. It lies in the prefix, as the headers do."""
+        """The real path of libtorch_cpu.so.
+
+        conda-forge's package has only a link to it. The library lies in the prefix, as the headers
+        do.
+        """
         return (self.root / "lib/libtorch_cpu.so").resolve()
 
     @property

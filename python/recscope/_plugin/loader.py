@@ -28,7 +28,10 @@ def describe_for_run(plugin: Path) -> str:
 
 
 def _plugin_of_run(torch_root: Path) -> Path | None:
-    """Return the one that `run` has found. Asking the cache again would send the job a SIGCHLD."""
+    """Return the plugin that `recscope run` has found, if it is for this package and this torch.
+
+    Asking the cache again would start a process, and so send the job a SIGCHLD.
+    """
     with contextlib.suppress(KeyError, ValueError):
         package, root, plugin = map(Path, os.environ["RECSCOPE_RUN"].split("\n"))
         if (package, root) == (_PACKAGE, torch_root) and plugin.exists():
@@ -85,7 +88,7 @@ def include_path() -> str:
 
 
 def _load(plugin: Path) -> str | None:
-    """Return why it does not load, if it does not."""
+    """Load `plugin`. Return None, or the reason why it does not load."""
     import torch
 
     global _loaded
@@ -98,7 +101,7 @@ def _load(plugin: Path) -> str | None:
 
 
 def load_plugin() -> None:
-    """It raises Unavailable, and then does so at once each time."""
+    """Load the plugin, or raise Unavailable. After one failure, later calls raise at once."""
     from recscope._plugin.libtorch import Unavailable
 
     global _trouble
@@ -125,7 +128,8 @@ def build_plugin(is_forced: bool) -> str:
         return str(plugin)
     _effort = "again"
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # That of the fallback would only repeat the error.
+        # If the plugin fails, the warning on import would only repeat the error.
+        warnings.simplefilter("ignore")
         import torch  # noqa: F401
     load_plugin()
     return library_path()

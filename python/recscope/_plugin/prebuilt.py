@@ -11,7 +11,7 @@ PLUGIN = "librecscope.so"
 _VERSION = "torch_version.txt"
 _HEADERS = "torch_headers.json"
 
-# These hold only torch's version, and which of its optional parts were built.
+# These headers hold only torch's version and which optional parts were built, so they may differ.
 _OF_ONE_BUILD = ("version.h", "cmake_macros.h", "Config.h")
 _OF_TORCH = ("ATen", "c10", "caffe2", "torch")
 
