@@ -6,7 +6,7 @@ import shutil
 import warnings
 from pathlib import Path
 
-from recscope._common.output import replacing
+from recscope._common.output import file_path, replacing
 from recscope._legacy.archive import open_archive
 from recscope._legacy.report import MigrationError, MigrationWarning, Report, Use
 from recscope._legacy.rewrite import plan
@@ -31,10 +31,7 @@ def migrate(old: StrPath, new: StrPath) -> Report:
 
 
 def migrate_quietly(old: StrPath, new: StrPath) -> Report:
-    # Path drops a final slash, and would make a file of a directory that is missing.
-    if os.fspath(new).endswith(os.sep):
-        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(new))
-    old, new = _expand(old), _expand(new)
+    old, new = _expand(old), file_path(new)
     with open_archive(old) as archive:
         _check_destination(old, new)
         changes = plan(archive)
