@@ -18,17 +18,17 @@ uint64_t keyOf(c10::Device device, const void* address) {
 } // namespace
 
 Ledger::Ledger(recording::Writer& writer, uint64_t now_ns)
-    : store_(writer.store()), books_(writer.memory()) {
-  books_.start(now_ns);
+    : store_(writer.store()), writer_(writer.memory()) {
+  writer_.start(now_ns);
   devices_.reserve(kRoomForDevices);
 }
 
-Ledger::Known& Ledger::deviceOf(c10::Device device) {
-  const auto known = std::ranges::find(devices_, device, &Known::device);
+Ledger::DeviceEntry& Ledger::deviceOf(c10::Device device) {
+  const auto known = std::ranges::find(devices_, device, &DeviceEntry::device);
   if (known != devices_.end()) {
     return *known;
   }
-  devices_.push_back({device, books_.addDevice(device.str())});
+  devices_.push_back({device, writer_.addDevice(device.str())});
   return devices_.back();
 }
 
@@ -39,12 +39,12 @@ bool Ledger::hasRoomFor(uint64_t bytes) const {
 
 // `write(index)` enters the allocation into the image, given its device's
 // index.
-template <typename Book>
+template <typename Write>
 void Ledger::add(
     c10::Device device,
     const void* address,
     uint64_t bytes,
-    Book book) {
+    Write write) {
   const auto index = deviceOf(device).index;
   const uint64_t key = keyOf(device, address);
   std::optional<Allocation> made;
@@ -54,9 +54,9 @@ void Ledger::add(
       if (!is_new) {
         // The address's previous allocation was freed without the allocator's
         // knowledge.
-        books_.free(entry->second);
+        writer_.free(entry->second);
       }
-      made = book(*index);
+      made = write(*index);
       entry->second = made.value_or(Allocation{});
     }
   } catch (const std::bad_alloc&) {
@@ -75,14 +75,14 @@ void Ledger::allocate(
     uint64_t bytes,
     const Maker& maker) {
   add(device, address, bytes, [&](uint8_t index) {
-    return books_.allocate(index, bytes, maker);
+    return writer_.allocate(index, bytes, maker);
   });
 }
 
 void Ledger::free(c10::Device device, const void* address, uint64_t bytes) {
   if (const auto entry = live_.find(keyOf(device, address));
       entry != live_.end()) {
-    books_.free(entry->second);
+    writer_.free(entry->second);
     live_.erase(entry);
   } else if (bytes != 0) {
     Allocation& earlier = deviceOf(device).earlier;
@@ -90,7 +90,7 @@ void Ledger::free(c10::Device device, const void* address, uint64_t bytes) {
     part.bytes = std::min<uint64_t>(bytes, earlier.bytes);
     if (part.bytes != 0) {
       earlier.bytes -= part.bytes;
-      books_.free(part);
+      writer_.free(part);
     }
   }
 }
@@ -101,19 +101,19 @@ void Ledger::noteFailure(
     const Maker& maker) {
   sweep();
   if (const auto index = deviceOf(device).index) {
-    books_.noteFailure(*index, bytes, maker);
+    writer_.noteFailure(*index, bytes, maker);
   }
 }
 
 void Ledger::addReserved(c10::Device device, int64_t bytes) {
   if (const auto index = deviceOf(device).index) {
-    books_.addReserved(*index, bytes);
+    writer_.addReserved(*index, bytes);
   }
 }
 
 void Ledger::setCapacity(c10::Device device, uint64_t bytes) {
   if (const auto index = deviceOf(device).index) {
-    books_.setCapacity(*index, bytes);
+    writer_.setCapacity(*index, bytes);
   }
 }
 
@@ -121,9 +121,9 @@ void Ledger::addEarlier(
     c10::Device device,
     uint64_t bytes,
     const Maker& maker) {
-  if (Known& known = deviceOf(device); known.index && bytes != 0) {
+  if (DeviceEntry& known = deviceOf(device); known.index && bytes != 0) {
     known.earlier =
-        books_.adopt(*known.index, bytes, maker, /*is_earlier=*/true)
+        writer_.adopt(*known.index, bytes, maker, /*is_earlier=*/true)
             .value_or(Allocation{});
   }
 }
@@ -147,7 +147,7 @@ bool Ledger::setUse(
   if (use != Use::Other) {
     // A tensor of no known use may be a view of a parameter, and must not erase
     // that use.
-    books_.setUse(entry->second, use);
+    writer_.setUse(entry->second, use);
   }
   return true;
 }
@@ -159,7 +159,8 @@ void Ledger::adopt(
     bool will_be_freed) {
   const void* address = torch_private::dataOf(*storage).get();
   add(c10::kCPU, address, storage->nbytes(), [&](uint8_t index) {
-    const auto made = books_.adopt(index, storage->nbytes(), maker, is_earlier);
+    const auto made =
+        writer_.adopt(index, storage->nbytes(), maker, is_earlier);
     if (made && !will_be_freed) {
       watched_.push_back(
           {c10::weak_intrusive_ptr(storage), address, made->serial});

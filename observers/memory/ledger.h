@@ -57,7 +57,7 @@ class Ledger {
   void sweep();
 
  private:
-  struct Known {
+  struct DeviceEntry {
     c10::Device device;
     std::optional<uint8_t> index; // Its index in the image, if there was room.
     // What is left of the total that addEarlier was given.
@@ -70,14 +70,15 @@ class Ledger {
     uint64_t serial;
   };
 
-  Known& deviceOf(c10::Device device);
+  DeviceEntry& deviceOf(c10::Device device);
   bool hasRoomFor(uint64_t bytes) const;
-  template <typename Book>
-  void add(c10::Device device, const void* address, uint64_t bytes, Book book);
+  template <typename Write>
+  void
+  add(c10::Device device, const void* address, uint64_t bytes, Write write);
 
   recording::Store& store_;
-  recording::MemoryWriter& books_;
-  std::vector<Known> devices_;
+  recording::MemoryWriter& writer_;
+  std::vector<DeviceEntry> devices_;
   ska::flat_hash_map<uint64_t, recording::Allocation> live_;
   std::vector<Watched> watched_;
 };

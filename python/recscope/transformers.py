@@ -32,7 +32,7 @@ class RecscopeCallback(TrainerCallback):  # type: ignore[misc]
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
-        self._go_first()
+        self._move_to_front()
         self._training = self._plan.begin("train")
         self._training.begin_steps(state.global_step)
 
@@ -66,7 +66,7 @@ class RecscopeCallback(TrainerCallback):  # type: ignore[misc]
                 with tqdm.external_write_mode(sys.stderr):  # The trainer's bar is still open.
                     warn(summary)
 
-    def _go_first(self) -> None:
+    def _move_to_front(self) -> None:
         """Move this callback to the front of the trainer's list, which is found in a caller's
         frame.
 

@@ -4,7 +4,7 @@ namespace recscope::recording {
 namespace {
 
 // `places` has the empty ones first, and then the oldest.
-CloseUpPlace* leastMissed(
+CloseUpPlace* placeToReplace(
     std::span<CloseUpPlace*> places,
     const CloseUpHead& next) {
   for (CloseUpPlace* place : places) {
@@ -35,7 +35,7 @@ void writeCloseUp(Store& store, const CloseUp& close_up) {
   std::ranges::stable_sort(
       places, {}, [](const CloseUpPlace* each) { return each->head.serial; });
   const uint64_t serial = places.back()->head.serial + 1;
-  CloseUpPlace& place = *leastMissed(places, close_up.head);
+  CloseUpPlace& place = *placeToReplace(places, close_up.head);
 
   publish(place.head.serial, 0);
   std::atomic_thread_fence(std::memory_order_release);

@@ -9,7 +9,7 @@ namespace {
 constexpr uint32_t kReservedPaths = 1024;
 } // namespace
 
-PathTable::PathTable(Store& store) : store_(store), extras_(1) {}
+PathTable::PathTable(Store& store) : store_(store), infos_(1) {}
 
 std::optional<PathId>
 PathTable::find(PathId parent, std::string_view name, PathKind kind) {
@@ -25,8 +25,8 @@ bool PathTable::hasRoomForText(std::string_view name) const {
 
 bool PathTable::hasRoom(PathId parent, std::string_view name, uint32_t reserve)
     const {
-  return extras_.size() + reserve < kMaxPaths &&
-      extras_[parent].children < kMaxChildren && hasRoomForText(name);
+  return infos_.size() + reserve < kMaxPaths &&
+      infos_[parent].children < kMaxChildren && hasRoomForText(name);
 }
 
 PathId PathTable::intern(PathId parent, std::string_view name, PathKind kind) {
@@ -51,7 +51,7 @@ PathId PathTable::intern(PathId parent, std::string_view name, PathKind kind) {
   Family& family = families_[*family_name];
   family.members += name_offsets_.contains(name) ? 0 : 1;
   // An outer family that has stopped growing is still multiplied by this one.
-  const Family* outer = extras_[parent].blamed;
+  const Family* outer = infos_[parent].largest_family;
   const bool is_multiplying =
       outer != nullptr && outer->paths_under > 2 * kMaxPathsUnderFamily;
   family.is_folded = family.is_folded || is_multiplying || isCounted(name) ||
@@ -62,10 +62,10 @@ PathId PathTable::intern(PathId parent, std::string_view name, PathKind kind) {
     return known ? *known : add(parent, *family_name, PathKind::Family);
   }
   const PathId path = add(parent, name, kind);
-  Family*& blamed = extras_[path].blamed;
-  if (blamed == nullptr || blamed->is_folded ||
-      family.members > blamed->members) {
-    blamed = &family;
+  Family*& largest_family = infos_[path].largest_family;
+  if (largest_family == nullptr || largest_family->is_folded ||
+      family.members > largest_family->members) {
+    largest_family = &family;
   }
   return path;
 }
@@ -76,8 +76,8 @@ PathTable::internKernel(PathId scope, std::string_view name, PathKind kind) {
   if (const auto known = find(scope, name, kind)) {
     return known;
   }
-  if (extras_.size() >= kMaxPaths / 2 ||
-      extras_[scope].children >= kMaxChildren / 2 ||
+  if (infos_.size() >= kMaxPaths / 2 ||
+      infos_[scope].children >= kMaxChildren / 2 ||
       store_.file().header.text_bytes >= kTextBytes / 2) {
     name = kOtherKernels;
   }
@@ -94,7 +94,7 @@ PathId PathTable::overflow(PathId parent) {
     if (const auto known = find(under, kOther, PathKind::Scope)) {
       return *known;
     }
-    if (under == kRootPath || extras_.size() + 1 < kMaxPaths) {
+    if (under == kRootPath || infos_.size() + 1 < kMaxPaths) {
       return add(under, kOther, PathKind::Scope);
     }
   }
@@ -136,7 +136,7 @@ std::optional<std::string_view> PathTable::noteModuleClass(
 PathId PathTable::add(PathId parent, std::string_view name, PathKind kind) {
   File& file = store_.file();
   const auto [text, offset] = addText(name);
-  const auto path = static_cast<PathId>(extras_.size());
+  const auto path = static_cast<PathId>(infos_.size());
   PathEntry& added = file.paths[path];
   added = {
       .name_offset = offset,
@@ -147,9 +147,9 @@ PathId PathTable::add(PathId parent, std::string_view name, PathKind kind) {
   publish(file.header.num_paths, path + 1U);
 
   ids_.emplace(Key(parent, kind, text), path);
-  extras_.push_back({.blamed = extras_[parent].blamed});
-  ++extras_[parent].children;
-  if (Family* family = extras_[parent].blamed;
+  infos_.push_back({.largest_family = infos_[parent].largest_family});
+  ++infos_[parent].children;
+  if (Family* family = infos_[parent].largest_family;
       family != nullptr && !isKernel(kind)) {
     ++family->paths_under;
   }

@@ -76,11 +76,11 @@ class PathTable {
     bool is_folded = false;
   };
 
-  struct Extra {
+  struct PathInfo {
     uint32_t children = 0;
     // The largest family along the path. The paths below count against it,
     // since each of its members repeats them.
-    Family* blamed = nullptr;
+    Family* largest_family = nullptr;
   };
 
   using Key = std::tuple<PathId, PathKind, std::string_view>;
@@ -99,7 +99,7 @@ class PathTable {
   std::map<Key, PathId> ids_;
   std::unordered_map<std::string_view, uint32_t> name_offsets_;
   std::unordered_map<std::string, Family> families_;
-  std::vector<Extra> extras_; // By PathId.
+  std::vector<PathInfo> infos_; // By PathId.
 };
 
 } // namespace recscope::recording

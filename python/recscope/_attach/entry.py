@@ -60,7 +60,7 @@ def _begin(plan: dict[str, Any], lock: BinaryIO) -> dict[str, Any]:
         attached = importlib.import_module("recscope._capture.attached")
 
         def on_end() -> None:
-            _reply(plan["farewell"], {})
+            _reply(plan["stopped"], {})
 
         if plan["config"]:
             attached.join_as_a_worker(plan["config"], lock, on_end)

@@ -18,7 +18,7 @@ from recscope._attach.processes import Refusal, has_debugger
 Injector = Callable[[int, Path], None]
 
 _FIRST_WITH_REMOTE_EXEC = 3, 14
-_REHEARSAL = "import time\nprint(flush=True)\nfor _ in range(3000): time.sleep(0.01)"
+_TRIAL_PROGRAM = "import time\nprint(flush=True)\nfor _ in range(3000): time.sleep(0.01)"
 
 # The process may have stopped anywhere, even inside malloc. So gdb has it make only two calls:
 # mmap, for a page to hold the code, and Py_AddPendingCall, which is meant for signal handlers.
@@ -38,8 +38,7 @@ detach
 
 
 def _call(command: list[str], directory: str | None = None) -> subprocess.CompletedProcess[str]:
-    """Run a command out of reach of Ctrl-C, since a debugger that ends halfway would kill the
-    job."""
+    """Run a command out of reach of Ctrl-C. A debugger that ends halfway would kill the job."""
     return subprocess.run(
         command,
         cwd=directory,
@@ -77,13 +76,13 @@ def _with_gdb(pid: int, script: Path) -> None:
 
 
 @functools.cache
-def _rehearse(python: str) -> str | None:
+def _try_gdb(python: str) -> str | None:
     """Try gdb on a throwaway process. Return why that fails, or None if it works.
 
     Before version 14, gdb cannot restore the registers of a processor with AMX, and the process
     then dies.
     """
-    command = [python, "-I", "-S", "-c", _REHEARSAL]
+    command = [python, "-I", "-S", "-c", _TRIAL_PROGRAM]
     with (
         tempfile.NamedTemporaryFile("w") as script,
         subprocess.Popen(command, stdout=subprocess.PIPE, user=os.geteuid()) as child,
@@ -120,7 +119,7 @@ def choose(process: psutil.Process, environment: Environment) -> Injector:
             f"its Python {major}.{minor} can only be entered with a debugger, and gdb is not on "
             "PATH. Install it, as with `apt-get install gdb` or `conda install -c conda-forge gdb`"
         )
-    if trouble := _rehearse(environment.python):
+    if trouble := _try_gdb(environment.python):
         raise Refusal(
             f"gdb does not work here even on a trial process ({trouble}). Try gdb 14 or later, as "
             "from `conda install -c conda-forge gdb`"

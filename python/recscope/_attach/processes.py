@@ -14,8 +14,7 @@ _YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 
 
 class Refusal(ValueError):
-    """A process cannot be recorded. The message says why and what to do, and calls the process
-    "it"."""
+    """A process cannot be recorded. The message, in which "it" is the process, says what to do."""
 
 
 def is_alive(process: psutil.Process) -> bool:

@@ -21,7 +21,7 @@ from recscope._attach import environment, injection, processes
 from recscope._attach.processes import Refusal
 
 _MOST_AT_ONCE = 4
-_RETRY_S, _LONGEST_FAREWELL_S = 2, 15
+_RETRY_S, _STOP_TIMEOUT_S = 2, 15
 
 
 @dataclass(eq=False)
@@ -30,7 +30,7 @@ class Target:
 
     process: psutil.Process
     is_worker: bool
-    plugin: list[str] | None = None
+    plugin: str | None = None
     inject: injection.Injector | None = None
     refusal: str | None = None
     injection: Future[None] | None = None
@@ -97,7 +97,7 @@ class Session(contextlib.ExitStack):
         self.callback(self._clean_up)
         self._lock = self.enter_context((self._scratch / "lock").open("wb"))
         fcntl.flock(self._lock, fcntl.LOCK_EX)
-        self.callback(self._let_go)
+        self.callback(self._detach)
         self._pool = ThreadPoolExecutor(_MOST_AT_ONCE)
         self.callback(self._pool.shutdown, cancel_futures=True)
 
@@ -112,7 +112,7 @@ class Session(contextlib.ExitStack):
                 f"it does not see {self._scratch.parent}. If it is in a container, attach in there"
             )
         plan = {
-            **{name: str(self._path(target, name)) for name in ("answer", "farewell")},
+            **{name: str(self._path(target, name)) for name in ("answer", "stopped")},
             "script": str(script),
             "lock": self._lock.name,
             "directory": self._directory,
@@ -137,7 +137,7 @@ class Session(contextlib.ExitStack):
         if time.monotonic() >= target.due_s and (config or not target.is_worker):
             target.injection = self._pool.submit(self._inject, target, config)
 
-    def _hear(self, target: Target) -> None:
+    def _read_answer(self, target: Target) -> None:
         assert target.injection is not None
         if not target.injection.done() or target.injection.cancelled():
             return
@@ -157,20 +157,20 @@ class Session(contextlib.ExitStack):
         """
         for target in self.targets:
             if target.is_pending:
-                (self._hear if target.injection else self._start)(target)
+                (self._read_answer if target.injection else self._start)(target)
 
-    def _let_go(self) -> None:
+    def _detach(self) -> None:
         for target in self.targets:
             if target.injection and target.is_pending:
-                self._hear(target)
+                self._read_answer(target)
         self._lock.close()
-        deadline_s = time.monotonic() + _LONGEST_FAREWELL_S
+        deadline_s = time.monotonic() + _STOP_TIMEOUT_S
         while time.monotonic() < deadline_s and self.still_recording():
             time.sleep(0.02)
 
     def still_recording(self) -> list[Target]:
         alive = (x for x in self.targets if x.config and processes.is_alive(x.process))
-        return [target for target in alive if not self._path(target, "farewell").exists()]
+        return [target for target in alive if not self._path(target, "stopped").exists()]
 
     def _clean_up(self) -> None:
         """Remove the scratch files, except for scripts that a live process may still run.

@@ -41,7 +41,7 @@ def task() -> Task | None:
     return None
 
 
-def _agent() -> str | None:
+def _torchrun_agent_id() -> str | None:
     """Return an id for the parent process if that is torchrun's agent, or else None.
 
     The id is unique across hosts and over time.
@@ -70,7 +70,7 @@ def name_of_launch(program: str) -> str:
 
     The ranks derive it from their launcher, so they need not communicate.
     """
-    if agent := _agent():
+    if agent := _torchrun_agent_id():
         return f"{program}-{agent}"
     if (own := task()) and own.launch:
         qualifiers = list(filter(None, map(os.environ.get, _QUALIFIERS)))

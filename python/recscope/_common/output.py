@@ -20,7 +20,7 @@ def file_path(name: str | os.PathLike[str]) -> Path:
 
 
 @contextmanager
-def replacing(path: Path, is_precious: bool = True) -> Iterator[Path]:
+def replacing(path: Path, sync: bool = True) -> Iterator[Path]:
     """Yield an empty file that replaces `path` if the block succeeds.
 
     With `sync`, the file is flushed to disk first.
@@ -34,7 +34,7 @@ def replacing(path: Path, is_precious: bool = True) -> Iterator[Path]:
             if target.exists():
                 shutil.copymode(target, draft)
             yield draft
-            if is_precious:
+            if sync:
                 with draft.open("rb") as file:
                     os.fsync(file.fileno())
             draft.replace(target)
@@ -54,7 +54,7 @@ def writing_text(path: Path) -> Iterator[TextIO]:
         with _open(path, path.suffix) as file:
             yield file
     else:
-        with replacing(path, is_precious=False) as draft, _open(draft, path.suffix) as file:
+        with replacing(path, sync=False) as draft, _open(draft, path.suffix) as file:
             yield file
 
 

@@ -85,8 +85,7 @@ class GraphLabels:
         install_guard(setting.make_guard(GuardBuilder.CONSTANT_MATCH))
 
     def is_specialized_on(self, tx: Any, *texts: object) -> bool:
-        """Whether this label keeps making its function compile again, each time with other
-        texts."""
+        """Whether this label keeps recompiling its function, each time with other texts."""
         site = (self._output.root_tx.f_code, tx.f_code, tx.instruction_pointer)
         if site in self._sites:  # The label is in a loop, which Dynamo unrolls.
             return False

@@ -50,8 +50,7 @@ def call_module(original: Callable[..., Any], module: Any, tx: Any, args: Any, k
 
 
 def call_method(original: Callable[..., Any], method: Any, tx: Any, args: Any, kwargs: Any) -> Any:
-    """Handle an explicit `module.__call__(x)`, which is common in code that checkpoints a
-    module."""
+    """Handle an explicit `module.__call__(x)`, which is common in code that checkpoints."""
     call = functools.partial(original, method, tx, args, kwargs)
     for owner in method.self_args():
         is_module = isinstance(owner, UnspecializedNNModuleVariable)

@@ -23,8 +23,7 @@ from recscope._torch.internals import is_exporting_to_onnx
 
 
 class OpenScope(ContextWrappingVariable):
-    """One entry into a label. This base class is for a dropped label, and adds no node to the
-    graph."""
+    """One entry into a label. The base class stands for a dropped label, and adds no node."""
 
     def __init__(self) -> None:
         super().__init__(target_values=None)

@@ -58,8 +58,7 @@ def _fit_for_compilers(wrapper: Any, func: Function) -> Any:
 
 
 def _unshared(label: record_function) -> record_function:
-    """Return a copy of `label`. Calls that suspend interleave on one thread, so each needs its
-    own."""
+    """Copy `label`. Calls that suspend interleave on one thread, so each needs its own."""
     if type(label) is record_function:
         return record_function(label.name, label.args)
     return copy.copy(label)

@@ -15,7 +15,7 @@ from recscope._torch import internals
 _named: "weakref.WeakValueDictionary[str, torch.nn.Module]" = weakref.WeakValueDictionary()
 # Remembers that an owner, by id, held no module of some class. Otherwise each call such as
 # `nn.Softmax()(x)` would search the whole model again.
-_searched_in_vain: "weakref.WeakValueDictionary[tuple[int, type], torch.nn.Module]" = (
+_failed_searches: "weakref.WeakValueDictionary[tuple[int, type], torch.nn.Module]" = (
     weakref.WeakValueDictionary()
 )
 
@@ -48,9 +48,9 @@ def _self_of(frame: FrameType) -> Any:
 
 def _holds(owner: torch.nn.Module, module: torch.nn.Module) -> bool:
     key = (id(owner), type(module))
-    may_be_fleeting = internals.first_parameter(module) is None
+    may_be_temporary = internals.first_parameter(module) is None
     if (
-        (may_be_fleeting and key in _searched_in_vain)
+        (may_be_temporary and key in _failed_searches)
         or "_modules" not in vars(owner)  # It is under construction.
         or internals.is_made_by_a_compiler(owner)
     ):
@@ -58,14 +58,13 @@ def _holds(owner: torch.nn.Module, module: torch.nn.Module) -> bool:
     if any(each is module for _, each in internals.parts_of(owner)):
         return True
     # Remembering is safe if the owner has a label, because all of its present parts then have one.
-    if may_be_fleeting and _C.has_module_label(owner):
-        _searched_in_vain[key] = owner
+    if may_be_temporary and _C.has_module_label(owner):
+        _failed_searches[key] = owner
     return False
 
 
 def name_model(model: torch.nn.Module) -> str:
-    """Return the name of the model's class, numbered if another model with weights has that
-    name."""
+    """Return the model's class name, numbered if another model with weights has that name."""
     name = type(model).__name__
     if internals.first_parameter(model) is None:
         # A module without weights, such as a loss, may be made anew for each call.

@@ -34,24 +34,24 @@ class Call:
 
 
 @dataclass
-class Findings:
+class Flow:
     calls: list[Call] = field(default_factory=list)
     # Constant tensors. Where a handle is expected, one stands for "no scope yet".
     placeholders: list[Site] = field(default_factory=list)
     tensor_handles: list[Value] = field(default_factory=list)
 
 
-def follow(program: Program, stored: bytes) -> Findings:
-    findings = Findings()
+def follow(program: Program, stored: bytes) -> Flow:
+    flow = Flow()
     for function in program.bodies():
-        _Body(program, findings, function, dict(function.parameters), function.result).run(
+        _Body(program, flow, function, dict(function.parameters), function.result).run(
             function.node.body
         )
-    for site in findings.placeholders:
+    for site in flow.placeholders:
         if site.value.root.kind != TENSOR:
             site.value.pin("it is part of a constant")
     program.pin_visible(stored)
-    return findings
+    return flow
 
 
 @dataclass
@@ -63,7 +63,7 @@ class _Body:
     """
 
     program: Program
-    findings: Findings
+    flow: Flow
     function: Function
     variables: dict[str, Value]
     result: Value
@@ -223,14 +223,14 @@ class _Body:
         if name == ENTER:
             pin_all(arguments, reason)
             handle = result = Value(TENSOR)
-            self.findings.tensor_handles.append(handle)
+            self.flow.tensor_handles.append(handle)
         elif name == EXIT and len(arguments) == 1:
             handle, result = arguments[0], Value()
         elif name == EXIT_ON_FUTURE and len(arguments) == 2:
             handle, result = arguments
         elif name == "_to_tensor_handle":
-            self.findings.tensor_handles.append(Value(TENSOR, pinned=reason))
-            return self.findings.tensor_handles[-1]
+            self.flow.tensor_handles.append(Value(TENSOR, pinned=reason))
+            return self.flow.tensor_handles[-1]
         elif name in (f"{ENTER}_new", "_to_object_handle", "_to_profiler_handle"):
             pin_all(arguments, reason)
             is_ours = namespace == "recscope" and name != "_to_profiler_handle"
@@ -239,12 +239,12 @@ class _Body:
             )
         else:
             return None
-        self.findings.calls.append(Call(namespace, name, node, self.function, handle))
+        self.flow.calls.append(Call(namespace, name, node, self.function, handle))
         return result
 
     def _placeholder(self, node: ast.expr, kind: str | None) -> Value:
-        self.findings.placeholders.append(Site(self.function.source, node, Value(kind)))
-        return self.findings.placeholders[-1].value
+        self.flow.placeholders.append(Site(self.function.source, node, Value(kind)))
+        return self.flow.placeholders[-1].value
 
     def _unknown(self, node: ast.AST) -> Value:
         for child in ast.iter_child_nodes(node):
@@ -267,8 +267,7 @@ def _call_function(function: Function, arguments: list[Value], node: ast.Call | 
 
 
 def _call_builtin(name: str, arguments: list[Value], node: ast.Call, reason: str) -> Value | None:
-    """Follow an operator that works alike whatever its container holds. Return None for any
-    other."""
+    """Follow an operator that works alike whatever its container holds, or return None."""
     if not arguments:
         return None
     first, *rest = arguments

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from recscope._legacy.archive import Archive
 from recscope._legacy.debug_records import move_offsets
-from recscope._legacy.flow import ENTER, EXIT, EXIT_ON_FUTURE, OBJECT, Call, Findings, follow
+from recscope._legacy.flow import ENTER, EXIT, EXIT_ON_FUTURE, OBJECT, Call, Flow, follow
 from recscope._legacy.parsing import check_tokens
 from recscope._legacy.program import Program
 from recscope._legacy.report import Use
@@ -30,27 +30,27 @@ def plan(archive: Archive) -> Plan:
     check_tokens(code)
     sources = [Source(name, text) for name, text in code.items()]
     program = Program(sources)
-    findings = follow(program, archive.pickle("data.pkl") + archive.pickle("constants.pkl"))
-    calls = _legacy_calls(program, findings)
+    flow = follow(program, archive.pickle("data.pkl") + archive.pickle("constants.pkl"))
+    calls = _legacy_calls(program, flow)
     # A placeholder becomes None, which makes its whole set optional.
-    nullable = {site.value.root for site in findings.placeholders}
+    nullable = {site.value.root for site in flow.placeholders}
     _pin_unconvertible(calls, nullable, has_bytecode="bytecode.pkl" in archive)
-    _edit(program, findings, [call for call in calls if not call.handle.root.pinned], nullable)
+    _edit(program, flow, [call for call in calls if not call.handle.root.pinned], nullable)
 
     uses = sorted(map(_use, calls), key=lambda use: (use.file, use.line))
     return Plan(tuple(uses), _changed_records(archive, sources))
 
 
-def _legacy_calls(program: Program, findings: Findings) -> list[Call]:
+def _legacy_calls(program: Program, flow: Flow) -> list[Call]:
     """Return the calls whose handle is a tensor.
 
     The two overloads of an exit are spelled alike, so its argument decides. An argument of unknown
     type counts as a tensor, unless object handles are the only ones that could not be followed.
     """
-    tensors_lost = any(handle.root.pinned for handle in findings.tensor_handles)
+    tensors_lost = any(handle.root.pinned for handle in flow.tensor_handles)
     objects_lost = any(handle.root.pinned for handle in program.object_handles)
     kinds = {TENSOR} if objects_lost and not tensors_lost else {TENSOR, None}
-    return [call for call in findings.calls if call.handle.root.kind in kinds]
+    return [call for call in flow.calls if call.handle.root.kind in kinds]
 
 
 def _pin_unconvertible(calls: list[Call], nullable: set[Value], has_bytecode: bool) -> None:
@@ -64,12 +64,12 @@ def _pin_unconvertible(calls: list[Call], nullable: set[Value], has_bytecode: bo
             handle.pin("it may be either None or a placeholder tensor")
 
 
-def _edit(program: Program, findings: Findings, calls: list[Call], nullable: set[Value]) -> None:
+def _edit(program: Program, flow: Flow, calls: list[Call], nullable: set[Value]) -> None:
     converted = {call.handle.root for call in calls}
     for source, node, value in program.tensor_annotations:
         if value.root in converted:
             source.replace(node, _OPTIONAL_OBJECT if value.root in nullable else OBJECT)
-    for source, node, value in findings.placeholders:
+    for source, node, value in flow.placeholders:
         if value.root in converted:
             source.replace(node, f"annotate({_OPTIONAL_OBJECT}, None)")
     # Exits first: one may have an enter as its argument, and must wrap it from outside.

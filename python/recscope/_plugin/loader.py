@@ -14,7 +14,7 @@ _PREBUILT = _PACKAGE / "prebuilt"
 _EFFORTS: dict[str, "Effort"] = {"": "once", "always": "once", "never": "none"}
 
 _loaded: Path | None = None
-_trouble: str | None = None
+_failure: str | None = None
 _effort: "Effort | None" = None  # Set by `build_plugin`, for the load inside the import of torch.
 
 
@@ -104,8 +104,8 @@ def load_plugin() -> None:
     """Load the plugin, or raise Unavailable. After one failure, later calls raise at once."""
     from recscope._plugin.libtorch import Unavailable
 
-    global _trouble
-    if _loaded is None and _trouble is None:
+    global _failure
+    if _loaded is None and _failure is None:
         try:
             plugin = find_plugin()
             refusal = _load(plugin)
@@ -113,11 +113,11 @@ def load_plugin() -> None:
             if refusal is not None and plugin.is_relative_to(_PREBUILT):
                 refusal = _load(find_plugin(refusal=refusal))
             if refusal is not None:
-                _trouble = f"the plugin does not load ({refusal}). Run `recscope build --force`"
+                _failure = f"the plugin does not load ({refusal}). Run `recscope build --force`"
         except Unavailable as error:
-            _trouble = str(error)
-    if _trouble is not None:
-        raise Unavailable(_trouble)
+            _failure = str(error)
+    if _failure is not None:
+        raise Unavailable(_failure)
 
 
 def build_plugin(is_forced: bool) -> str:

@@ -168,8 +168,7 @@ def wrapped_gradients_of(parameters: Iterable[torch.Tensor]) -> list[torch.Tenso
 
 
 def addresses_of(tensors: Iterable[torch.Tensor]) -> list[int]:
-    """Return the address of each tensor's c10::TensorImpl, which is valid while the tensor
-    lives."""
+    """Return the address of each tensor's c10::TensorImpl, valid while the tensor lives."""
     with torch._C.DisableTorchFunction():
         return [tensor._cdata for tensor in tensors]
 
