@@ -3,8 +3,8 @@
 namespace recscope::recording {
 namespace {
 
-// `places` have the oldest first.
-CloseUpPlace* leastMissed(
+// `places` has the empty ones first, and then the oldest.
+CloseUpPlace* placeToReplace(
     std::span<CloseUpPlace*> places,
     const CloseUpHead& next) {
   for (CloseUpPlace* place : places) {
@@ -18,7 +18,8 @@ CloseUpPlace* leastMissed(
     return (is_last ? next.start_ns : places[i + 1]->head.start_ns) -
         places[i - 1]->head.start_ns;
   };
-  size_t chosen = 1; // The first is what later ones are compared with.
+  // The first close-up stays, because later ones are compared with it.
+  size_t chosen = 1;
   for (size_t i = 2; i < places.size(); ++i) {
     chosen = gapWithout(i) < gapWithout(chosen) ? i : chosen;
   }
@@ -34,7 +35,7 @@ void writeCloseUp(Store& store, const CloseUp& close_up) {
   std::ranges::stable_sort(
       places, {}, [](const CloseUpPlace* each) { return each->head.serial; });
   const uint64_t serial = places.back()->head.serial + 1;
-  CloseUpPlace& place = *leastMissed(places, close_up.head);
+  CloseUpPlace& place = *placeToReplace(places, close_up.head);
 
   publish(place.head.serial, 0);
   std::atomic_thread_fence(std::memory_order_release);

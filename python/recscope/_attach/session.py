@@ -1,6 +1,6 @@
 """Brings a job's processes into a recording, and lets them go again.
 
-They record for as long as this holds a lock on a file, so they also stop if it is killed.
+They record for as long as the command holds a lock on a file, so they also stop if it is killed.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ from recscope._attach import environment, injection, processes
 from recscope._attach.processes import Refusal
 
 _MOST_AT_ONCE = 4
-_RETRY_S, _LONGEST_FAREWELL_S = 2, 15
+_RETRY_S, _STOP_TIMEOUT_S = 2, 15
 
 
 @dataclass(eq=False)
@@ -30,13 +30,13 @@ class Target:
 
     process: psutil.Process
     is_worker: bool
-    plugin: list[str] | None = None
+    plugin: str | None = None
     inject: injection.Injector | None = None
     refusal: str | None = None
     injection: Future[None] | None = None
     due_s: float = 0  # When to try next.
     was_busy: bool = False  # It was importing or compiling when it was last reached.
-    config: list[Any] | None = None  # It has one once it records.
+    config: list[Any] | None = None  # The recording's settings, once the process records.
 
     @property
     def is_pending(self) -> bool:
@@ -63,7 +63,10 @@ _RECORDED_ALREADY = "it is being recorded already. Use `recscope report` or `rec
 
 
 def find_targets(job: list[psutil.Process]) -> list[Target]:
-    """It raises Refusal if none can be recorded, and does nothing to any."""
+    """Return the processes that use torch, without touching them.
+
+    Raises Refusal if none can be recorded.
+    """
     targets = []
     for process in job:
         try:
@@ -94,7 +97,7 @@ class Session(contextlib.ExitStack):
         self.callback(self._clean_up)
         self._lock = self.enter_context((self._scratch / "lock").open("wb"))
         fcntl.flock(self._lock, fcntl.LOCK_EX)
-        self.callback(self._let_go)
+        self.callback(self._detach)
         self._pool = ThreadPoolExecutor(_MOST_AT_ONCE)
         self.callback(self._pool.shutdown, cancel_futures=True)
 
@@ -109,7 +112,7 @@ class Session(contextlib.ExitStack):
                 f"it does not see {self._scratch.parent}. If it is in a container, attach in there"
             )
         plan = {
-            **{name: str(self._path(target, name)) for name in ("answer", "farewell")},
+            **{name: str(self._path(target, name)) for name in ("answer", "stopped")},
             "script": str(script),
             "lock": self._lock.name,
             "directory": self._directory,
@@ -134,7 +137,7 @@ class Session(contextlib.ExitStack):
         if time.monotonic() >= target.due_s and (config or not target.is_worker):
             target.injection = self._pool.submit(self._inject, target, config)
 
-    def _hear(self, target: Target) -> None:
+    def _read_answer(self, target: Target) -> None:
         assert target.injection is not None
         if not target.injection.done() or target.injection.cancelled():
             return
@@ -148,27 +151,33 @@ class Session(contextlib.ExitStack):
             target.refusal = _RECORDED_ALREADY if "is_recording" in answer else answer.get("error")
 
     def advance(self) -> None:
-        """Call it again and again. A worker is entered once its parent records."""
+        """Move each pending target on. Call this repeatedly.
+
+        A worker is entered only once its parent records.
+        """
         for target in self.targets:
             if target.is_pending:
-                (self._hear if target.injection else self._start)(target)
+                (self._read_answer if target.injection else self._start)(target)
 
-    def _let_go(self) -> None:
+    def _detach(self) -> None:
         for target in self.targets:
             if target.injection and target.is_pending:
-                self._hear(target)
+                self._read_answer(target)
         self._lock.close()
-        deadline_s = time.monotonic() + _LONGEST_FAREWELL_S
+        deadline_s = time.monotonic() + _STOP_TIMEOUT_S
         while time.monotonic() < deadline_s and self.still_recording():
             time.sleep(0.02)
 
     def still_recording(self) -> list[Target]:
         alive = (x for x in self.targets if x.config and processes.is_alive(x.process))
-        return [target for target in alive if not self._path(target, "farewell").exists()]
+        return [target for target in alive if not self._path(target, "stopped").exists()]
 
     def _clean_up(self) -> None:
-        """A stuck process runs its script once it goes on, and sys.remote_exec would complain on
-        the job's standard error if that were gone. The script then removes itself."""
+        """Remove the scratch files, except for scripts that a live process may still run.
+
+        A stuck process runs its script once it goes on, and sys.remote_exec would complain on the
+        job's standard error if the script were gone. The script then removes itself.
+        """
         awaited = {self._path(x, "py") for x in self.targets if processes.is_alive(x.process)}
         for path in set(self._scratch.iterdir()) - awaited:
             path.unlink(missing_ok=True)
@@ -177,7 +186,7 @@ class Session(contextlib.ExitStack):
 
 
 def become_owner_of(process: psutil.Process) -> None:
-    """Under sudo, files and the recording's memory must be those of the job's user."""
+    """Under sudo, act as the job's user, who must own the files and the recording's memory."""
     if os.geteuid() == 0 and (uid := process.uids().effective) != 0:
         status = Path(f"/proc/{process.pid}/status").read_bytes()
         os.setgroups(list(map(int, status.partition(b"\nGroups:")[2].partition(b"\n")[0].split())))

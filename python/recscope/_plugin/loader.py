@@ -14,7 +14,7 @@ _PREBUILT = _PACKAGE / "prebuilt"
 _EFFORTS: dict[str, "Effort"] = {"": "once", "always": "once", "never": "none"}
 
 _loaded: Path | None = None
-_trouble: str | None = None
+_failure: str | None = None
 _effort: "Effort | None" = None  # Set by `build_plugin`, for the load inside the import of torch.
 
 
@@ -28,7 +28,10 @@ def describe_for_run(plugin: Path) -> str:
 
 
 def _plugin_of_run(torch_root: Path) -> Path | None:
-    """Return the one that `run` has found. Asking the cache again would send the job a SIGCHLD."""
+    """Return the plugin that `recscope run` has found, if it is for this package and this torch.
+
+    Asking the cache again would start a process, and so send the job a SIGCHLD.
+    """
     with contextlib.suppress(KeyError, ValueError):
         package, root, plugin = map(Path, os.environ["RECSCOPE_RUN"].split("\n"))
         if (package, root) == (_PACKAGE, torch_root) and plugin.exists():
@@ -85,7 +88,7 @@ def include_path() -> str:
 
 
 def _load(plugin: Path) -> str | None:
-    """Return why it does not load, if it does not."""
+    """Load `plugin`. Return None, or the reason why it does not load."""
     import torch
 
     global _loaded
@@ -98,11 +101,11 @@ def _load(plugin: Path) -> str | None:
 
 
 def load_plugin() -> None:
-    """It raises Unavailable, and then does so at once each time."""
+    """Load the plugin, or raise Unavailable. After one failure, later calls raise at once."""
     from recscope._plugin.libtorch import Unavailable
 
-    global _trouble
-    if _loaded is None and _trouble is None:
+    global _failure
+    if _loaded is None and _failure is None:
         try:
             plugin = find_plugin()
             refusal = _load(plugin)
@@ -110,11 +113,11 @@ def load_plugin() -> None:
             if refusal is not None and plugin.is_relative_to(_PREBUILT):
                 refusal = _load(find_plugin(refusal=refusal))
             if refusal is not None:
-                _trouble = f"the plugin does not load ({refusal}). Run `recscope build --force`"
+                _failure = f"the plugin does not load ({refusal}). Run `recscope build --force`"
         except Unavailable as error:
-            _trouble = str(error)
-    if _trouble is not None:
-        raise Unavailable(_trouble)
+            _failure = str(error)
+    if _failure is not None:
+        raise Unavailable(_failure)
 
 
 def build_plugin(is_forced: bool) -> str:
@@ -125,7 +128,8 @@ def build_plugin(is_forced: bool) -> str:
         return str(plugin)
     _effort = "again"
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # That of the fallback would only repeat the error.
+        # If the plugin fails, the warning on import would only repeat the error.
+        warnings.simplefilter("ignore")
         import torch  # noqa: F401
     load_plugin()
     return library_path()
