@@ -14,7 +14,7 @@ using recording::Phase;
 using Kind = Trace::Thread::Kind;
 using EventKind = recording::CapturedEvent::Kind;
 
-// The reader knows which of these it can count: see _analysis/flops.py.
+// _analysis/close_ups/flops.py knows which of these the reader can count.
 bool mayBeProduct(std::string_view name) {
   constexpr std::array<std::string_view, 8> kParts = {
       "mm",

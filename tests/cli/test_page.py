@@ -22,7 +22,7 @@ from browser import (
 )
 from browser import page as page
 from browser import show as show
-from recscope._analysis.slowest import Part
+from recscope._analysis.slow_scopes import Part
 
 
 def slow_step(*times, name="step", args=None, where="rank 1"):

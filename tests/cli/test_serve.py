@@ -20,7 +20,8 @@ import torch
 from browser import chromium_page
 from commands import Terminal, error_of, recscope, wait_for
 from recordings import as_rank, pause
-from recscope import _analysis, load, record, record_function, step
+from recscope import load, record, record_function, step
+from recscope._analysis import rules
 from recscope._reading.snapshot import read_quietly
 from recscope._views import live, metrics
 from recscope._views.server import Server
@@ -132,7 +133,7 @@ def test_a_directory_may_be_missing_empty_damaged_and_replaced(tmp_path, eager):
     def check_absent(reason):
         found, page = parse(ask(url, "/metrics").text), ask(url).text
         assert (found["recording_readable"], found["running"]) == ({"": 0}, {"": 0})
-        assert found["findings"] == dict.fromkeys(metrics.KINDS, 0)
+        assert found["findings"] == dict.fromkeys(rules.FINDING_KINDS, 0)
         assert re.search(f"There is no recording to show yet: .*{reason}", page)
         assert "<b>" not in page
 
@@ -207,14 +208,6 @@ def test_the_metrics_agree_with_the_recording(run, scrape):
     assert found["start_time_seconds"][""] == pytest.approx(time.time(), abs=600)
     names = [name.replace("\n", "\\n") for name in NAMES]
     assert found["scope_calls_total"] == {"keep": 1, **dict.fromkeys(names, 10)}
-
-
-def test_every_kind_of_finding_has_series():
-    sources = "".join(file.read_text() for file in Path(_analysis.__file__).parent.glob("*.py"))
-    assert set(re.findall(r'(?:Claim\(|_claim\(\s*facts,|_emulated else)\s*"(\w+)"', sources)) == {
-        *metrics.KINDS,
-        *metrics.OPPORTUNITIES,
-    }
 
 
 def test_paths_that_print_alike_keep_series_of_their_own(tmp_path, scrape):

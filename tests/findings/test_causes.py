@@ -16,9 +16,9 @@ from torch.utils.data import DataLoader
 
 import commands
 import recscope
-from recscope._analysis import loops
-from recscope._analysis.cores import cores_of
+from recscope._analysis.loaders.cores import cores_of
 from recscope._analysis.processes import facts_of
+from recscope._analysis.steps import source_loops
 from recscope._reading.frames import Frame
 from recscope._reading.snapshot import read_quietly
 
@@ -248,4 +248,4 @@ def test_what_a_hang_waits_for(tmp_path):
 def test_a_rank_may_have_left_an_uneven_loader(tmp_path, line, is_inside):
     file = str(commands.script(tmp_path, "while True:\n for x in loader:\n  run(x)\n barrier()"))
     stack, start = [Frame(0, file, line, "<module>", False)], Frame(0, file, 2, "<module>", False)
-    assert loops.may_be_inside(stack, start) == is_inside
+    assert source_loops.may_be_inside(stack, start) == is_inside

@@ -13,7 +13,7 @@ from torch import nn
 from commands import recscope
 from played import Job, Work
 from recscope import record
-from recscope._analysis.matching import Place, Trait, match
+from recscope._analysis.diff.line_matching import LineProfile, SourceLine, match
 from recscope._capture import environment
 from recscope._reading.phases import Phase
 from training import STEPS, WAIT, adding, in_fetch, training
@@ -99,27 +99,30 @@ def test_lines_are_matched_through_random_edits(seed):
     old, new, truth, shift = {}, {}, {}, 0
     for line in range(1, 40):
         if chance.random() < 0.1:
-            new[Place("/new/b.py", "f", line + shift)] = Trait(1000, {f"new{line}"})
+            new[SourceLine("/new/b.py", "f", line + shift)] = LineProfile(1000, {f"new{line}"})
             shift += chance.randint(1, 5)
-        trait = Trait(chance.uniform(1, 100), {f"callee{line}"} if line % 3 else set())
-        places = Place("/old/a.py", "f", line), Place("/new/b.py", "f", line + shift)
-        old[places[0]], truth[places[0]] = trait, places[1]
-        new[places[1]] = Trait(trait.ns * chance.uniform(0.8, 1.25), trait.callees)
+        profile = LineProfile(chance.uniform(1, 100), {f"callee{line}"} if line % 3 else set())
+        places = SourceLine("/old/a.py", "f", line), SourceLine("/new/b.py", "f", line + shift)
+        old[places[0]], truth[places[0]] = profile, places[1]
+        new[places[1]] = LineProfile(profile.ns * chance.uniform(0.8, 1.25), profile.callees)
     assert match(old, new) == truth
 
 
 def test_a_function_that_has_moved_to_another_file_is_matched():
-    kept = {Place("/a/main.py", "<module>", 1): Trait(1, {"score"})}
-    before, after = Place("/a/main.py", "score", 9), Place("/a/metrics.py", "score", 2)
-    assert match({**kept, before: Trait(1)}, {**kept, after: Trait(9)})[before] == after
+    kept = {SourceLine("/a/main.py", "<module>", 1): LineProfile(1, {"score"})}
+    before, after = SourceLine("/a/main.py", "score", 9), SourceLine("/a/metrics.py", "score", 2)
+    assert match({**kept, before: LineProfile(1)}, {**kept, after: LineProfile(9)})[before] == after
 
 
 def test_a_renamed_script_is_not_taken_for_a_library_that_only_one_run_has_sampled():
-    before, after = Place("/a/train.py", "<module>", 9), Place("/a/wider.py", "<module>", 9)
-    new = {after: Trait(9, {"load", "fit", "score"})}
+    before, after = (
+        SourceLine("/a/train.py", "<module>", 9),
+        SourceLine("/a/wider.py", "<module>", 9),
+    )
+    new = {after: LineProfile(9, {"load", "fit", "score"})}
     for file in ("/lib/x.py", "/lib/train.py"):
-        new[Place(file, "<module>", 1)] = Trait(1, {"load"}, is_library=True)
-    assert match({before: Trait(1, {"load", "fit", "save"})}, new) == {before: after}
+        new[SourceLine(file, "<module>", 1)] = LineProfile(1, {"load"}, is_library=True)
+    assert match({before: LineProfile(1, {"load", "fit", "save"})}, new) == {before: after}
 
 
 def train(directory, width, workers=0):

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from recscope._analysis import memory_growth, out_of_memory
 from recscope._analysis.claims import render
 from recscope._analysis.facts import Facts, Workers
-from recscope._analysis.sums import SECOND
+from recscope._analysis.rules import memory_growth, out_of_memory
+from recscope._analysis.steps.totals import SECOND
 from recscope._reading.memory import Device, Floor, Holding, Limit, Occasion, Pressure, Use, size_of
 from recscope._reading.notes import Notes
 from recscope._reading.phases import Phase

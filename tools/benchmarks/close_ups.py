@@ -13,8 +13,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 import recscope
-from recscope._analysis.findings import diagnose
-from recscope._analysis.sums import total_of
+from recscope._analysis.diagnosis import diagnose
+from recscope._analysis.steps.totals import total_of
 
 
 def _record(job: slow_jobs.Job) -> tuple[recscope.Run, int]:

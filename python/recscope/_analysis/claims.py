@@ -7,14 +7,14 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from recscope._analysis.blame import Blame
-from recscope._analysis.facts import Facts, Shares
+from recscope._analysis.facts import ClaimedTime, Facts
 from recscope._reading.phases import Phase
 from recscope._reading.rows import Finding
 from recscope._reading.steps import Group
 from recscope._reading.words import count_of, escape, format_duration
 
 
-class Side(enum.Enum):
+class DeviceState(enum.Enum):
     """To which part of a device's time a claim is."""
 
     ANY = enum.auto()
@@ -22,10 +22,10 @@ class Side(enum.Enum):
     BUSY = enum.auto()
 
     def time_in(self, group: Group, phase: Phase) -> float:
-        if self is Side.ANY or group.idle_phases is None:
+        if self is DeviceState.ANY or group.idle_phases is None:
             return group.phases[phase]
         idle_ns = group.idle_phases[phase]
-        return idle_ns if self is Side.IDLE else group.phases[phase] - idle_ns
+        return idle_ns if self is DeviceState.IDLE else group.phases[phase] - idle_ns
 
 
 class Claim(NamedTuple):
@@ -39,7 +39,7 @@ class Claim(NamedTuple):
     kind: str | None
     sentence: str = ""
     advice: str = ""
-    shares: Shares = MappingProxyType({})
+    claimed: ClaimedTime = MappingProxyType({})
     phase: Phase | None = None
     where: Blame = Blame()
     step: int | None = None  # An index.
@@ -48,20 +48,24 @@ class Claim(NamedTuple):
     cost_ns: int | None = None
     rank: int | None = None
     is_advice_a_guess: bool = False  # A claim to the same time may know better.
-    is_a_trade: bool = False  # It is an opportunity, and no fault.
-    has_all_lines: bool = False  # Its time is that of every line under its own.
-    side: Side = Side.ANY
+    is_opportunity: bool = False  # It is an opportunity, and no fault.
+    covers_callees: bool = False  # Its time is that of every line under its own.
+    device_state: DeviceState = DeviceState.ANY
 
 
-def whole(
-    groups: Iterable[Group], phases: Iterable[Phase] = tuple(Phase), side: Side = Side.ANY
-) -> Shares:
-    return {(g, phase): ns for g in groups for phase in phases if (ns := side.time_in(g, phase))}
+def all_time_in(
+    groups: Iterable[Group],
+    phases: Iterable[Phase] = tuple(Phase),
+    device_state: DeviceState = DeviceState.ANY,
+) -> ClaimedTime:
+    return {
+        (g, phase): ns for g in groups for phase in phases if (ns := device_state.time_in(g, phase))
+    }
 
 
-def by_group(shares: Shares) -> dict[Group, float]:
+def by_group(claimed: ClaimedTime) -> dict[Group, float]:
     sums: dict[Group, float] = defaultdict(float)
-    for (group, _), ns in shares.items():
+    for (group, _), ns in claimed.items():
         sums[group] += ns
     return sums
 
@@ -76,14 +80,17 @@ def resolve(claims: Iterable[tuple[Facts, Claim]]) -> Iterator[tuple[Facts, Clai
     taken: dict[tuple[Group, Phase], list[tuple[int, float]]] = defaultdict(list)
     for facts, claim in claims:
         given, rivals = {}, defaultdict[int, float](float)
-        for (group, phase), wanted_ns in claim.shares.items():
-            left = max(claim.side.time_in(group, phase), 1)
+        for (group, phase), wanted_ns in claim.claimed.items():
+            left = max(claim.device_state.time_in(group, phase), 1)
             ns = min(wanted_ns, left)
             for index, other_ns in taken.get((group, phase), ()):
                 pair = claim, standing[index][1]
-                if group.idle_phases and {each.side for each in pair} == {Side.IDLE, Side.BUSY}:
+                if group.idle_phases and {each.device_state for each in pair} == {
+                    DeviceState.IDLE,
+                    DeviceState.BUSY,
+                }:
                     continue
-                lines = {None if each.has_all_lines else each.where.location for each in pair}
+                lines = {None if each.covers_callees else each.where.location for each in pair}
                 left -= other_ns
                 if None in lines or len(lines) == 1 or left <= 0:
                     rivals[index] += min(other_ns, max(ns, 0))
@@ -99,7 +106,7 @@ def resolve(claims: Iterable[tuple[Facts, Claim]]) -> Iterator[tuple[Facts, Clai
         if stands:
             for part, ns in given.items():
                 taken[part].append((len(standing), ns))
-            standing.append((facts, claim._replace(shares=given)))
+            standing.append((facts, claim._replace(claimed=given)))
             continue
         for index, ns in rivals.items():
             whose, rival = standing[index]
@@ -117,7 +124,7 @@ def describe_cost(facts: Facts, ns: float) -> str:
 
 
 def _describe_stalls(facts: Facts, claim: Claim, cost: str) -> str:
-    groups = [group for group in by_group(claim.shares) if group.steps]
+    groups = [group for group in by_group(claim.claimed) if group.steps]
     if not groups or claim.phase is None:
         return ""
     count = sum(group.steps_with(claim.phase) for group in groups)
@@ -137,7 +144,7 @@ def _fields(facts: Facts, claim: Claim, cost_ns: int) -> dict[str, str]:
         facts.outside.startup: " before the first step",
         facts.outside.tail: " after the last step",
     }
-    groups = list(by_group(claim.shares))
+    groups = list(by_group(claim.claimed))
     return {
         "cost": cost,
         "step": step,
@@ -153,7 +160,7 @@ def _fields(facts: Facts, claim: Claim, cost_ns: int) -> dict[str, str]:
 def render(facts: Facts, claim: Claim) -> Finding:
     text, cost_ns = claim.sentence, claim.cost_ns
     if claim.least_ns is not None:
-        cost_ns = facts.cost(claim.shares)
+        cost_ns = facts.cost(claim.claimed)
         text = text.format_map(_fields(facts, claim, cost_ns))
     return Finding(
         claim.kind or "",

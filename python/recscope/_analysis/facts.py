@@ -5,11 +5,11 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import NamedTuple
 
-from recscope._analysis import loops
-from recscope._analysis.kinds import SLOW, Kind, kinds_of
-from recscope._analysis.mean_step import MeanStep
-from recscope._analysis.stages import TAIL, Outside, Stages
-from recscope._analysis.sums import (
+from recscope._analysis.close_ups.mean_step import MeanStep
+from recscope._analysis.steps import source_loops
+from recscope._analysis.steps.stages import TAIL, OutsideSteps, Stages
+from recscope._analysis.steps.step_kinds import SLOW, StepKind, step_kinds_of
+from recscope._analysis.steps.totals import (
     OWN_WORK,
     SECOND,
     WORK,
@@ -31,7 +31,7 @@ _LEAST_WINDOWS, _LEAST_WINDOWS_TO_COMPARE = 3, 5
 _MOST_STACKS = 8
 
 # Some time of each of some phases of some steps.
-Shares = Mapping[tuple[Group, Phase], float]
+ClaimedTime = Mapping[tuple[Group, Phase], float]
 
 
 class Workers(NamedTuple):
@@ -146,12 +146,12 @@ class Facts:
         return groups_of(self.windows)
 
     @cached_property
-    def kinds(self) -> list[Kind]:
-        return kinds_of(self.groups) if len(self.windows) >= _LEAST_WINDOWS_TO_COMPARE else []
+    def step_kinds(self) -> list[StepKind]:
+        return step_kinds_of(self.groups) if len(self.windows) >= _LEAST_WINDOWS_TO_COMPARE else []
 
     @cached_property
     def usual_groups(self) -> list[Group]:
-        slow = {excess.group for kind in self.kinds for excess in kind.excesses}
+        slow = {excess.group for kind in self.step_kinds for excess in kind.excesses}
         return [group for group in self.groups if group not in slow]
 
     @cached_property
@@ -164,8 +164,8 @@ class Facts:
         return max(time_in(self.groups), 1)
 
     @cached_property
-    def outside(self) -> Outside:
-        return Outside(
+    def outside(self) -> OutsideSteps:
+        return OutsideSteps(
             self.life, self.steps.windows, self.steps.lines, self.trains, self.has_left_the_steps
         )
 
@@ -190,15 +190,18 @@ class Facts:
             return False
         inside = [x.frame for x in lines if x.stage in (Stage.STEPS, Stage.WARM_UP)]
         stacks = map(self.steps.stack, inside[:_MOST_STACKS])
-        return loops.has_left_the_loop(self.stuck_stack, stacks)
+        return source_loops.has_left_the_loop(self.stuck_stack, stacks)
 
     @cached_property
     def stages(self) -> Stages:
-        stages, ns = self.outside.stages(), min(self.cost(self.late_start[0]), self.outside.busy_ns)
+        stages, ns = (
+            self.outside.stages(),
+            min(self.cost(self.setup_in_warm_up[0]), self.outside.busy_ns),
+        )
         return stages._replace(startup=stages.startup + ns, steps=stages.steps - ns)
 
     @cached_property
-    def late_start(self) -> tuple[Shares, list[SampledLine]]:
+    def setup_in_warm_up(self) -> tuple[ClaimedTime, list[SampledLine]]:
         """What the first steps spend on preparations, and on which lines. A job may call its model
         once, and only then prepare the rest."""
         groups = groups_of(self.steps.windows[:LEAST_WARM_UP])
@@ -226,16 +229,16 @@ class Facts:
                 time_in(self.all_groups, [phase]) * self.wall_share
                 + time_in(others, [phase])
                 - self.cost(
-                    {part: ns for part, ns in self.late_start[0].items() if part[1] is phase}
+                    {part: ns for part, ns in self.setup_in_warm_up[0].items() if part[1] is phase}
                 )
                 for phase in Phase
             ]
         )
 
     def samples_in(self, groups: Sequence[Group]) -> float:
-        return total_of(groups, "samples") * self.mean_step.samples_in_a_row
+        return total_of(groups, "samples") * self.mean_step.samples_per_row
 
-    def cost(self, shares: Shares) -> int:
+    def cost(self, shares: ClaimedTime) -> int:
         """Return their wall time."""
         return round(sum(ns * (self.wall_share if g.steps else 1) for (g, _), ns in shares.items()))
 

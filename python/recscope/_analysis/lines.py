@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 
 from recscope._analysis.facts import Facts
-from recscope._analysis.loaders import Loader, loading_line, worker_fetches
-from recscope._analysis.stages import TAIL
-from recscope._analysis.sums import groups_of, steps_in
+from recscope._analysis.loaders.fetches import LoadedBy, loading_line, worker_fetches
+from recscope._analysis.steps.stages import TAIL
+from recscope._analysis.steps.totals import groups_of, steps_in
 from recscope._reading.phases import Phase
 from recscope._reading.rows import Line
 from recscope._reading.steps import Frame, Stage
@@ -16,7 +16,7 @@ def _sampled(facts: Facts, wanted: Collection[Stage]) -> Iterator[tuple[Frame, s
     """A wait for a loader's workers goes to the lines that they spent their time on."""
     served = {}
     for phase in (Phase.DATA, Phase.EVALUATION_DATA):
-        if facts.workers.number and loading_line(facts, phase)[1] is Loader.WORKERS:
+        if facts.workers.number and loading_line(facts, phase)[1] is LoadedBy.WORKERS:
             fetches = worker_fetches(facts, phase)
             total_ns = sum(each.ns for each in fetches)
             served[phase] = [(x.stack[-1], x.ns / total_ns) for x in fetches if x.ns]

@@ -3,15 +3,15 @@
 import functools
 from collections.abc import Sequence
 
-from recscope._analysis import hang
 from recscope._analysis.blame import own_frame
 from recscope._analysis.facts import Facts, Peers, Workers
+from recscope._analysis.hangs import progress
 from recscope._reading.snapshot import Snapshot
 
 _MOST_WORKERS = 16
 
 
-def spread(items: Sequence[int], most: int) -> list[int]:
+def sample_evenly(items: Sequence[int], most: int) -> list[int]:
     count = min(len(items), most)
     return [items[i * len(items) // count] for i in range(count)]
 
@@ -25,10 +25,10 @@ def _workers_of(snapshot: Snapshot, index: int) -> Workers:
         and (process.host, process.rank, process.attempt)
         == (parent.host, parent.rank, parent.attempt)
     ]
-    chosen, fetching = spread(indices, _MOST_WORKERS), None
+    chosen, fetching = sample_evenly(indices, _MOST_WORKERS), None
     for i in chosen:
         stack = snapshot.steps_of(i).stack(snapshot.pulse_of(i).latest_frame)
-        is_live = snapshot.processes[i].last_ns > parent.last_ns - hang.LEAST_NS
+        is_live = snapshot.processes[i].last_ns > parent.last_ns - progress.LEAST_NS
         if is_live and any(frame.module == "torch/utils/data/_utils/fetch.py" for frame in stack):
             fetching = own_frame(stack)
     return Workers([facts_of(snapshot, i) for i in chosen], len(indices), fetching)

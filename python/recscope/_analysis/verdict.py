@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from recscope._analysis import devices
+from recscope._analysis import gpu
 from recscope._analysis.facts import Facts
 from recscope._reading.snapshot import ROOT, Snapshot
 from recscope._reading.words import elide, escape
@@ -24,7 +24,7 @@ def _no_such_scope(snapshot: Snapshot, name: str) -> str:
     )
 
 
-def of(snapshot: Snapshot, examined: Sequence[Facts], has_findings: bool) -> str | None:
+def verdict_of(snapshot: Snapshot, examined: Sequence[Facts], has_findings: bool) -> str | None:
     if not any(facts.steps.windows for facts in examined):
         if name := examined[0].life.step_name:
             return _no_such_scope(snapshot, name)
@@ -36,7 +36,7 @@ def of(snapshot: Snapshot, examined: Sequence[Facts], has_findings: bool) -> str
                 "recscope.step() at the end of each turn."
             )
         )
-    if not any(facts.kinds for facts in examined):
+    if not any(facts.step_kinds for facts in examined):
         return (
             None if has_findings else "Nothing stands out, but there are too few steps to compare."
         )
@@ -45,6 +45,6 @@ def of(snapshot: Snapshot, examined: Sequence[Facts], has_findings: bool) -> str
             f"{'These are from' if has_findings else 'Nothing stands out in'} {len(examined)} of "
             f"the {len(snapshot.principals):,} processes. For another, give --rank."
         )
-    if not has_findings and (devices.idle_share(examined[0]) or 0) >= _MUCH_IDLING:
+    if not has_findings and (gpu.idle_share(examined[0]) or 0) >= _MUCH_IDLING:
         return "No one cause is large enough to name. The lines below show where the host was."
     return None if has_findings else "Nothing stands out."

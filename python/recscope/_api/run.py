@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from recscope._analysis.findings import diagnose
+from recscope._analysis.close_ups.tables import layers_of, operators_of, throughput_of
+from recscope._analysis.diagnosis import diagnose
 from recscope._analysis.lines import lines_of
-from recscope._analysis.model_rows import layers_of, operators_of, throughput_of
 from recscope._analysis.processes import facts_of
 from recscope._common.output import file_path, writing_text
 from recscope._reader import Reader
@@ -24,7 +24,7 @@ from recscope._reading.rows import Step as Step
 from recscope._reading.rows import Window as Window
 from recscope._reading.selection import Selection
 from recscope._reading.snapshot import Event, Snapshot
-from recscope._views import frames, notebook
+from recscope._views import dataframes, notebook
 from recscope._views.report import format_page
 from recscope._views.table import format_losses, format_scopes
 
@@ -169,7 +169,7 @@ class Run:
         }
         if rows not in fields:
             raise ValueError(f"rows must be one of {', '.join(fields)}, not {rows!r}")
-        return frames.frame_of(getattr(self, rows)(), fields[rows])
+        return dataframes.frame_of(getattr(self, rows)(), fields[rows])
 
     def export_chrome_trace(self, path: StrPath) -> None:
         """Write the events for Perfetto, gzipped if `path` ends in .gz."""
@@ -193,7 +193,7 @@ class Run:
                 by_name(step.phases),
                 by_name(step.device_phases) if step.device_phases else None,
                 step.rss_bytes or None,
-                round(step.rows * facts.mean_step.samples_in_a_row) if step.rows else None,
+                round(step.rows * facts.mean_step.samples_per_row) if step.rows else None,
                 step.tokens or None,
                 step.device_idle_ns,
             )

@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from recscope._analysis.ranks import missing_ranks
+from recscope._analysis.ranks.missing import missing_ranks
 from recscope._commands import arguments
 from recscope._commands.reading import read
 from recscope._common import launchers

@@ -2,8 +2,9 @@
 
 import argparse
 
-from recscope._analysis import differences, reasons
-from recscope._analysis.diff import (
+from recscope._analysis.diagnosis import diagnose
+from recscope._analysis.diff import causes, settings
+from recscope._analysis.diff.scopes import (
     STEP,
     batches_of,
     bytes_of,
@@ -14,13 +15,12 @@ from recscope._analysis.diff import (
     judge,
     step_figures_of,
 )
-from recscope._analysis.findings import diagnose
 from recscope._commands import arguments
 from recscope._commands.reading import read
 from recscope._common.output import file_path
 from recscope._views import diff as view
 from recscope._views import diff_page, terminal
-from recscope._views.reasons import sentences
+from recscope._views.diff_sentences import sentences
 
 _SLOWER = 1
 
@@ -97,10 +97,10 @@ def _run(options: argparse.Namespace) -> int:
     if options.json:
         view.print_json(changes, [] if options.steps else memory)
     else:
-        comparison = reasons.compare(
+        comparison = causes.compare(
             diagnose(snapshots[0]).leader, diagnose(snapshots[1]).leader, factor
         )
-        facts = differences.side_by_side(*snapshots)
+        facts = settings.side_by_side(*snapshots)
         said = sentences(comparison, facts, is_per_sample)
         phases, paths = compare(*steps) if all(steps) else [], [] if options.steps else changes
         if options.html:

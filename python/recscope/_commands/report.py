@@ -7,7 +7,7 @@ from recscope._commands.reading import read
 from recscope._common.output import file_path
 from recscope._reading.grouping import GROUPS
 from recscope._reading.selection import SORTS, Selection
-from recscope._views import model, ranks, report, terminal
+from recscope._views import close_ups, ranks, report, terminal
 
 _CLASSES_OVERLAP = "A class's total includes the other classes inside it, so the rows overlap."
 
@@ -64,9 +64,9 @@ def _run(options: argparse.Namespace) -> int:
     elif options.lines:
         report.print_lines(snapshot, options.directory)
     elif options.layers:
-        model.print_layers(snapshot, options.directory, options.depth)
+        close_ups.print_layers(snapshot, options.directory, options.depth)
     elif options.operators:
-        model.print_operators(snapshot, options.directory)
+        close_ups.print_operators(snapshot, options.directory)
     elif options.html is not None:
         with terminal.output(file_path(options.html)) as file:
             file.write(report.format_page(snapshot, nodes, str(options.directory), notes))

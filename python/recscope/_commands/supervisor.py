@@ -19,7 +19,7 @@ _PR_SET_PDEATHSIG = 1
 _TIME_TO_SIGNAL_ALL_S = 0.02
 
 
-class _Witness:
+class _SignalProbe:
     """A process in our group that takes no signal. If it has been sent one too, that was sent to
     the whole group or job, and so has reached the command already."""
 
@@ -49,17 +49,17 @@ def supervise(command: Sequence[str], environment: Mapping[str, str]) -> int:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     child = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=prepare)
-    witness = _Witness()
+    probe = _SignalProbe()
     while child.poll() is None:
         caught = signal.sigwaitinfo(awaited)
         if caught.si_signo == signal.SIGCHLD:
             continue
         # One from the terminal has no sender.
-        if not witness.has(caught.si_signo) and caught.si_code <= 0:
+        if not probe.has(caught.si_signo) and caught.si_code <= 0:
             child.send_signal(caught.si_signo)
-        spent, witness = witness, _Witness()
+        spent, probe = probe, _SignalProbe()
         spent.end()
-    witness.end()
+    probe.end()
     return child.returncode
 
 

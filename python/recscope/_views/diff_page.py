@@ -6,15 +6,20 @@ from importlib import resources
 from string import Template
 from typing import NamedTuple
 
-from recscope._analysis.diff import Change
-from recscope._analysis.differences import Difference
-from recscope._analysis.findings import diagnose
-from recscope._analysis.reasons import Comparison, Span
-from recscope._analysis.sums import groups_of, in_parts, steps_in, time_in
+from recscope._analysis.diagnosis import diagnose
+from recscope._analysis.diff.causes import Comparison, TimeChange
+from recscope._analysis.diff.scopes import Change
+from recscope._analysis.diff.settings import Setting
+from recscope._analysis.steps.totals import groups_of, split_evenly, steps_in, time_in
 from recscope._reading.snapshot import Snapshot
 from recscope._reading.words import escape, format_duration
-from recscope._views import reasons
 from recscope._views.diff import label_of
+from recscope._views.diff_sentences import (
+    format_gain,
+    name_row_of_layer,
+    name_row_of_line,
+    name_row_of_operator,
+)
 from recscope._views.findings import describe_steps
 
 _MOST_ROWS, _MOST_BARS = 20, 60
@@ -42,7 +47,7 @@ def _table(title: str, rows: Iterable[_Times], noise_ns: float = 0) -> str:
         way = "same" if abs(gain_ns) <= noise_ns else "slower" if gain_ns > 0 else "faster"
         body += (
             f"<tr><th>{quote(name)}</th>{_cell(old_ns, most_ns, 'old')}"
-            f'{_cell(new_ns, most_ns, "new")}<td class="{way}">{reasons.format_gain(gain_ns)}</td>'
+            f'{_cell(new_ns, most_ns, "new")}<td class="{way}">{format_gain(gain_ns)}</td>'
         )
     head = '<tr><th></th><th colspan="2">old</th><th colspan="2">new</th><th>change</th>'
     return f"<section><h2>{title}</h2><table><thead>{head}<tbody>{body}</table></section>"
@@ -55,15 +60,15 @@ def _changes(title: str, changes: Iterable[Change], noise_ns: float = 0) -> str:
     return _table(title, rows, noise_ns)
 
 
-def _lines(title: str, span: Span | None) -> str:
-    if span is None:
+def _lines(title: str, change: TimeChange | None) -> str:
+    if change is None:
         return ""
-    rows = (_Times(reasons.name_row_of_line(x), x.old_ns, x.new_ns) for x in span.lines)
-    return _table(title, rows, span.noise_ns)
+    rows = (_Times(name_row_of_line(x), x.old_ns, x.new_ns) for x in change.lines)
+    return _table(title, rows, change.noise_ns)
 
 
 def _step_times(snapshot: Snapshot) -> list[float]:
-    parts = map(groups_of, in_parts(diagnose(snapshot).leader.shown_windows, _MOST_BARS))
+    parts = map(groups_of, split_evenly(diagnose(snapshot).leader.shown_windows, _MOST_BARS))
     return [time_in(part) / steps_in(part) for part in parts]
 
 
@@ -83,7 +88,7 @@ def _run(side: str, name: str, snapshot: Snapshot, most_ns: float) -> str:
     )
 
 
-def _facts(facts: Sequence[tuple[Difference, bool]]) -> str:
+def _facts(facts: Sequence[tuple[Setting, bool]]) -> str:
     body = ""
     for fact, differs in sorted(facts, key=lambda each: not each[1]):
         name, old, new = (quote(escape(each)) for each in fact)
@@ -96,7 +101,7 @@ def render(
     runs: Sequence[tuple[str, Snapshot]],
     sentences: Sequence[str],
     comparison: Comparison,
-    facts: Sequence[tuple[Difference, bool]],
+    facts: Sequence[tuple[Setting, bool]],
     phases: Sequence[Change],
     paths: Sequence[Change],
 ) -> str:
@@ -109,12 +114,12 @@ def render(
         _lines("Lines, in a mean step", comparison.step),
         _table(
             "Layers",
-            (_Times(reasons.name_row_of_layer(x), x.old_ns, x.new_ns) for x in layers),
+            (_Times(name_row_of_layer(x), x.old_ns, x.new_ns) for x in layers),
             noise_ns,
         ),
         _table(
             "Operators, with their gradients",
-            (_Times(reasons.name_row_of_operator(x), x.old_ns, x.new_ns) for x in operators),
+            (_Times(name_row_of_operator(x), x.old_ns, x.new_ns) for x in operators),
             noise_ns,
         ),
         _lines("Lines outside the steps", comparison.outside),

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from recscope._analysis import devices, slowest
+from recscope._analysis import gpu, slow_scopes
+from recscope._analysis.close_ups.tables import layers_of, operators_of, throughput_of
+from recscope._analysis.diagnosis import Diagnosis, diagnose
 from recscope._analysis.facts import Facts
-from recscope._analysis.findings import Diagnosis, diagnose
 from recscope._analysis.lines import lines_of
-from recscope._analysis.model_rows import layers_of, operators_of, throughput_of
 from recscope._reading.snapshot import Snapshot, State
-from recscope._views import heat, memory, ranks, samples
+from recscope._views import memory, rank_heatmap, ranks, samples
+from recscope._views.close_ups import describe_close_ups
 from recscope._views.findings import format_throughput
-from recscope._views.model import describe_close_ups
 
 _TOP_KERNELS = 10
 _TOP_LINES = 100
@@ -24,17 +24,17 @@ def _figures(snapshot: Snapshot, node: int) -> dict[str, Any]:
 
 
 def _device(facts: Facts) -> dict[str, Any] | None:
-    if not (gpu := facts.accelerators).number:
+    if not (accelerators := facts.accelerators).number:
         return None
     latest = facts.steps.windows[-1].series if facts.steps.windows else {}
     return {
-        "count": gpu.number,
-        "model": gpu.model or None,
-        "idle_share": devices.idle_share(facts),
-        "idle_shares": devices.idle_shares(facts),
-        "share_of_peak": devices.share_of_peak(facts),
-        "memory_bytes": gpu.memory_bytes or None,
-        "used_bytes": devices.used_bytes(facts) or None,
+        "count": accelerators.number,
+        "model": accelerators.model or None,
+        "idle_share": gpu.idle_share(facts),
+        "idle_shares": gpu.idle_shares(facts),
+        "share_of_peak": gpu.share_of_peak(facts),
+        "memory_bytes": accelerators.memory_bytes or None,
+        "used_bytes": gpu.used_bytes(facts) or None,
         "use_percent": latest["device_use_percent"] if latest.get("device_clock_mhz") else None,
         "clock_mhz": latest.get("device_clock_mhz") or None,
     }
@@ -85,7 +85,7 @@ def for_programs(snapshot: Snapshot, nodes: Sequence[int]) -> dict[str, Any]:
 def for_page(
     snapshot: Snapshot,
     nodes: Sequence[int],
-    kept: list[slowest.Step],
+    kept: list[slow_scopes.Step],
     title: str,
     notes: Sequence[str],
 ) -> dict[str, Any]:
@@ -107,7 +107,7 @@ def for_page(
                 if part.node in index
             ],
         }
-        for step in kept or slowest.recent_steps(snapshot)
+        for step in kept or slow_scopes.recent_steps(snapshot)
         if step.event.node in index
     ]
     diagnosis = diagnose(snapshot)
@@ -119,7 +119,7 @@ def for_page(
         },
         "history": samples.history_of(snapshot, diagnosis),
         "memory": memory.as_data(snapshot, diagnosis),
-        "ranks": heat.of(snapshot),
+        "ranks": rank_heatmap.as_data(snapshot),
         "samples": samples.samples_of(snapshot, diagnosis),
         "whole_ns": snapshot.whole_ns,
         "title": title,
@@ -127,7 +127,7 @@ def for_page(
             *ranks.facts(snapshot),
             *filter(
                 None,
-                [format_throughput(diagnosis.leader), devices.describe_idling(diagnosis.leader)],
+                [format_throughput(diagnosis.leader), gpu.describe_idling(diagnosis.leader)],
             ),
         ],
         "notes": notes,

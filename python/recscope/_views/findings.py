@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from recscope._analysis import devices, worker_memory
+from recscope._analysis import gpu
 from recscope._analysis.blame import name_line, name_place
+from recscope._analysis.close_ups.tables import throughput_of
+from recscope._analysis.diagnosis import Diagnosis
 from recscope._analysis.facts import Facts
-from recscope._analysis.findings import Diagnosis
 from recscope._analysis.lines import frames_of, idle_frame
-from recscope._analysis.model_rows import throughput_of
-from recscope._analysis.sums import groups_of, idle_in, in_parts, steps_in, time_in
+from recscope._analysis.loaders.fetches import workers_own_bytes
+from recscope._analysis.steps.totals import groups_of, idle_in, split_evenly, steps_in, time_in
 from recscope._reading.steps import Group
 from recscope._reading.words import count_of, escape, format_bytes, format_duration, format_flops
 from recscope._views import terminal
@@ -23,7 +24,7 @@ MOST_OPPORTUNITIES = 2
 
 
 def format_throughput(facts: Facts) -> str:
-    rates, peak = throughput_of(facts), devices.share_of_peak(facts)
+    rates, peak = throughput_of(facts), gpu.share_of_peak(facts)
     unit = "tokens" if "tokens_per_s" in rates else "samples"
     rate, flops = rates.get(f"{unit}_per_s"), rates.get("flops_per_s")
     parts = [
@@ -46,7 +47,7 @@ def describe_steps(diagnosis: Diagnosis) -> str:
     if rates := format_throughput(facts):
         each = " for each rank" * (facts.rank is not None and len(diagnosis.processes) > 1)
         sentences += [f"{rates}{each}."]
-    if idling := devices.describe_idling(facts):
+    if idling := gpu.describe_idling(facts):
         sentences += [f"{idling}."]
     if 100 * facts.life.suspended_ns >= facts.life_ns:
         sentences += [f"It was suspended for {format_duration(facts.life.suspended_ns)}."]
@@ -78,11 +79,11 @@ def _shares(facts: Facts, times: Mapping[str, int]) -> str:
 
 
 def _format_device(facts: Facts, cells: Sequence[Sequence[Group]]) -> str:
-    if (idle := devices.idle_share(facts)) is None:
+    if (idle := gpu.idle_share(facts)) is None:
         return ""
     idling = _sparkline([idle_in(cell) / max(time_in(cell), 1) for cell in cells])
     parts = [idling, f"idle for {idle:.0%} of the steps"]
-    if (used := devices.used_bytes(facts)) and (size := facts.accelerators.memory_bytes):
+    if (used := gpu.used_bytes(facts)) and (size := facts.accelerators.memory_bytes):
         parts.append(f"{format_bytes(used)} of {format_bytes(size)}")
     if clock := (latest := facts.steps.windows[-1].series)["device_clock_mhz"]:
         parts.append(f"{clock:,} MHz")
@@ -98,12 +99,12 @@ def format_time(facts: Facts) -> list[str]:
     rows = {"stages": _shares(facts, stages)}
     if 10 * stages["idle"] >= facts.life_ns and (frame := idle_frame(facts)):
         rows["stages"] += f"  (idle at {name_line(frame)})"
-    parts = in_parts(facts.shown_windows, _CELLS)
+    parts = split_evenly(facts.shown_windows, _CELLS)
     if cells := list(map(groups_of, parts)):
         times = _sparkline([time_in(cell) / steps_in(cell) for cell in cells])
         rows["step"] = f"{times}  {_shares(facts, facts.phase_totals)}".rstrip()
         rows["gpu"] = _format_device(facts, cells)
-        shares = devices.idle_shares(facts).items()
+        shares = gpu.idle_shares(facts).items()
         rows["idle"] = "  ".join(f"{escape(name)} {share:.0%}" for name, share in shares)
     lines: Counter[str] = Counter()
     for frame, _, ns in frames_of(facts):
@@ -113,7 +114,7 @@ def format_time(facts: Facts) -> list[str]:
     if any(sizes):
         peak = max(*sizes, facts.steps.notes.peak_rss_bytes)
         rows["memory"] = f"{_sparkline(sizes)}  peak {format_bytes(peak)}"
-        if size := worker_memory.own_bytes(facts):
+        if size := workers_own_bytes(facts):
             rows["memory"] += f", and {format_bytes(peak + size)} with its workers"
     return [f"{name:<6} {text}" for name, text in rows.items() if text]
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from recscope._analysis import holders
 from recscope._analysis.blame import Blame
+from recscope._analysis.diagnosis import Diagnosis
 from recscope._analysis.facts import Facts
-from recscope._analysis.findings import Diagnosis
+from recscope._analysis.memory import holders
 from recscope._reading.grouping import fold_numbers, words_of
 from recscope._reading.memory import Device, Holding, Occasion, Use, size_of
 from recscope._reading.phases import Phase

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
-from recscope._analysis.findings import Diagnosis, diagnose
+from recscope._analysis.diagnosis import Diagnosis, diagnose
+from recscope._analysis.rules import FINDING_KINDS, OPPORTUNITY_KINDS
 from recscope._reading.columns import TABLE_COLUMNS, Column
 from recscope._reading.memory import size_of
 from recscope._reading.phases import PHASES, by_name
@@ -17,37 +18,11 @@ from recscope._reading.selection import largest
 from recscope._reading.snapshot import ROOT, Snapshot, State
 from recscope._reading.steps import Steps
 from recscope._reading.words import format_path
-from recscope._views.series import HighWater, Roster
+from recscope._views.scrape_state import HighWater, LabelValues
 from recscope._views.summary import fold_layers
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-KINDS = (
-    "input_bound",
-    "hot_spot",
-    "stall",
-    "slowdown",
-    "gc",
-    "recompiles",
-    "compiling",
-    "slow_start",
-    "slow_shutdown",
-    "cpu_contention",
-    "straggler",
-    "hang",
-    "memory_growth",
-    "out_of_memory",
-    "tiny_operators",
-    "no_cache",
-    "emulated_precision",
-    *("launch_bound", "device_wait", "transfer", "device_work", "communication", "throttled"),
-    *("worker_restarts", "worker_memory", "kept_graphs", "hooks", "debugging"),
-    "repeated_reduction",
-)
-OPPORTUNITIES = (
-    *("small_batch", "tiny_operators", "padding", "precision", "recomputation", "dense_gradient"),
-    *("attention_fallback", "slice_gradients", "copies", "costly_operator", "communication"),
-)
 _ROLES = ("main", "rank", "loader worker", "child")
 
 # How many each reading asks for, and how many one server ever has.
@@ -140,14 +115,14 @@ def _of_job(snapshot: Snapshot) -> Iterator[_Sample]:
 
 def _of_findings(findings: Sequence[Finding]) -> Iterator[_Sample]:
     """A kind that is absent is 0, so that its alert resolves at once."""
-    for kind in KINDS:
+    for kind in FINDING_KINDS:
         costs = [each.cost_ns or 0 for each in findings if each.kind == kind]
         yield _sample("findings", len(costs), kind=kind)
         yield _sample("finding_cost_seconds", sum(costs) / 1e9, kind=kind)
 
 
 def _of_close_ups(diagnosis: Diagnosis) -> Iterator[_Sample]:
-    for kind in OPPORTUNITIES:
+    for kind in OPPORTUNITY_KINDS:
         costs = [each.cost_ns or 0 for each in diagnosis.opportunities if each.kind == kind]
         yield _sample("opportunity_seconds", sum(costs) / 1e9, kind=kind)
     if (step := diagnosis.leader.mean_step).is_whole and step.flops:
@@ -238,8 +213,8 @@ class Exporter:
     """Formats the readings of one server, one at a time."""
 
     def __init__(self) -> None:
-        self._ranks = Roster[int](MOST_RANKS, str)
-        self._scopes = Roster[tuple[str, ...]](MOST_SCOPES, format_path)
+        self._ranks = LabelValues[int](MOST_RANKS, str)
+        self._scopes = LabelValues[tuple[str, ...]](MOST_SCOPES, format_path)
         self._counters = HighWater()
 
     def format(self, snapshot: Snapshot | None) -> bytes:

@@ -2,7 +2,7 @@
 
 import html
 
-from recscope._analysis.findings import Diagnosis, diagnose
+from recscope._analysis.diagnosis import Diagnosis, diagnose
 from recscope._reading.selection import largest
 from recscope._reading.snapshot import Snapshot
 from recscope._reading.words import count_of, elide, escape

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from recscope._analysis import slowest
-from recscope._analysis.compiling import compiling_ns
-from recscope._analysis.findings import diagnose
+from recscope._analysis import slow_scopes
+from recscope._analysis.compile_scopes import compiling_ns
+from recscope._analysis.diagnosis import diagnose
 from recscope._reading.snapshot import Snapshot
 from recscope._reading.words import count_of, escape, format_duration, format_path
 from recscope._views import memory, ranks, terminal
@@ -17,7 +17,7 @@ NO_SCOPES = (
 )
 
 
-def of(snapshot: Snapshot, kept: list[slowest.Step]) -> list[str]:
+def notes_on(snapshot: Snapshot, kept: list[slow_scopes.Step]) -> list[str]:
     sentences = [*ranks.note_attempts(snapshot), *ranks.note_waits(snapshot)]
     for step in kept[:1]:
         culprit = step.culprit
@@ -73,7 +73,7 @@ def print_lead(snapshot: Snapshot, directory: Path, most_findings: int | None = 
 def print_notes(snapshot: Snapshot, notes: list[str]) -> None:
     if unfinished := sum(map(len, snapshot.open_events)):
         notes = [*notes, f"Not counted: {count_of(unfinished, 'open scope')}. See recscope stacks."]
-    findings = of(snapshot, slowest.kept_steps(snapshot, limit=1))
-    for paragraph in ([*findings, *notes], format_losses(snapshot)):
+    remarks = notes_on(snapshot, slow_scopes.kept_steps(snapshot, limit=1))
+    for paragraph in ([*remarks, *notes], format_losses(snapshot)):
         if paragraph:
             terminal.print_sentences(["", *paragraph])

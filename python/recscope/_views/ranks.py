@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from recscope._analysis import standstill, straggler
-from recscope._analysis.ranks import missing_ranks
+from recscope._analysis.hangs import collective_wait
+from recscope._analysis.ranks.missing import missing_ranks
+from recscope._analysis.rules import straggler
 from recscope._reading.snapshot import Event, Process, Snapshot, State
 from recscope._reading.words import capital, count_of, format_duration, name_ranks
 
@@ -54,10 +55,10 @@ def note_waits(snapshot: Snapshot) -> list[str]:
     """Return what there is to say of ranks that wait for each other, where no finding says it."""
     if len(snapshot.rank_processes) < 2:
         return []
-    stuck = standstill.of(snapshot)
-    if stuck and standstill.is_hang(snapshot, stuck):
+    stuck = collective_wait.find_wait(snapshot)
+    if stuck and collective_wait.is_hang(snapshot, stuck):
         return []
-    sentence = standstill.describe_wait(stuck) if stuck else None
+    sentence = collective_wait.describe_wait(stuck) if stuck else None
     sentence = sentence or straggler.judgement_of(snapshot).sentence
     if stuck and stuck.ended:
         left = name_ranks(rank for ranks in stuck.waiting.values() for rank in ranks)

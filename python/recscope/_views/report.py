@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from recscope._analysis import slowest
-from recscope._analysis.findings import diagnose
+from recscope._analysis import slow_scopes
+from recscope._analysis.diagnosis import diagnose
 from recscope._analysis.lines import lines_of
 from recscope._reading.snapshot import Snapshot
 from recscope._reading.words import count_of, escape, format_duration, format_path
@@ -35,9 +35,9 @@ def format_page(
     """A page with a `version` is live: it reloads when its server has another."""
     from recscope._views.page import render  # Its imports would slow the start of every report.
 
-    kept = slowest.kept_steps(snapshot)
+    kept = slow_scopes.kept_steps(snapshot)
     problems = [*snapshot.reader.problems(), *format_losses(snapshot)]
-    sentences = [*remarks, *notes.of(snapshot, kept), *problems]
+    sentences = [*remarks, *notes.notes_on(snapshot, kept), *problems]
     live = None if version is None else {"version": version, "is_running": snapshot.is_running}
     return render(documents.for_page(snapshot, nodes, kept, escape(title), sentences), live)
 

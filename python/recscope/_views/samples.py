@@ -4,8 +4,8 @@ import itertools
 from collections import Counter, defaultdict
 from typing import Any
 
+from recscope._analysis.diagnosis import Diagnosis
 from recscope._analysis.facts import Facts
-from recscope._analysis.findings import Diagnosis
 from recscope._reading.phases import PHASES, Phase, by_name
 from recscope._reading.snapshot import Snapshot
 from recscope._views.ranks import name_process

@@ -3,10 +3,17 @@
 import time
 from collections.abc import Sequence
 
-from recscope._analysis import standstill, waits
 from recscope._analysis.blame import name_line, own_frame
+from recscope._analysis.hangs import collective_wait, stuck_threads
+from recscope._analysis.hangs.stack_groups import (
+    Place,
+    Stack,
+    StackGroup,
+    outliers_of,
+    stack_groups_of,
+)
 from recscope._analysis.processes import facts_of
-from recscope._analysis.stacks import Group, Place, Stack, groups_of, outliers_of
+from recscope._analysis.rules import collective_hang
 from recscope._reading.snapshot import Snapshot, State
 from recscope._reading.words import count_of, escape, format_duration, format_path, name_ranks
 from recscope._views import ranks, terminal
@@ -26,7 +33,7 @@ def _some(numbers: Sequence[int]) -> str:
     return named + (", ..." if len(numbers) > _MAX_NAMED else "")
 
 
-def _title(group: Group) -> str:
+def _title(group: StackGroup) -> str:
     first, processes = group.processes[0], group.processes
     numbers = [process.rank for process in processes if process.rank is not None]
     if first.is_worker:
@@ -80,7 +87,7 @@ def _format_place(snapshot: Snapshot, place: Place, stacks: Sequence[Stack]) -> 
     return lines
 
 
-def _format_lines(snapshot: Snapshot, group: Group) -> list[str]:
+def _format_lines(snapshot: Snapshot, group: StackGroup) -> list[str]:
     """Return where the latest stack sample of the group's first process was."""
     if group.processes[0].state == State.STOPPED:
         return []
@@ -91,7 +98,7 @@ def _format_lines(snapshot: Snapshot, group: Group) -> list[str]:
     facts = facts_of(snapshot, index)
     if not (stuck := facts.steps.notes.stuck):
         return lines
-    lines += [f"    in {name}" for name in waits.native_stack(facts)]
+    lines += [f"    in {name}" for name in stuck_threads.native_stack(facts)]
     for thread in stuck.threads[1:]:
         if other := own_frame(facts.steps.stack(thread.frame)):
             lines.append(f"  thread {thread.tid}: {name_line(other)}")
@@ -99,11 +106,11 @@ def _format_lines(snapshot: Snapshot, group: Group) -> list[str]:
 
 
 def print_stacks(snapshot: Snapshot, has_every_rank: bool) -> None:
-    stuck = standstill.of(snapshot) if has_every_rank else None
-    said = stuck and standstill.describe_wait(stuck)
-    if stuck and (stuck.ended or standstill.is_hang(snapshot, stuck)):
-        said = standstill.describe(snapshot, stuck).sentence
-    groups = groups_of(snapshot, by_line=bool(said))
+    stuck = collective_wait.find_wait(snapshot) if has_every_rank else None
+    said = stuck and collective_wait.describe_wait(stuck)
+    if stuck and (stuck.ended or collective_wait.is_hang(snapshot, stuck)):
+        said = collective_hang.describe(snapshot, stuck).sentence
+    groups = stack_groups_of(snapshot, by_line=bool(said))
     outliers = outliers_of(groups)
     notes = [f"Not where the others are: {name_ranks(outliers)}."] if outliers else []
     if said:

@@ -3,8 +3,8 @@
 import shlex
 from pathlib import Path
 
-from recscope._analysis.compiling import inside_compilation
-from recscope._analysis.findings import diagnose
+from recscope._analysis.compile_scopes import inside_compilation
+from recscope._analysis.diagnosis import diagnose
 from recscope._reading.selection import Selection, largest
 from recscope._reading.snapshot import ROOT, Snapshot, read_quietly
 from recscope._reading.words import count_of, escape

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from recscope._analysis.findings import diagnose
+from recscope._analysis.diagnosis import diagnose
 from recscope._reading.columns import Column
 from recscope._reading.snapshot import Snapshot, State
 from recscope._reading.words import escape, format_duration

@@ -1,0 +1,90 @@
+"""Applies every rule to the processes of a run, and makes findings of the claims that stand."""
+
+import math
+from typing import NamedTuple
+
+from recscope._analysis.claims import render, resolve
+from recscope._analysis.facts import Facts
+from recscope._analysis.processes import facts_of, sample_evenly
+from recscope._analysis.rules import (
+    RULES,
+    straggler,
+)
+from recscope._analysis.verdict import verdict_of
+from recscope._reading.rows import Finding
+from recscope._reading.snapshot import Snapshot
+
+_OF_MEMORY = ("kept_graphs", "memory_growth", "worker_memory")
+
+
+# Ranks mostly do the same, and reading the history of thousands would take seconds.
+_MOST_PROCESSES = 8
+
+
+class Diagnosis(NamedTuple):
+    findings: list[Finding]
+    verdict: str | None  # What there is to say in their place, or beside them.
+    processes: list[tuple[int, Facts]]  # Those that were looked at, the leader first.
+    onsets: list[int | None]  # For each finding, the index of the step that it has the number of.
+    opportunities: list[Finding]
+
+    @property
+    def leader(self) -> Facts:
+        """The process that stands for the run: that of the first finding, or the busiest."""
+        return self.processes[0][1]
+
+
+def _choose(snapshot: Snapshot) -> list[int]:
+    principals, processes = snapshot.principals or [0], snapshot.processes
+    chosen = sample_evenly(principals, _MOST_PROCESSES)
+    if len(chosen) < len(principals):
+        late = straggler.judgement_of(snapshot).late[:1]
+        chosen += [i for i in principals if processes[i].rank in late]
+        chosen += [max(principals, key=lambda i: snapshot.pulse_of(i).idle_ns)]
+    # A script may run other programs before or after the one that steps.
+    first_ns = min(processes[i].first_ns for i in principals)
+    last_ns = max(processes[i].last_ns for i in principals)
+    others = [
+        i
+        for i, each in enumerate(processes)
+        if each.role == "main" and (each.last_ns < first_ns or each.first_ns > last_ns)
+    ]
+    return list(dict.fromkeys(chosen + sample_evenly(others, _MOST_PROCESSES)))
+
+
+def _weight(finding: Finding, facts: Facts) -> float:
+    """Memory has no cost in time, but running out costs the job, and growth risks that."""
+    share = {"out_of_memory": math.inf, **dict.fromkeys(_OF_MEMORY, 0.2)}.get(finding.kind, 0)
+    return max(finding.cost_ns or 0, share * max(facts.life_ns, 1))
+
+
+def _diagnose(snapshot: Snapshot) -> Diagnosis:
+    processes = [(index, facts_of(snapshot, index)) for index in _choose(snapshot)]
+    examined = [facts for _, facts in processes]
+    claims = [each for rule in RULES for each in rule.find(snapshot, examined)]
+    claims.sort(key=lambda each: each[1].is_opportunity)
+    found = [(render(facts, claim), facts, claim) for facts, claim in resolve(claims)]
+    found.sort(key=lambda each: -_weight(*each[:2]))
+    # Processes that run side by side lose the same time to the same cause.
+    owners: dict[object, Facts] = {}
+    found = [
+        (finding, facts, claim)
+        for finding, facts, claim in found
+        if owners.setdefault((finding.kind, finding.phase, finding.location), facts) is facts
+    ]
+    opportunities = [finding for finding, _, claim in found if claim.is_opportunity]
+    found = [each for each in found if not each[2].is_opportunity]
+    findings = [finding for finding, _, _ in found]
+
+    def standing(entry: tuple[int, Facts]) -> tuple[bool, bool, int]:
+        _, facts = entry
+        is_named = bool(findings) and facts.rank is not None and facts.rank == findings[0].rank
+        return not facts.steps.windows, not is_named, facts.rank or -facts.outside.busy_ns
+
+    said = verdict_of(snapshot, examined, bool(findings or opportunities))
+    onsets = [claim.step for _, _, claim in found]
+    return Diagnosis(findings, said, sorted(processes, key=standing), onsets, opportunities)
+
+
+def diagnose(snapshot: Snapshot) -> Diagnosis:
+    return snapshot.remembered("diagnosis", lambda: _diagnose(snapshot))

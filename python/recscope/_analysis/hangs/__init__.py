@@ -1,0 +1,1 @@
+"""Finds what a job that makes no progress is waiting for."""

@@ -1,0 +1,153 @@
+"""Ranks wait in a collective at which others have not arrived, or did until they were killed.
+
+The members of a group launch the same collectives in the same order, so one that has launched fewer
+than another has not arrived.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from recscope._analysis.hangs import progress
+from recscope._analysis.processes import facts_of
+from recscope._analysis.ranks.missing import missing_ranks
+from recscope._analysis.steps.totals import SECOND
+from recscope._reading.ranks import Membership, Waiting
+from recscope._reading.snapshot import Process, Snapshot, State
+from recscope._reading.words import escape, format_duration, name_ranks
+
+_MESSAGE = "a send or a receive"
+# A wait that ended in an error cannot have been a step that was only slow.
+_LEAST_FAILED_NS = 2 * SECOND
+MOST_NAMED = 3
+# A process may have lived for so long after its file was last written.
+_LONGEST_LAG_NS = 10 * SECOND
+
+_NAMES = {
+    "allgather": "all_gather",
+    "allreduce": "all_reduce",
+    "alltoall": "all_to_all",
+    "reduce_scatter": "reduce_scatter",
+}
+
+
+class CollectiveWait(NamedTuple):
+    waiting: dict[str, list[int]]  # The ranks, by what they wait in.
+    absent: list[int]  # Those that have not arrived, and wait for nobody.
+    ended: list[int]  # Those that had ended by then.
+    missing: list[int]  # Those that have no file.
+    ns: int
+    has_failed: bool  # The longest wait has ended without its collective.
+
+
+def _name(group: Membership, ranks: int) -> str:
+    """Name a collective as torch.distributed does."""
+    name = group.latest_collective.strip("_")
+    name = next((shown for start, shown in _NAMES.items() if name.startswith(start)), name)
+    return escape(name) + f" of a group of {group.size:,}" * (group.size < ranks)
+
+
+def _waited_ns(snapshot: Snapshot, index: int, waiting: Waiting, is_ahead: bool) -> int | None:
+    process = snapshot.processes[index]
+    if waiting.since_ns and not waiting.until_ns:
+        return process.last_ns - waiting.since_ns
+    if waiting.has_failed:
+        return waiting.until_ns - waiting.since_ns
+    if not is_ahead:
+        return None
+    if snapshot.pulse_of(index).uses_device and process.state != State.STOPPED:
+        # The host has gone on, as far as the next line that needs a result.
+        return process.last_ns - max(group.latest_ns for group in waiting.groups)
+    return None
+
+
+def _has_ended_first(process: Process, start_ns: int, end_ns: int, has_failed: bool) -> bool:
+    """Whether it was gone early in another rank's wait."""
+    # Hosts' clocks differ a little, and a rank that dies has its last heartbeat before that.
+    if process.state == State.RUNNING or process.last_ns >= (start_ns + end_ns + SECOND) // 2:
+        return False
+    is_sure = process.behind_ns is None or has_failed
+    return is_sure or end_ns - max(start_ns, process.last_ns) > _LONGEST_LAG_NS
+
+
+def find_wait(snapshot: Snapshot) -> CollectiveWait | None:
+    indices = snapshot.rank_processes
+    waitings = {rank: snapshot.waiting_of(index) for rank, index in indices.items()}
+    counts: dict[int, dict[int, int]] = defaultdict(dict)
+    for rank, waiting in waitings.items():
+        for group in waiting.groups:
+            counts[group.group][rank] = group.collectives
+    least = {group: min(members.values()) for group, members in counts.items()}
+
+    by_name, waited, awaited = defaultdict(list), {}, set()
+    missing = sorted(missing_ranks(snapshot))
+    for rank, waiting in waitings.items():
+        ahead = [group for group in waiting.groups if group.collectives > least[group.group]]
+        latest = max(ahead or waiting.groups, key=lambda each: each.latest_ns, default=None)
+        ns = _waited_ns(snapshot, indices[rank], waiting, bool(ahead))
+        if latest is not None and latest.latest_ns and ns is not None:
+            is_message = not ahead and latest.is_latest_a_message
+            by_name[_MESSAGE if is_message else _name(latest, len(indices) + len(missing))].append(
+                rank
+            )
+            waited[rank] = ns
+            awaited.add((latest.group, None if is_message else latest.collectives))
+    if not waited:
+        return None
+    behind = {
+        rank
+        for group, count in awaited
+        for rank, launched in counts[group].items()
+        if rank not in waited and (count is None or launched < count)
+    }
+    longest = max(waited, key=waited.__getitem__)
+    longest_wait, processes = waitings[longest], snapshot.processes
+    end_ns = longest_wait.until_ns or processes[indices[longest]].last_ns
+    start_ns = end_ns - waited[longest]
+    members = {rank: processes[indices[rank]] for group, _ in awaited for rank in counts[group]}
+    gone = {
+        rank
+        for rank, process in members.items()
+        if _has_ended_first(process, start_ns, end_ns, longest_wait.has_failed)
+    }
+    # Nothing is known of a rank after its file was written, so the wait counts only until then.
+    known_ns = [
+        process.last_ns
+        for rank, process in members.items()
+        if process.behind_ns is not None and rank not in gone and not longest_wait.has_failed
+    ]
+    return CollectiveWait(
+        dict(by_name),
+        sorted(behind - gone),
+        sorted(behind & gone),
+        missing,
+        max(min([end_ns, *known_ns]) - start_ns, 0),
+        longest_wait.has_failed,
+    )
+
+
+def is_hang(snapshot: Snapshot, wait: CollectiveWait) -> bool:
+    if wait.has_failed or wait.ended:
+        return wait.ns >= _LEAST_FAILED_NS
+    if wait.ns < progress.LEAST_NS:
+        return False
+    for rank in wait.absent[:MOST_NAMED]:
+        # The others may wait for one rank to evaluate, save or compile.
+        facts = facts_of(snapshot, snapshot.rank_processes[rank])
+        if facts.pulse.has_steps and facts.pulse.idle_ns < progress.least_idle_ns(facts):
+            return False
+    return True
+
+
+def list_waits(wait: CollectiveWait) -> str:
+    parts = [f"{name_ranks(ranks)} in {name}" for name, ranks in wait.waiting.items()]
+    return "; ".join(parts[:MOST_NAMED]) + "; and others" * (len(parts) > MOST_NAMED)
+
+
+def describe_wait(wait: CollectiveWait) -> str | None:
+    """For a wait that is no hang, or not yet. Ranks wait for a moment in every step."""
+    if not wait.absent or wait.ns < SECOND:
+        return None
+    return (
+        f"Waiting for {format_duration(wait.ns)}: {list_waits(wait)}. "
+        f"Not there: {name_ranks(wait.absent)}."
+    )

@@ -1,0 +1,1 @@
+"""Finds where a DataLoader's time goes, and which settings would help."""

@@ -1,0 +1,67 @@
+"""The thread that steps is ready to run, and gets no CPU."""
+
+from collections.abc import Iterator
+
+from recscope._analysis.claims import Claim, DeviceState, all_time_in
+from recscope._analysis.facts import Facts
+from recscope._analysis.loaders.advice import fetching_ns
+from recscope._analysis.loaders.cores import cores_of, remedy_for_contention, threads_of
+from recscope._analysis.loaders.fetches import LoadedBy, worker_fetches
+from recscope._analysis.outside_steps import stages_with_thresholds
+from recscope._analysis.rule import Rule, for_each_process
+from recscope._analysis.steps.totals import PASSES, SECOND, share_by_group, time_in, total_of
+from recscope._reading.phases import Phase
+from recscope._reading.steps import Group
+
+_LEAST_SHARE = 0.15
+
+
+def _busy_workers(facts: Facts) -> float:
+    return fetching_ns(facts, worker_fetches(facts, Phase.DATA), LoadedBy.WORKERS) / facts.total_ns
+
+
+def _unavoidable_ns(facts: Facts) -> float:
+    """Return the delay from the computing of its workers for which no core is spare. That has to be
+    done with any settings."""
+    if not facts.workers.number or not (cores := cores_of(facts)):
+        return 0
+    fetches = [x._replace(ns=x.ns - x.waiting_ns) for x in worker_fetches(facts, Phase.DATA)]
+    own_ns = facts.total_ns - time_in(facts.groups, [Phase.DATA, Phase.EVALUATION_DATA])
+    spare_ns = cores * facts.total_ns - min(threads_of(facts), cores) * own_ns
+    return max(fetching_ns(facts, fetches, LoadedBy.WORKERS) - spare_ns, 0) / cores
+
+
+def find(facts: Facts) -> Iterator[Claim]:
+    for groups, least_ns in stages_with_thresholds(facts, _LEAST_SHARE, SECOND):
+        if (ns := total_of(groups, "queued_ns")) < least_ns:
+            continue
+        unavoidable_ns = _unavoidable_ns(facts) if any(group.steps for group in groups) else 0
+        remedy = remedy_for_contention(facts, _busy_workers(facts))
+        computing_ns = time_in(groups, (*PASSES, Phase.EVALUATION)) * (1 - ns / time_in(groups))
+        lost_ns = unavoidable_ns + max(computing_ns, 0) * (remedy.slowdown - 1)
+        if (avoidable := 1 - lost_ns / ns) * ns < least_ns:
+            continue
+        claimed: dict[tuple[Group, Phase], float] = {}
+        for group, share in share_by_group(groups, "queued_ns"):
+            costly = all_time_in([group], device_state=DeviceState.IDLE)
+            share = min(avoidable * share * sum(group.phases) / max(sum(costly.values()), 1), 1)
+            claimed |= {part: part_ns * share for part, part_ns in costly.items()}
+        # A cgroup's figure is a sum over its CPUs. A throttled thread counts as queued, so that is
+        # all that the job can have lost.
+        throttled = (
+            min(g.series.get("throttled_ns", 0), total_of([g], "queued_ns")) for g in groups
+        )
+        is_throttled = 2 * sum(throttled) > ns
+        what = "was throttled by its cgroup's quota" if is_throttled else "waited for a free CPU"
+        yield Claim(
+            "cpu_contention",
+            f"The job {what}{{since}}, which cost {{cost}}.",
+            remedy.advice + " Or raise the container's CPU limit." * is_throttled,
+            claimed,
+            step=facts.onset({group: total_of([group], "queued_ns") for group in groups}),
+            least_ns=least_ns / 2,
+            device_state=DeviceState.IDLE,
+        )
+
+
+RULE = Rule(for_each_process(find), findings=["cpu_contention"])

@@ -1,0 +1,80 @@
+"""The job waits for its data."""
+
+from collections.abc import Iterator
+
+from recscope._analysis.blame import line_of_phase
+from recscope._analysis.claims import Claim, all_time_in, by_group
+from recscope._analysis.facts import Facts
+from recscope._analysis.loaders.advice import advise
+from recscope._analysis.loaders.fetches import loading_line, own_fetches
+from recscope._analysis.outside_steps import least_outside_ns
+from recscope._analysis.rule import Rule, for_each_process
+from recscope._analysis.steps.totals import MS, mean_of, steps_in, time_in
+from recscope._reading.phases import Phase
+from recscope._reading.steps import Group
+
+_LEAST_SHARE = 0.15
+# Even a dataset of tensors takes a while to index and collate.
+_LEAST_SHARE_IN_A_LIBRARY = 0.3
+_LEAST_PER_STEP_NS = 2 * MS
+_LEAST_COST_NS = 250 * MS
+_NAMES = {Phase.DATA: "data", Phase.EVALUATION_DATA: "evaluation data"}
+
+
+def _is_in_most_steps(facts: Facts) -> bool:
+    """Slow workers deliver in bursts, so that of N of them only every Nth step waits."""
+    usual = [*facts.usual_groups, facts.outside.between]
+    if time_in(usual, [Phase.DATA]) >= _LEAST_SHARE * time_in(usual):
+        return True
+    # The fewest steps that hold most of the waiting.
+    steps, left_ns = 0, 0.6 * time_in(facts.groups, [Phase.DATA])
+    for group in sorted(facts.groups, key=lambda each: -mean_of([each], [Phase.DATA])):
+        steps += group.steps * (left_ns > 0)
+        left_ns -= group.phases[Phase.DATA]
+    return steps >= (0.03 if facts.workers.number else 0.2) * steps_in(facts.groups)
+
+
+def _waiting(facts: Facts, phase: Phase) -> list[Group]:
+    """A wait that is far longer than even a burst of slow workers explains is a stall."""
+    if phase is Phase.EVALUATION_DATA:
+        return [*facts.groups, facts.outside.between, facts.outside.tail]
+    longest_ns = 20 * mean_of(facts.groups, [phase])
+    groups = [group for group in facts.groups if mean_of([group], [phase]) <= longest_ns]
+    return [*groups, facts.outside.between] if groups and _is_in_most_steps(facts) else []
+
+
+def find(facts: Facts) -> Iterator[Claim]:
+    waits = {phase: _waiting(facts, phase) for phase in _NAMES}
+    both_ns = sum(time_in(groups, [phase]) for phase, groups in waits.items())
+    for phase, groups in waits.items():
+        claimed, what = all_time_in(groups, [phase]), _NAMES[phase]
+        # The two add up, so each needs only its part of what is worth a finding.
+        part = max(time_in(groups, [phase]) / max(both_ns, 1), 1 / 2)
+        total_ns = facts.total_ns + time_in(group for group in groups if not group.steps)
+        floor_ns: float = max(_LEAST_COST_NS, _LEAST_PER_STEP_NS * steps_in(facts.groups))
+        if not any(group.steps for group in by_group(claimed)):
+            floor_ns = least_outside_ns(facts)
+        if sum(claimed.values()) < part * max(_LEAST_SHARE * total_ns, floor_ns):
+            continue
+        where, loader = loading_line(facts, phase)
+        share = (
+            _LEAST_SHARE_IN_A_LIBRARY if where.frame and where.frame.is_library else _LEAST_SHARE
+        )
+        least_ns = part * max(share * total_ns, floor_ns)
+        # What a loader allocates may cause collections, whose time is then in another phase.
+        loading = {frame.location for each in own_fetches(facts, phase) for frame in each.stack}
+        if line_of_phase(facts, groups, Phase.GC).location in loading:
+            least_ns = max(least_ns - time_in(groups, [Phase.GC]), least_ns / 2)
+        yield Claim(
+            "input_bound",
+            f"Waiting for {what}{{since}} cost {{cost}}{{mostly}}.",
+            advise(facts, phase, loader),
+            claimed,
+            phase,
+            where,
+            facts.onset(by_group(claimed)),
+            least_ns,
+        )
+
+
+RULE = Rule(for_each_process(find), findings=["input_bound"])

@@ -1,0 +1,123 @@
+"""The slowest instances of a scope, each taken apart beside a typical one."""
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from recscope._analysis.rules import straggler
+from recscope._reading.columns import Scope
+from recscope._reading.snapshot import COLLECTIVES, Event, Snapshot
+
+_MAX_STEPS = 5
+_MAX_RANKS_COMPARED = 8  # Each costs reading a file again.
+
+
+class Part(NamedTuple):
+    node: int
+    count: int  # type: ignore[assignment]
+    total_ns: int
+    typical_ns: int
+    own_excess_ns: int  # What its children do not explain of its time beyond the typical.
+
+
+class Step(NamedTuple):
+    event: Event
+    parts: list[Part]  # Itself first, and each after its parent.
+    collective_ns: int  # The longest stretch of one, on any thread.
+
+    @property
+    def culprit(self) -> Part:
+        return max(self.parts, key=lambda part: part.own_excess_ns)
+
+
+def kept_steps(snapshot: Snapshot, limit: int = _MAX_STEPS) -> list[Step]:
+    """Return those that `keep_slowest` kept, slowest first."""
+    kept = [(event, i) for i, events in enumerate(snapshot.kept_events) for event in events]
+    kept.sort(key=lambda pair: -pair[0].duration_ns)
+    late = straggler.rank_of(snapshot)
+    steps: list[Step] = []
+    while kept and len(steps) < limit:
+        # A step that is slow on one rank is slow on all. The others only show the wait for it.
+        slowest = kept[0][0]
+        same = [pair for pair in kept if pair[0] is slowest or _is_same_step(pair[0], slowest)]
+        kept = list(itertools.filterfalse(set(same).__contains__, kept))
+        same.sort(key=lambda pair: pair[0].rank != late)
+        compared = (_take_apart_kept(snapshot, *pair) for pair in same[:_MAX_RANKS_COMPARED])
+        steps.append(min(compared, key=lambda step: (step.collective_ns, -step.event.duration_ns)))
+    return sorted(steps, key=lambda step: -step.event.duration_ns)
+
+
+def _shared_ns(one: Event, other: Event) -> int:
+    return min(one.end_ns or 0, other.end_ns or 0) - max(one.start_ns, other.start_ns)
+
+
+def _is_same_step(one: Event, other: Event) -> bool:
+    return one.rank != other.rank and 2 * _shared_ns(one, other) > other.duration_ns
+
+
+def recent_steps(snapshot: Snapshot) -> list[Step]:
+    """Return the slowest that the rings of one process hold of the costliest repeated scope."""
+    repeated = [scope for scope in snapshot.scopes.values() if scope.count >= _MAX_STEPS]
+    if not repeated:
+        return []
+    node = max(repeated, key=lambda scope: scope.total_ns).node
+    # The straggler's steps show the cause of a delay, and the others' only the wait.
+    rank = straggler.rank_of(snapshot)
+    processes = snapshot.processes
+    for process in sorted(range(len(processes)), key=lambda i: processes[i].rank != rank):
+        events = snapshot.finished_events(process)
+        steps = [event for event in events if event.node == node]
+        if "events overwritten" in snapshot.reader.losses():
+            del steps[:1]  # The rings may have lost its first children.
+        if steps:
+            steps.sort(key=lambda step: -step.duration_ns)
+            return [_take_apart(snapshot, step, events) for step in steps[:_MAX_STEPS]]
+    return []
+
+
+def _take_apart_kept(snapshot: Snapshot, step: Event, process: int) -> Step:
+    between = step.start_ns, step.start_ns + step.duration_ns
+    return _take_apart(snapshot, step, snapshot.finished_events(process, between))
+
+
+def _typical_ns(scope: Scope, step: Scope) -> int:
+    """Medians, which the slow steps do not sway. What most steps lack counts for nothing."""
+    per_step = scope.count / max(step.count, 1)
+    if per_step < 0.5:
+        return 0
+    return round(per_step * (scope.p50_ns or scope.total_ns / scope.count))
+
+
+def _take_apart(snapshot: Snapshot, step: Event, events: Sequence[Event]) -> Step:
+    inside = {step.node: None}
+    for node in snapshot.scopes:
+        if snapshot.parents[node] in inside:
+            inside[node] = None
+    counts, totals = Counter({step.node: 1}), Counter({step.node: step.total_ns})
+    for event in events:
+        if (
+            0 <= event.start_ns - step.start_ns <= step.duration_ns - event.duration_ns
+            and (event.pid, event.tid, event.task) == (step.pid, step.tid, step.task)
+            and event.node != step.node
+        ):
+            counts[event.node] += 1
+            totals[event.node] += event.total_ns
+
+    usual = snapshot.scopes[step.node]
+    typical = {node: _typical_ns(snapshot.scopes[node], usual) for node in inside}
+    shown = {node for node in inside if counts[node] or typical[node]}
+    children_ns: Counter[int] = Counter()
+    children_typical_ns: Counter[int] = Counter()
+    for node in reversed(inside):
+        if node in shown and node != step.node:
+            shown.add(snapshot.parents[node])
+            children_ns[snapshot.parents[node]] += totals[node]
+            children_typical_ns[snapshot.parents[node]] += typical[node]
+    parts = []
+    for node in filter(shown.__contains__, inside):
+        self_ns = max(totals[node] - children_ns[node], 0)
+        excess_ns = self_ns - max(typical[node] - children_typical_ns[node], 0)
+        parts.append(Part(node, counts[node], totals[node], typical[node], excess_ns))
+    collectives = (_shared_ns(step, e) for e in events if e.name.startswith(COLLECTIVES))
+    return Step(step, parts, max([0, *collectives]))

@@ -1,0 +1,76 @@
+"""Sums over groups of steps."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from recscope._reading.phases import Phase
+from recscope._reading.steps import Group, Window
+
+_Item = TypeVar("_Item")
+
+MS = 1_000_000
+SECOND = 1000 * MS
+
+# The phases whose time should be the same from step to step. Of the rest, saving, compiling and
+# garbage collection have rules of their own, and communication is mostly another rank's fault.
+WORK = (Phase.DATA, Phase.FORWARD, Phase.BACKWARD, Phase.OPTIMIZER, Phase.OTHER)
+# Outside the steps, the rest are the model's computing, its evaluation or a wait for other ranks.
+OWN_WORK = (Phase.OTHER, Phase.CHECKPOINT, Phase.DATA, Phase.GC)
+PASSES = (Phase.FORWARD, Phase.BACKWARD, Phase.OPTIMIZER)
+
+
+def time_in(groups: Iterable[Group], phases: Iterable[int] = tuple(Phase)) -> float:
+    return sum(group.phases[phase] for group in groups for phase in phases)
+
+
+def idle_in(groups: Iterable[Group], phases: Iterable[int] = tuple(Phase)) -> float:
+    """Return for how long the device is known to have idled."""
+    return sum(g.idle_phases[phase] for g in groups if g.idle_phases for phase in phases)
+
+
+def steps_in(groups: Iterable[Group]) -> int:
+    return sum(group.steps for group in groups)
+
+
+def total_of(groups: Iterable[Group], series: str) -> int:
+    return sum(group.series.get(series, 0) for group in groups)
+
+
+def mean_of(groups: Sequence[Group], phases: Iterable[int] = WORK) -> float:
+    return time_in(groups, phases) / max(steps_in(groups), 1)
+
+
+def groups_of(windows: Iterable[Window]) -> list[Group]:
+    return [group for window in windows for group in window.groups]
+
+
+def quantile(groups: Iterable[Group], total: Callable[[Group], float], share: float = 0.5) -> float:
+    """Return what a step has of `total`, such that this share of the steps have no more."""
+    values = sorted((total(group) / group.steps, group.steps) for group in groups)
+    left = share * sum(steps for _, steps in values)
+    return next((value for value, steps in values if (left := left - steps) <= 0), 0)
+
+
+def scaled(groups: Sequence[Group], steps: float) -> list[tuple[Group, float]]:
+    """Return weights that make `groups` stand for so many steps."""
+    weight = steps / max(steps_in(groups), 1)
+    return [(group, weight) for group in groups]
+
+
+def split_evenly(items: Sequence[_Item], most: int) -> list[Sequence[_Item]]:
+    """Cut `items` into at most so many runs of about one length."""
+    count = min(len(items), most)
+    return [items[i * len(items) // count : (i + 1) * len(items) // count] for i in range(count)]
+
+
+def share_by_group(groups: Sequence[Group], series: str) -> Iterator[tuple[Group, float]]:
+    """Yield the share of each group's time that a series of times takes, the last group first.
+
+    The heartbeat measures it, so a short step may have that of those before it too.
+    """
+    owed_ns = 0.0
+    for group in reversed(groups):
+        owed_ns += total_of([group], series)
+        share = min(owed_ns / max(sum(group.phases), 1), 1)
+        owed_ns -= share * sum(group.phases)
+        yield group, share
