@@ -28,7 +28,7 @@ from recscope._analysis.slow_scopes import Part
 def slow_step(*times, name="step", args=None, where="rank 1"):
     """`times` are (this step, typical) in ms, for the scopes in order."""
     parts = [
-        {"scope": index, **Part(index, 1, ms * MS, typical * MS, 0)._asdict()}
+        {"scope": index, **Part(index, 1, ms * MS, typical * MS)._asdict()}
         for index, (ms, typical) in enumerate(times)
     ]
     return {

@@ -45,7 +45,7 @@ def names(*args):
 def test_the_table_is_that_of_the_library_with_findings_and_losses(run):
     output = recscope("report", f"{run}/").stdout
     assert load(run).table().split("\n\n")[0] in output
-    assert re.search(r"The largest excess, \d+\.\d ms, is in step > load\.", output)
+    assert re.search(r"Most of the excess, \d+\.\d ms, is in step > load\.", output)
     assert "1 open scope" in output
     assert output.endswith("\nnames cut: 1\n")
 
@@ -104,6 +104,17 @@ def test_the_page_takes_recent_steps_apart_where_none_were_kept(tmp_path):
     assert step.culprit == parts["checkpoint"]
     assert (parts["checkpoint"].typical_ns, parts["checkpoint"].count) == (0, 1)
     assert 9 * MS < parts["usual"].typical_ns <= parts["step"].typical_ns < 200 * MS
+
+
+def test_an_excess_that_is_spread_over_siblings_is_blamed_on_their_parent(tmp_path):
+    with record(tmp_path, keep_slowest="step"):
+        for step in range(9):
+            with record_function("step"), record_function("model"):
+                for name in "abcd":
+                    pause(name, 100 if step == 4 else 1)
+    assert re.search(
+        r"Most of the excess, .*, is in step > model\.", recscope("report", tmp_path).stdout
+    )
 
 
 @pytest.mark.parametrize("later_events", [0, 300_000], ids=["in the rings", "overwritten"])

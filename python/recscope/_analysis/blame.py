@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from recscope._analysis.facts import Facts
@@ -82,19 +82,26 @@ def busiest(stacks: Iterable[tuple[Sequence[Frame], float]]) -> Blame:
     return Blame(max(enough)[1] if enough else None)
 
 
+def deepest_scope(
+    times: Mapping[int, float], total_ns: float, depth_of: Callable[[int], int]
+) -> int | None:
+    """Return the node of the deepest scope that has most of `total_ns`. The `times` are by node,
+    and each includes the scope's children."""
+    enough = [node for node, ns in times.items() if ns and ns >= _MOST * total_ns and node != ROOT]
+    return max(enough, key=lambda node: (depth_of(node), times[node]), default=None)
+
+
 def deepest_path(
     facts: Facts, scopes: Iterable[tuple[int, bool, float]], is_backward: bool, ns: float
 ) -> tuple[str, ...] | None:
-    """Return the deepest scope that has most of `ns`. `scopes` may have a node several times."""
-    sums: dict[int, float] = defaultdict(float)
+    """Return the path of the deepest scope that has most of `ns` in one pass. `scopes` are those of
+    a `Breakdown`, or of several."""
+    times: dict[int, float] = defaultdict(float)
     for node, in_backward, part_ns in scopes:
-        sums[node] += part_ns * (in_backward == is_backward)
-    enough = [
-        (len(path := facts.path_of(node)), part_ns, path)
-        for node, part_ns in sums.items()
-        if part_ns and part_ns >= _MOST * ns and node != ROOT
-    ]
-    return max(enough)[2] if enough else None
+        if in_backward == is_backward:
+            times[node] += part_ns
+    node = deepest_scope(times, ns, lambda node: len(facts.path_of(node)))
+    return None if node is None else facts.path_of(node)
 
 
 def blame(

@@ -144,11 +144,15 @@ def _fields(facts: Facts, claim: Claim, cost_ns: int) -> dict[str, str]:
         facts.outside.startup: " before the first step",
         facts.outside.tail: " after the last step",
     }
-    groups = list(by_group(claim.claimed))
+    groups, since = list(by_group(claim.claimed)), ""
+    if claim.step:
+        since = f" since {step}"
+    elif len(groups) == 1:
+        since = stages.get(groups[0], "")
     return {
         "cost": cost,
         "step": step,
-        "since": f" since {step}" if claim.step else stages.get(groups[0], "") * (len(groups) == 1),
+        "since": since,
         "phase": "" if claim.phase is None else claim.phase.shown,
         "place": claim.where.words,
         "mostly": claim.where.clause,

@@ -6,17 +6,12 @@ from typing import NamedTuple
 from recscope._analysis.claims import render, resolve
 from recscope._analysis.facts import Facts
 from recscope._analysis.processes import facts_of, sample_evenly
-from recscope._analysis.rules import (
-    RULES,
-    straggler,
-)
+from recscope._analysis.rules import RULES, straggler
 from recscope._analysis.verdict import verdict_of
 from recscope._reading.rows import Finding
 from recscope._reading.snapshot import Snapshot
 
 _OF_MEMORY = ("kept_graphs", "memory_growth", "worker_memory")
-
-
 # Ranks mostly do the same, and reading the history of thousands would take seconds.
 _MOST_PROCESSES = 8
 
@@ -34,7 +29,7 @@ class Diagnosis(NamedTuple):
         return self.processes[0][1]
 
 
-def _choose(snapshot: Snapshot) -> list[int]:
+def _processes_to_examine(snapshot: Snapshot) -> list[int]:
     principals, processes = snapshot.principals or [0], snapshot.processes
     chosen = sample_evenly(principals, _MOST_PROCESSES)
     if len(chosen) < len(principals):
@@ -52,19 +47,19 @@ def _choose(snapshot: Snapshot) -> list[int]:
     return list(dict.fromkeys(chosen + sample_evenly(others, _MOST_PROCESSES)))
 
 
-def _weight(finding: Finding, facts: Facts) -> float:
+def _severity(finding: Finding, facts: Facts) -> float:
     """Memory has no cost in time, but running out costs the job, and growth risks that."""
     share = {"out_of_memory": math.inf, **dict.fromkeys(_OF_MEMORY, 0.2)}.get(finding.kind, 0)
     return max(finding.cost_ns or 0, share * max(facts.life_ns, 1))
 
 
 def _diagnose(snapshot: Snapshot) -> Diagnosis:
-    processes = [(index, facts_of(snapshot, index)) for index in _choose(snapshot)]
+    processes = [(index, facts_of(snapshot, index)) for index in _processes_to_examine(snapshot)]
     examined = [facts for _, facts in processes]
     claims = [each for rule in RULES for each in rule.find(snapshot, examined)]
     claims.sort(key=lambda each: each[1].is_opportunity)
     found = [(render(facts, claim), facts, claim) for facts, claim in resolve(claims)]
-    found.sort(key=lambda each: -_weight(*each[:2]))
+    found.sort(key=lambda each: -_severity(*each[:2]))
     # Processes that run side by side lose the same time to the same cause.
     owners: dict[object, Facts] = {}
     found = [
@@ -76,14 +71,14 @@ def _diagnose(snapshot: Snapshot) -> Diagnosis:
     found = [each for each in found if not each[2].is_opportunity]
     findings = [finding for finding, _, _ in found]
 
-    def standing(entry: tuple[int, Facts]) -> tuple[bool, bool, int]:
+    def leader_first(entry: tuple[int, Facts]) -> tuple[bool, bool, int]:
         _, facts = entry
         is_named = bool(findings) and facts.rank is not None and facts.rank == findings[0].rank
         return not facts.steps.windows, not is_named, facts.rank or -facts.outside.busy_ns
 
     said = verdict_of(snapshot, examined, bool(findings or opportunities))
     onsets = [claim.step for _, _, claim in found]
-    return Diagnosis(findings, said, sorted(processes, key=standing), onsets, opportunities)
+    return Diagnosis(findings, said, sorted(processes, key=leader_first), onsets, opportunities)
 
 
 def diagnose(snapshot: Snapshot) -> Diagnosis:

@@ -20,6 +20,7 @@ from recscope._analysis.steps.totals import (
     time_in,
     total_of,
 )
+from recscope._analysis.steps.trend import onset_of
 from recscope._reading.notes import Death
 from recscope._reading.phases import Phase, by_name
 from recscope._reading.snapshot import Snapshot, State
@@ -194,10 +195,8 @@ class Facts:
 
     @cached_property
     def stages(self) -> Stages:
-        stages, ns = (
-            self.outside.stages(),
-            min(self.cost(self.setup_in_warm_up[0]), self.outside.busy_ns),
-        )
+        stages, (setup, _) = self.outside.stages(), self.setup_in_warm_up
+        ns = min(self.cost(setup), self.outside.busy_ns)
         return stages._replace(startup=stages.startup + ns, steps=stages.steps - ns)
 
     @cached_property
@@ -208,7 +207,7 @@ class Facts:
         later = groups_of(self.steps.windows[LEAST_WARM_UP:]) or groups[1:]
         calls = max(total_of(later, "calls") / max(steps_in(later), 1), 1)
         size = sum(max(group.series["calls"] / calls, 1) for group in groups)
-        shares: dict[tuple[Group, Phase], float] = {}
+        times: dict[tuple[Group, Phase], float] = {}
         lines = []
         # A loader's workers start with imports of their own.
         for phase in (x for x in OWN_WORK if x is not Phase.DATA or not self.workers.number):
@@ -216,31 +215,31 @@ class Facts:
             ns = sum(line.ns for line in own) - 2 * size * mean_of(later, [phase])
             if later and ns > 0 and (total_ns := time_in(groups, [phase])):
                 share = min(ns / total_ns, 1)
-                shares |= {(g, phase): g.phases[phase] * share for g in groups if g.phases[phase]}
+                times |= {(g, phase): g.phases[phase] * share for g in groups if g.phases[phase]}
                 lines += own
-        return shares, lines
+        return times, lines
 
     @cached_property
     def phase_totals(self) -> dict[str, int]:
         """The wall time of each phase in the stage `steps`."""
-        others = [self.outside.between] + [self.outside.tail] * (not self.has_left_the_steps)
-        return by_name(
-            [
-                time_in(self.all_groups, [phase]) * self.wall_share
-                + time_in(others, [phase])
-                - self.cost(
-                    {part: ns for part, ns in self.setup_in_warm_up[0].items() if part[1] is phase}
-                )
-                for phase in Phase
-            ]
-        )
+        others = [self.outside.between]
+        if not self.has_left_the_steps:
+            others.append(self.outside.tail)
+        setup, _ = self.setup_in_warm_up
+
+        def total_ns(phase: Phase) -> float:
+            setup_ns = self.cost({part: ns for part, ns in setup.items() if part[1] is phase})
+            in_steps_ns = time_in(self.all_groups, [phase]) * self.wall_share
+            return in_steps_ns + time_in(others, [phase]) - setup_ns
+
+        return by_name([total_ns(phase) for phase in Phase])
 
     def samples_in(self, groups: Sequence[Group]) -> float:
         return total_of(groups, "samples") * self.mean_step.samples_per_row
 
-    def cost(self, shares: ClaimedTime) -> int:
+    def cost(self, times: ClaimedTime) -> int:
         """Return their wall time."""
-        return round(sum(ns * (self.wall_share if g.steps else 1) for (g, _), ns in shares.items()))
+        return round(sum(ns * (self.wall_share if g.steps else 1) for (g, _), ns in times.items()))
 
     def onset(self, amounts: Mapping[Group, float]) -> int | None:
         """Return the step from which they have been large: that before which they were furthest
@@ -248,9 +247,8 @@ class Facts:
         if not any(group.steps for group in amounts):
             return None
         half = sum(amounts.values()) / max(steps_in(self.groups), 1) / 2
-        balance, lowest, first = 0.0, 0.0, 0
-        for window in self.windows:
-            if balance < lowest:
-                lowest, first = balance, window.first_step
-            balance += sum(amounts.get(group, 0) - half * group.steps for group in window.groups)
-        return first
+        index = onset_of(
+            sum(amounts.get(group, 0) - half * group.steps for group in window.groups)
+            for window in self.windows
+        )
+        return self.windows[index].first_step if index else 0

@@ -66,11 +66,12 @@ def share_of_peak(facts: Facts) -> float | None:
     peaks = next((row for model, row in _PEAKS.items() if re.search(model, gpu.model)), None)
     if not rate or not peaks or "MIG" in gpu.model:
         return None
+    float32, tf32, half = peaks
     flops: Counter[float] = Counter()
     for call in facts.mean_step.calls:
         if call.flops and call.tensors and not call.is_cpu_only:
             has_tf32 = gpu.uses_tf32 or not call.name.endswith("mm")  # As cuDNN has by default.
-            by_dtype = {"float32": peaks[has_tf32], "float16": peaks[2], "bfloat16": peaks[2]}
+            by_dtype = {"float32": tf32 if has_tf32 else float32, "float16": half, "bfloat16": half}
             flops[by_dtype.get(call.tensors[0].dtype, 0)] += round(call.flops)
     peak = flops.most_common(1)[0][0] if flops else 0
     return rate / (peak * 1e12 * gpu.number) if peak else None

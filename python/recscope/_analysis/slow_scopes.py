@@ -1,10 +1,10 @@
 """The slowest instances of a scope, each taken apart beside a typical one."""
 
-import itertools
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from recscope._analysis.blame import deepest_scope
 from recscope._analysis.rules import straggler
 from recscope._reading.columns import Scope
 from recscope._reading.snapshot import COLLECTIVES, Event, Snapshot
@@ -14,34 +14,37 @@ _MAX_RANKS_COMPARED = 8  # Each costs reading a file again.
 
 
 class Part(NamedTuple):
+    """The calls of one path within a slow scope."""
+
     node: int
     count: int  # type: ignore[assignment]
     total_ns: int
     typical_ns: int
-    own_excess_ns: int  # What its children do not explain of its time beyond the typical.
-
-
-class Step(NamedTuple):
-    event: Event
-    parts: list[Part]  # Itself first, and each after its parent.
-    collective_ns: int  # The longest stretch of one, on any thread.
 
     @property
-    def culprit(self) -> Part:
-        return max(self.parts, key=lambda part: part.own_excess_ns)
+    def excess_ns(self) -> int:
+        return self.total_ns - self.typical_ns
 
 
-def kept_steps(snapshot: Snapshot, limit: int = _MAX_STEPS) -> list[Step]:
+class SlowScope(NamedTuple):
+    event: Event
+    parts: list[Part]  # The scope itself comes first, and each part after its parent.
+    culprit: Part | None  # The part to blame, if the scope took longer than is typical.
+    collective_ns: int  # The longest overlap with one collective, on any thread.
+
+
+def kept_steps(snapshot: Snapshot, limit: int = _MAX_STEPS) -> list[SlowScope]:
     """Return those that `keep_slowest` kept, slowest first."""
     kept = [(event, i) for i, events in enumerate(snapshot.kept_events) for event in events]
     kept.sort(key=lambda pair: -pair[0].duration_ns)
     late = straggler.rank_of(snapshot)
-    steps: list[Step] = []
+    steps: list[SlowScope] = []
     while kept and len(steps) < limit:
         # A step that is slow on one rank is slow on all. The others only show the wait for it.
         slowest = kept[0][0]
         same = [pair for pair in kept if pair[0] is slowest or _is_same_step(pair[0], slowest)]
-        kept = list(itertools.filterfalse(set(same).__contains__, kept))
+        taken = set(same)
+        kept = [pair for pair in kept if pair not in taken]
         same.sort(key=lambda pair: pair[0].rank != late)
         compared = (_take_apart_kept(snapshot, *pair) for pair in same[:_MAX_RANKS_COMPARED])
         steps.append(min(compared, key=lambda step: (step.collective_ns, -step.event.duration_ns)))
@@ -56,7 +59,7 @@ def _is_same_step(one: Event, other: Event) -> bool:
     return one.rank != other.rank and 2 * _shared_ns(one, other) > other.duration_ns
 
 
-def recent_steps(snapshot: Snapshot) -> list[Step]:
+def recent_steps(snapshot: Snapshot) -> list[SlowScope]:
     """Return the slowest that the rings of one process hold of the costliest repeated scope."""
     repeated = [scope for scope in snapshot.scopes.values() if scope.count >= _MAX_STEPS]
     if not repeated:
@@ -76,7 +79,7 @@ def recent_steps(snapshot: Snapshot) -> list[Step]:
     return []
 
 
-def _take_apart_kept(snapshot: Snapshot, step: Event, process: int) -> Step:
+def _take_apart_kept(snapshot: Snapshot, step: Event, process: int) -> SlowScope:
     between = step.start_ns, step.start_ns + step.duration_ns
     return _take_apart(snapshot, step, snapshot.finished_events(process, between))
 
@@ -89,7 +92,7 @@ def _typical_ns(scope: Scope, step: Scope) -> int:
     return round(per_step * (scope.p50_ns or scope.total_ns / scope.count))
 
 
-def _take_apart(snapshot: Snapshot, step: Event, events: Sequence[Event]) -> Step:
+def _take_apart(snapshot: Snapshot, step: Event, events: Sequence[Event]) -> SlowScope:
     inside = {step.node: None}
     for node in snapshot.scopes:
         if snapshot.parents[node] in inside:
@@ -107,17 +110,14 @@ def _take_apart(snapshot: Snapshot, step: Event, events: Sequence[Event]) -> Ste
     usual = snapshot.scopes[step.node]
     typical = {node: _typical_ns(snapshot.scopes[node], usual) for node in inside}
     shown = {node for node in inside if counts[node] or typical[node]}
-    children_ns: Counter[int] = Counter()
-    children_typical_ns: Counter[int] = Counter()
     for node in reversed(inside):
         if node in shown and node != step.node:
             shown.add(snapshot.parents[node])
-            children_ns[snapshot.parents[node]] += totals[node]
-            children_typical_ns[snapshot.parents[node]] += typical[node]
-    parts = []
-    for node in filter(shown.__contains__, inside):
-        self_ns = max(totals[node] - children_ns[node], 0)
-        excess_ns = self_ns - max(typical[node] - children_typical_ns[node], 0)
-        parts.append(Part(node, counts[node], totals[node], typical[node], excess_ns))
+    parts = {n: Part(n, counts[n], totals[n], typical[n]) for n in inside if n in shown}
+
+    culprit, excesses = None, {node: part.excess_ns for node, part in parts.items()}
+    if excesses[step.node] > 0:
+        blamed = deepest_scope(excesses, excesses[step.node], snapshot.depths.__getitem__)
+        culprit = parts[blamed or step.node]
     collectives = (_shared_ns(step, e) for e in events if e.name.startswith(COLLECTIVES))
-    return Step(step, parts, max([0, *collectives]))
+    return SlowScope(step, list(parts.values()), culprit, max([0, *collectives]))

@@ -17,7 +17,9 @@ def _no_such_scope(snapshot: Snapshot, name: str) -> str:
         dict.fromkeys(snapshot.names[s.node] for s in scopes if s.node != ROOT and s.count)
     )
     listed = ", ".join(f'"{elide(escape(each), 80)}"' for each in names[:_MOST_NAMES])
-    known = f"The names are {listed}{', ...' * (len(names) > _MOST_NAMES)}." if names else ""
+    if len(names) > _MOST_NAMES:
+        listed += ", ..."
+    known = f"The names are {listed}." if names else ""
     return (
         f'No step was seen, because no scope named "{escape(name)}" has ended. '
         f"{known or 'The job has no scopes.'} Without --step, recscope finds the steps itself."
@@ -28,18 +30,16 @@ def verdict_of(snapshot: Snapshot, examined: Sequence[Facts], has_findings: bool
     if not any(facts.steps.windows for facts in examined):
         if name := examined[0].life.step_name:
             return _no_such_scope(snapshot, name)
+        if has_findings:
+            return None
         return (
-            None
-            if has_findings
-            else (
-                "Nothing stands out, and no step was seen. If the job has a loop, call "
-                "recscope.step() at the end of each turn."
-            )
+            "Nothing stands out, and no step was seen. If the job has a loop, call "
+            "recscope.step() at the end of each turn."
         )
     if not any(facts.step_kinds for facts in examined):
-        return (
-            None if has_findings else "Nothing stands out, but there are too few steps to compare."
-        )
+        if has_findings:
+            return None
+        return "Nothing stands out, but there are too few steps to compare."
     if len(examined) < len(snapshot.principals):
         return (
             f"{'These are from' if has_findings else 'Nothing stands out in'} {len(examined)} of "

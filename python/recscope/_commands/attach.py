@@ -90,7 +90,7 @@ def _print_stacks(targets: list["Target"]) -> None:
     from recscope._attach.injection import stacks_of
 
     for target in targets:
-        print(f"\npid {target.process.pid}{', a loader worker' * target.is_worker}")
+        print(f"\npid {target.process.pid}{', a loader worker' if target.is_worker else ''}")
         print("\n".join(map(escape, stacks_of(target.process.pid).splitlines())))
 
 

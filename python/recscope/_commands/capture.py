@@ -90,7 +90,7 @@ def _name(snapshot: Snapshot, indices: list[int]) -> str:
     processes = [snapshot.processes[index] for index in indices]
     ranks = [each.rank for each in processes if each.rank is not None]
     others = [f"pid {each.pid}" for each in processes if each.rank is None]
-    return ", ".join([name_ranks(ranks)] * bool(ranks) + others)
+    return ", ".join([name_ranks(ranks), *others] if ranks else others)
 
 
 def _why_none(snapshot: Snapshot, requests: Mapping[Path, Request], patience_s: float) -> str:
@@ -130,6 +130,6 @@ def _run(options: argparse.Namespace) -> int:
         view.write(file, snapshot, {i: x.steps() for i, x in asked.items()}, snapshot.first_ns)
     for count in sorted({each.num_steps for each in asked.values()}):
         whose = _name(snapshot, [i for i, each in asked.items() if each.num_steps == count])
-        lack = f", and not {options.steps:,}: no more came" * (count < options.steps)
+        lack = f", and not {options.steps:,}: no more came" if count < options.steps else ""
         warn(f"{escape(options.output)} has {count_of(count, 'step')} of {whose}{lack}")
     return 0

@@ -79,8 +79,7 @@ def _run(options: argparse.Namespace) -> int:
     steps = [step_figures_of(each) for each in snapshots]
     before, after = map(batches_of, snapshots)
     old_samples, new_samples = before.samples, after.samples
-    # A last short batch does not make two runs differ.
-    is_per_sample = min(old_samples, new_samples) > 0 and abs(new_samples / old_samples - 1) > 0.05
+    is_per_sample = settings.differ(old_samples, new_samples)
     factor = old_samples / new_samples if is_per_sample else 1
     if is_per_sample:
         steps[1] = {key: each._replace(ns=each.ns * factor) for key, each in steps[1].items()}

@@ -25,7 +25,8 @@ def _python_options() -> list[str]:
     words = sys.orig_argv[1 : -len(sys.argv)]
     if not words or not words[-1].endswith("m"):
         return []
-    return words[:-1] + [words[-1][:-1]] * (words[-1] != "-m")
+    # The -m may be joined to other options, as in -um.
+    return words[:-1] if words[-1] == "-m" else [*words[:-1], words[-1][:-1]]
 
 
 def _target_of(words: list[str]) -> str:
@@ -102,7 +103,8 @@ def resolve(words: list[str]) -> Program:
         return Program(_target_of(arguments), [file, *arguments], _is_ours(file))
     pythons = [word for word in interpreter or [] if _is_python(word)]
     if interpreter is None or file.endswith(".py") or (pythons and file == typed):
-        return _in_our_python(["--"] * file.startswith("-") + [file, *arguments])
+        script = ["--", file] if file.startswith("-") else [file]
+        return _in_our_python([*script, *arguments])
     name = Path(file).stem
     if file != typed:  # `bash run.sh` is named for its script.
         name = next((Path(each).stem for each in arguments if each.endswith((".py", ".sh"))), name)

@@ -56,7 +56,7 @@ def _of_process(
     for step in steps:
         rows, start_ns, end_ns = _rows(step), step.start_ns - base_ns, step.end_ns
         edges += [step.start_ns, end_ns]
-        name = f"step {number(step.index)}" + " (cut short)" * step.is_cut
+        name = f"step {number(step.index)}" + (" (cut short)" if step.is_cut else "")
         yield _slice(_fields(name=name, cat="step"), pid, _STEPS, start_ns, end_ns - step.start_ns)
         # An event is listed as it ends, and of two that begin at once the outer must come first.
         for kind, row, tid, offset_ns, ns in reversed(step.events):
@@ -74,7 +74,7 @@ def _of_process(
     def name_thread(tid: int) -> str:
         return "main thread" if tid == process.pid else f"thread {tid}"
 
-    launches = ", which launches the device's work" * snapshot.pulse_of(index).uses_device
+    launches = ", which launches the device's work" if snapshot.pulse_of(index).uses_device else ""
     yield _title("process_name", pid, 0, f"{name_process(process)} ({process.host})")
     yield _title("thread_name", pid, _STEPS, "steps and phases")
     for tid in threads - {_STEPS}:
@@ -89,5 +89,5 @@ def write(
     """`steps` are by the index of their process. Times count from `base_ns`."""
     file.write(f'{{"displayTimeUnit":"ms","baseTimeNanoseconds":{base_ns},"traceEvents":[')
     events = (x for i, each in steps.items() for x in _of_process(snapshot, i, each, base_ns))
-    file.writelines(f"{',' * bool(count)}\n{event}" for count, event in enumerate(events))
+    file.writelines(f"{',' if count else ''}\n{event}" for count, event in enumerate(events))
     file.write("\n]}\n")

@@ -34,8 +34,9 @@ def describe_close_ups(facts: Facts) -> str:
         text = f"These are of a mean step of {format_duration(step.ns)}, divided as in {source}."
     if step.is_on_device:
         return f"{text} The times are those of the work on the device."
-    launching = " The device was not timed, so the times are only those of launching the work."
-    return text + launching * facts.pulse.uses_device
+    if facts.pulse.uses_device:
+        text += " The device was not timed, so the times are only those of launching the work."
+    return text
 
 
 def format_inputs(row: Operator) -> str:
@@ -74,18 +75,11 @@ def print_operators(snapshot: Snapshot, directory: Path) -> None:
     rows = [["operator", "inputs", "calls", "time", "%", "arithmetic", "line"]]
     for row in operators:
         if len(rows) <= _LEAST_OPERATORS or 200 * row.ns >= facts.mean_step.ns:
-            inputs, line = (
-                elide(format_inputs(row), _LONGEST_INPUTS),
-                Path(row.location or "-").name,
-            )
-            figures = (
-                f"{row.calls:,g}",
-                format_duration(row.ns),
-                format_share(row.ns / facts.mean_step.ns),
-            )
-            rows.append(
-                [escape(row.name), escape(inputs), *figures, _flops(row.flops), escape(line)]
-            )
+            inputs = escape(elide(format_inputs(row), _LONGEST_INPUTS))
+            line = escape(Path(row.location or "-").name)
+            share = format_share(row.ns / facts.mean_step.ns)
+            figures = f"{row.calls:,g}", format_duration(row.ns), share, _flops(row.flops)
+            rows.append([escape(row.name), inputs, *figures, line])
     _print(snapshot, directory, rows, ["arithmetic", "calls", "inputs"])
     if hidden := len(operators) - (len(rows) - 1):
         print(f"Not shown: {count_of(hidden, 'more row')}, each under 0.5% of that.")

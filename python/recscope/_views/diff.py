@@ -54,7 +54,7 @@ def print_memory(changes: list[MemoryChange]) -> None:
             [
                 label_of(change),
                 *("-" if size is None else format_bytes(size) for size in sizes),
-                "-+"[change.gain > 0] + format_bytes(abs(change.gain)),
+                ("+" if change.gain > 0 else "-") + format_bytes(abs(change.gain)),
             ]
         )
     if len(rows) > 1:

@@ -79,7 +79,7 @@ def _run(side: str, name: str, snapshot: Snapshot, most_ns: float) -> str:
         for ns in _step_times(snapshot)
     )
     caption = f"Step time from start to end, up to {format_duration(most_ns)}"
-    chart = f'<div class="steps">{bars}</div><p class="hint">{caption}</p>' * bool(bars)
+    chart = f'<div class="steps">{bars}</div><p class="hint">{caption}</p>' if bars else ""
     answers = [*diagnosis.findings, *diagnosis.opportunities][:_MOST_FINDINGS]
     said = "".join(f"<li>{quote(each.text)}</li>" for each in answers)
     return (

@@ -14,15 +14,17 @@ _LONGEST_INPUTS = 60
 
 
 def format_gain(ns: float) -> str:
-    return "-+"[ns >= 0] + format_duration(abs(ns))
+    return ("+" if ns >= 0 else "-") + format_duration(abs(ns))
 
 
 def name_row_of_line(row: Row[Frame]) -> str:
-    if row.old and row.new:
-        return name_line(row.new) + f" (was line {row.old.line})" * (row.old.line != row.new.line)
     frame = row.new or row.old
     assert frame is not None
-    return name_line(frame) + " (of the old run)" * (row.new is None)
+    if row.new is None:
+        return f"{name_line(frame)} (of the old run)"
+    if row.old and row.old.line != frame.line:
+        return f"{name_line(frame)} (was line {row.old.line})"
+    return name_line(frame)
 
 
 def name_row_of_layer(row: Row[Layer]) -> str:
@@ -35,7 +37,9 @@ def name_row_of_layer(row: Row[Layer]) -> str:
 def name_row_of_operator(row: Row[list[Call]]) -> str:
     call = (row.new or row.old or [])[0]
     place = f" at {name_line(call.frame)}" if call.frame else ""
-    return escape(call.name) + place + " of the old run" * bool(place and row.new is None)
+    if place and row.new is None:
+        place += " of the old run"
+    return escape(call.name) + place
 
 
 def _times(row: Row[Frame] | Row[Layer] | Row[list[Call]]) -> str:
@@ -46,21 +50,19 @@ def _times(row: Row[Frame] | Row[Layer] | Row[list[Call]]) -> str:
 
 
 def _how_calls_differ(old: list[Call], new: list[Call]) -> str:
-    counts = [f"{sum(call.calls for call in calls):,.0f}" for calls in (old, new)]
-    largest = (
-        max(calls, key=lambda x: x.calls * sum(t.size for t in x.tensors)) for calls in (old, new)
-    )
-    before, after = (
-        escape(
-            elide(
-                format_tensors([t.dtype for t in x.tensors], [t.shape for t in x.tensors]),
-                _LONGEST_INPUTS,
-            )
-        )
-        for x in largest
-    )
-    calls = f" It has {counts[1]} calls in place of {counts[0]}." * (counts[0] != counts[1])
-    return calls + f" Its inputs are {after} in place of {before}." * (before != after)
+    def largest_inputs(calls: list[Call]) -> str:
+        tensors = max(calls, key=lambda x: x.calls * sum(t.size for t in x.tensors)).tensors
+        text = format_tensors([t.dtype for t in tensors], [t.shape for t in tensors])
+        return escape(elide(text, _LONGEST_INPUTS))
+
+    text = ""
+    before, after = (f"{sum(call.calls for call in calls):,.0f}" for calls in (old, new))
+    if before != after:
+        text += f" It has {after} calls in place of {before}."
+    before, after = largest_inputs(old), largest_inputs(new)
+    if before != after:
+        text += f" Its inputs are {after} in place of {before}."
+    return text
 
 
 def _lines(change: TimeChange) -> list[str]:

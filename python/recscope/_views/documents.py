@@ -85,7 +85,7 @@ def for_programs(snapshot: Snapshot, nodes: Sequence[int]) -> dict[str, Any]:
 def for_page(
     snapshot: Snapshot,
     nodes: Sequence[int],
-    kept: list[slow_scopes.Step],
+    kept: list[slow_scopes.SlowScope],
     title: str,
     notes: Sequence[str],
 ) -> dict[str, Any]:

@@ -27,12 +27,13 @@ def format_throughput(facts: Facts) -> str:
     rates, peak = throughput_of(facts), gpu.share_of_peak(facts)
     unit = "tokens" if "tokens_per_s" in rates else "samples"
     rate, flops = rates.get(f"{unit}_per_s"), rates.get("flops_per_s")
-    parts = [
-        rate and f"{rate:,.{0 if rate >= 100 else 1}f} {unit}/s",
-        flops
-        and f"{format_flops(flops)}/s" + (f" ({format_share(peak)} of the peak)" if peak else ""),
-    ]
-    return ", ".join(part for part in parts if part)
+    parts = []
+    if rate:
+        parts.append(f"{rate:,.{0 if rate >= 100 else 1}f} {unit}/s")
+    if flops:
+        of_peak = f" ({format_share(peak)} of the peak)" if peak else ""
+        parts.append(f"{format_flops(flops)}/s{of_peak}")
+    return ", ".join(parts)
 
 
 def describe_steps(diagnosis: Diagnosis) -> str:
@@ -45,7 +46,7 @@ def describe_steps(diagnosis: Diagnosis) -> str:
             f"{steps} in {span}. A typical step takes {format_duration(facts.typical_ns)}."
         ]
     if rates := format_throughput(facts):
-        each = " for each rank" * (facts.rank is not None and len(diagnosis.processes) > 1)
+        each = " for each rank" if facts.rank is not None and len(diagnosis.processes) > 1 else ""
         sentences += [f"{rates}{each}."]
     if idling := gpu.describe_idling(facts):
         sentences += [f"{idling}."]

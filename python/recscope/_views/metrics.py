@@ -34,7 +34,7 @@ _RECENT_STEPS = 100
 def _name_of(column: Column) -> str:
     stem = {"count": "calls", "total_ns": "seconds"}.get(column.name, column.name)
     is_counter = column.sum in ("total", "charged") or column.name == "allocated_bytes"
-    return f"scope_{stem.replace('_ns', '_seconds')}{'_total' * is_counter}"
+    return f"scope_{stem.replace('_ns', '_seconds')}{'_total' if is_counter else ''}"
 
 
 _OF_SCOPES = {_name_of(column): column for column in TABLE_COLUMNS if column.unit != "text"}

@@ -17,10 +17,9 @@ NO_SCOPES = (
 )
 
 
-def notes_on(snapshot: Snapshot, kept: list[slow_scopes.Step]) -> list[str]:
+def notes_on(snapshot: Snapshot, kept: list[slow_scopes.SlowScope]) -> list[str]:
     sentences = [*ranks.note_attempts(snapshot), *ranks.note_waits(snapshot)]
     for step in kept[:1]:
-        culprit = step.culprit
         sentences.append(
             f"The slowest {escape(step.event.name)} took {format_duration(step.event.duration_ns)} "
             f"on {ranks.name_process(step.event)}, and a typical one "
@@ -29,9 +28,9 @@ def notes_on(snapshot: Snapshot, kept: list[slow_scopes.Step]) -> list[str]:
         if 2 * step.collective_ns > step.event.duration_ns:
             waited = format_duration(step.collective_ns)
             sentences[-1] += f" It spent {waited} in a collective, where ranks wait for each other."
-        elif culprit.own_excess_ns > 0:
+        elif culprit := step.culprit:
             sentences[-1] += (
-                f" The largest excess, {format_duration(culprit.own_excess_ns)}, is in "
+                f" Most of the excess, {format_duration(culprit.excess_ns)}, is in "
                 f"{format_path(snapshot.path(culprit.node))}."
             )
     if any(p.keeps_slowest for p in snapshot.processes) and not any(snapshot.kept_events):

@@ -47,7 +47,7 @@ def note_attempts(snapshot: Snapshot) -> list[str]:
     if not (others := sorted(snapshot.reader.other_attempts())):
         return []
     attempt = max(process.attempt for process in snapshot.processes)
-    listed = f"attempt{'s' * (len(others) > 1)} {', '.join(map(str, others))}"
+    listed = f"attempt{'s' if len(others) > 1 else ''} {', '.join(map(str, others))}"
     return [f"The job was restarted, and this is attempt {attempt}. For {listed}, give --attempt."]
 
 

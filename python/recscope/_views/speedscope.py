@@ -22,14 +22,16 @@ def write(file: TextIO, snapshot: Snapshot, name: str) -> None:
         for frame, _, _, is_idle, ns in steps.facts.samples():
             if frame and ns:
                 keys = [(each.function, each.file, each.line) for each in steps.stack(frame)]
-                keys = [_IDLE] * is_idle + keys
+                if is_idle:
+                    keys.insert(0, _IDLE)
                 stacks[tuple(frames.setdefault(key, len(frames)) for key in keys)] += ns
         if stacks:
             samples, weights = zip(*sorted(stacks.items()), strict=True)
             profiles.append(
                 {
                     "type": "sampled",
-                    "name": name_process(process) + f", {process.role}" * process.is_worker,
+                    "name": name_process(process)
+                    + (f", {process.role}" if process.is_worker else ""),
                     "unit": "nanoseconds",
                     "startValue": 0,
                     "endValue": sum(weights),

@@ -43,7 +43,7 @@ def _title(group: StackGroup) -> str:
         who = name_ranks(numbers) if numbers else "main process"
     hosts = {process.host for process in processes}
     where = escape(first.host) if len(hosts) == 1 else count_of(len(hosts), "host")
-    pids = f"pid{'s' * (len(processes) > 1)} {_some([process.pid for process in processes])}"
+    pids = f"pid{'s' if len(processes) > 1 else ''} {_some([process.pid for process in processes])}"
     state = ", ".join([_STATES[State(first.state)], *ranks.describe_lag(processes)])
     return f"{who} ({where}, {pids}): {state}"
 
@@ -93,7 +93,7 @@ def _format_lines(snapshot: Snapshot, group: StackGroup) -> list[str]:
         return []
     index = snapshot.processes.index(group.processes[0])
     frame = own_frame(snapshot.latest_stack(index))
-    whose = f" of pid {group.processes[0].pid}" * (len(group.processes) > 1)
+    whose = f" of pid {group.processes[0].pid}" if len(group.processes) > 1 else ""
     lines = [f"  latest sample{whose}: {name_line(frame)}"] if frame else []
     facts = facts_of(snapshot, index)
     if not (stuck := facts.steps.notes.stuck):

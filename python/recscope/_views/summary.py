@@ -41,7 +41,7 @@ def print_summary(snapshot: Snapshot, directory: Path, remarks: list[str]) -> No
     else:
         print(notes.NO_SCOPES)
     has_time = ROOT in nodes and snapshot.scopes[ROOT].figures()["backward_ns"]
-    notes.print_notes(snapshot, remarks + [_UNATTRIBUTED] * bool(has_time))
+    notes.print_notes(snapshot, [*remarks, _UNATTRIBUTED] if has_time else remarks)
     print(f"\n{_for_more(directory)}")
 
 

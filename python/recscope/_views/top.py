@@ -93,17 +93,16 @@ def format_sample(
             ]
         )
     period = f"the last {format_duration(span_ns)}" if before else "the whole run"
-    facts = [*ranks.facts(snapshot), *(["not running"] * (not snapshot.is_running))]
+    facts = ranks.facts(snapshot)
+    if not snapshot.is_running:
+        facts.append("not running")
     title = f"{escape(options.title)}: {', '.join(facts)}. Over {period}:"
     table = align(rows, width, ["calls/s" if name == "count" else name for name in DISPENSABLE])
     diagnosis = diagnose(snapshot)._replace(verdict=None)
     found = [*format_findings(diagnosis, _MOST_FINDINGS), *format_time(diagnosis.leader)]
     wrapped = (wrap(line, width, "   ") if width else [line] for line in found)
-    return [*itertools.chain(*wrapped), title], [
-        *table,
-        *notes.note_launching(snapshot),
-        *format_losses(snapshot),
-    ]
+    lead = [*itertools.chain(*wrapped), title]
+    return lead, [*table, *notes.note_launching(snapshot), *format_losses(snapshot)]
 
 
 def watch(
@@ -116,9 +115,8 @@ def watch(
         curses.use_default_colors()
     before, first_row = None, 0
     due = time.monotonic() + options.interval
-    format_once = functools.lru_cache(1)(
-        functools.partial(format_sample, options)
-    )  # Not for each key.
+    # A key that only scrolls must not format the table again.
+    format_once = functools.lru_cache(1)(functools.partial(format_sample, options))
     while now.snapshot.is_running:
         height, width = screen.getmaxyx()
         lead, (heading, *rows) = format_once(before, now, width - 1)

@@ -7,7 +7,7 @@ from recscope._analysis.blame import Blame
 from recscope._analysis.claims import Claim, DeviceState
 from recscope._analysis.close_ups.mean_step import Call, MeanStep, by_phase
 from recscope._analysis.facts import ClaimedTime, Facts
-from recscope._analysis.steps.totals import MS, PASSES
+from recscope._analysis.steps.totals import FORWARD_AND_BACKWARD, MS
 from recscope._reading.phases import Phase
 from recscope._reading.steps import Frame
 
@@ -98,4 +98,6 @@ def is_under(call: Call, names: Iterable[str]) -> bool:
 
 def without_products(step: MeanStep) -> list[Call]:
     """Return the forward and backward calls that are neither matrix products nor transfers."""
-    return [x for x in step.calls if x.phase in PASSES[:2] and not x.flops and not x.transfer]
+    return [
+        x for x in step.calls if x.phase in FORWARD_AND_BACKWARD and not x.flops and not x.transfer
+    ]

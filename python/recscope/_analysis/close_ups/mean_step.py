@@ -8,7 +8,14 @@ from functools import cached_property
 from typing import Any
 
 from recscope._analysis.close_ups.flops import flops_of
-from recscope._analysis.steps.totals import PASSES, idle_in, steps_in, time_in, total_of
+from recscope._analysis.steps.totals import (
+    FORWARD_AND_BACKWARD,
+    PASSES,
+    idle_in,
+    steps_in,
+    time_in,
+    total_of,
+)
 from recscope._reading.close_ups import (
     CloseUp,
     OperatorRow,
@@ -120,7 +127,9 @@ def _flops_by_row(close_up: CloseUp) -> tuple[list[int | None], list[int]]:
 
 def _launching_ns(row: OperatorRow) -> float:
     is_launch = any(each.device != "cpu" for each in tensors_in(arguments_of(row.arguments)))
-    return min(row.self_ns, row.calls * _LONGEST_DISPATCH_NS) * (is_launch and not row.transfer)
+    return (
+        min(row.self_ns, row.calls * _LONGEST_DISPATCH_NS) if is_launch and not row.transfer else 0
+    )
 
 
 class MeanStep:
@@ -234,7 +243,8 @@ class MeanStep:
                 sums.forward_ns += weight * scales[Phase.FORWARD] * layer.forward_ns
         repeats: Counter[tuple[int, int, str]] = Counter()
         for row in close_up.operators:
-            repeats[row.layer, row.line, row.name] += row.calls * (row.phase != Phase.BACKWARD)
+            if row.phase != Phase.BACKWARD:
+                repeats[row.layer, row.line, row.name] += row.calls
         calls: list[Call] = []
         flops, owners = _flops_by_row(close_up)
         device_times = self._device_times(close_up) if self.is_on_device else None
@@ -250,6 +260,7 @@ class MeanStep:
                 continue
             # A stretch has seen a part of its phase, and a whole step a part of the mean input.
             count = weight * row.calls if close_up.is_whole else scale * row.calls
+            step_flops = (flops[i] or 0) * count * (size if phase in FORWARD_AND_BACKWARD else 1)
             calls.append(
                 Call(
                     row.name,
@@ -265,7 +276,7 @@ class MeanStep:
                     ns,
                     scale * row.self_ns,
                     scale * row.lead_ns,
-                    (flops[i] or 0) * count * (size if phase in PASSES[:2] else 1) or None,
+                    step_flops or None,
                     self.is_on_device,
                     Transfer(row.transfer & 7),
                     weight * row.idle_ns / idle_ns,
@@ -276,9 +287,12 @@ class MeanStep:
         for call in shown:
             for depth in range(len(call.path)):
                 sums = self.layers[call.path[: depth + 1]]
-                sums.backward_ns += call.ns * (call.phase is Phase.BACKWARD)
-                sums.forward_ns += call.ns * (call.is_on_device and call.phase is Phase.FORWARD)
-                sums.flops = (sums.flops or 0) + call.flops if call.flops else sums.flops
+                if call.phase is Phase.BACKWARD:
+                    sums.backward_ns += call.ns
+                elif call.phase is Phase.FORWARD and call.is_on_device:
+                    sums.forward_ns += call.ns
+                if call.flops:
+                    sums.flops = (sums.flops or 0) + call.flops
 
 
 def by_phase(times: Iterable[tuple[Call, float]]) -> dict[Phase, float]:

@@ -55,6 +55,6 @@ def throughput_of(facts: Facts) -> dict[str, float]:
         "steps_per_s": steps,
         "samples_per_s": facts.samples_in(groups),
         "tokens_per_s": total_of(groups, "tokens"),
-        "flops_per_s": steps * mean_step.flops * mean_step.is_whole,
+        "flops_per_s": steps * mean_step.flops if mean_step.is_whole else 0,
     }
     return {name: total / seconds for name, total in totals.items() if total}

@@ -143,7 +143,8 @@ class _Run:
             makers = [each for each in call.ancestors if not each.is_node]
             first = next((each for each in makers[::-1] if "::" in each.name), call)
             key: Hashable = first.name, first.frame and self._key(SourceLine.of(first.frame))
-            calls[key] += [call] * (call is first)
+            if call is first:
+                calls[key].append(call)
             times[key] += round(self.scale * call.ns)
         return {key: (calls[key], ns) for key, ns in times.items() if calls[key]}
 

@@ -50,7 +50,8 @@ def line_profiles_of(facts: Facts) -> dict[SourceLine, LineProfile]:
             profile = profiles[SourceLine.of(caller)]
             profile.ns += ns / steps
             profile.is_library = caller.is_library
-            profile.callees |= {callee.function} if callee else set()
+            if callee:
+                profile.callees.add(callee.function)
     for call in facts.mean_step.calls:
         if call.frame:
             profiles[SourceLine.of(call.frame)].callees.add(call.name)

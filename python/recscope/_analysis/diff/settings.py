@@ -66,7 +66,7 @@ def _known(snapshot: Snapshot) -> dict[str, str | float]:
     return known
 
 
-def _differ(old: str | float, new: str | float) -> bool:
+def differ(old: str | float, new: str | float) -> bool:
     if isinstance(old, str) or isinstance(new, str):
         return old != new
     return min(old, new) > 0 and abs(new / old - 1) > _LEAST_CHANGE_OF_A_MEAN
@@ -87,7 +87,7 @@ def side_by_side(old: Snapshot, new: Snapshot) -> list[tuple[Setting, bool]]:
     for name in {**first, **second} if first and second else ():
         before[name], after[name] = (str(each.get(name, _NOT_SET)) for each in (first, second))
     return [
-        (Setting(name, _text(value), _text(after[name])), _differ(value, after[name]))
+        (Setting(name, _text(value), _text(after[name])), differ(value, after[name]))
         for name, value in before.items()
         if name in after
     ]

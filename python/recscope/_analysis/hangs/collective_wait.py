@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from recscope._analysis.hangs import progress
 from recscope._analysis.processes import facts_of
+from recscope._analysis.ranks.collectives import name_collective
 from recscope._analysis.ranks.missing import missing_ranks
 from recscope._analysis.steps.totals import SECOND
 from recscope._reading.ranks import Membership, Waiting
@@ -22,13 +23,6 @@ MOST_NAMED = 3
 # A process may have lived for so long after its file was last written.
 _LONGEST_LAG_NS = 10 * SECOND
 
-_NAMES = {
-    "allgather": "all_gather",
-    "allreduce": "all_reduce",
-    "alltoall": "all_to_all",
-    "reduce_scatter": "reduce_scatter",
-}
-
 
 class CollectiveWait(NamedTuple):
     waiting: dict[str, list[int]]  # The ranks, by what they wait in.
@@ -40,10 +34,8 @@ class CollectiveWait(NamedTuple):
 
 
 def _name(group: Membership, ranks: int) -> str:
-    """Name a collective as torch.distributed does."""
-    name = group.latest_collective.strip("_")
-    name = next((shown for start, shown in _NAMES.items() if name.startswith(start)), name)
-    return escape(name) + f" of a group of {group.size:,}" * (group.size < ranks)
+    name = escape(name_collective(group.latest_collective))
+    return f"{name} of a group of {group.size:,}" if group.size < ranks else name
 
 
 def _waited_ns(snapshot: Snapshot, index: int, waiting: Waiting, is_ahead: bool) -> int | None:
@@ -86,9 +78,8 @@ def find_wait(snapshot: Snapshot) -> CollectiveWait | None:
         ns = _waited_ns(snapshot, indices[rank], waiting, bool(ahead))
         if latest is not None and latest.latest_ns and ns is not None:
             is_message = not ahead and latest.is_latest_a_message
-            by_name[_MESSAGE if is_message else _name(latest, len(indices) + len(missing))].append(
-                rank
-            )
+            name = _MESSAGE if is_message else _name(latest, len(indices) + len(missing))
+            by_name[name].append(rank)
             waited[rank] = ns
             awaited.add((latest.group, None if is_message else latest.collectives))
     if not waited:
@@ -140,7 +131,7 @@ def is_hang(snapshot: Snapshot, wait: CollectiveWait) -> bool:
 
 def list_waits(wait: CollectiveWait) -> str:
     parts = [f"{name_ranks(ranks)} in {name}" for name, ranks in wait.waiting.items()]
-    return "; ".join(parts[:MOST_NAMED]) + "; and others" * (len(parts) > MOST_NAMED)
+    return "; ".join(parts[:MOST_NAMED]) + ("; and others" if len(parts) > MOST_NAMED else "")
 
 
 def describe_wait(wait: CollectiveWait) -> str | None:

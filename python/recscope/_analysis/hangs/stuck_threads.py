@@ -75,7 +75,9 @@ def _others(facts: Facts, stuck: Stuck) -> Iterator[tuple[str, Frame | None]]:
     for thread in sorted(others, key=lambda each: each.tid != first.awaited):
         if (frame := own_frame(facts.steps.stack(thread.frame))) and not frame.is_library:
             lines.setdefault(frame._replace(parent=0), thread)
-    for frame, thread in list(lines.items())[: _MOST_THREADS * (first.waker != Waker.ANYTHING)]:
+    if first.waker == Waker.ANYTHING:  # The stuck thread is not known to wait for these.
+        return
+    for frame, thread in list(lines.items())[:_MOST_THREADS]:
         who = "The thread that holds its mutex" if thread.tid == first.awaited else "Another thread"
         verb = "is" if thread.waker == Waker.ANYTHING else "waits"
         yield f"{who} {verb} at {name_line(frame)}.", frame if thread.tid == first.awaited else None

@@ -44,23 +44,29 @@ def advise_on_workers(
     batches = max(loader.batches or loads // loader.starts or _MOST_WORKERS, 1)
     first_ns = fetch_ns / batches  # Nothing hides the first batch of a pass.
 
-    def time_with(number: int) -> float:
+    def time_with_workers(number: int) -> float:
         if number == 0:
             return fetch_ns + rest_ns
-        crowding = max(threads / max(cores - number, 1), 1)
-        bounds = [rest_ns * crowding, (fetch_ns - first_ns + rest_ns * threads) / cores]
-        hidden_ns = max((fetch_ns - first_ns) / number, *([rest_ns] if is_waiting else bounds))
-        return first_ns + hidden_ns + number * _START_NS + loads * _HANDOVER_NS
+        # The workers fetch while the steps compute, so the slower of the two sets the pace.
+        overlapped_ns = max((fetch_ns - first_ns) / number, rest_ns)
+        if not is_waiting:
+            crowding = max(threads / max(cores - number, 1), 1)
+            on_all_cores_ns = (fetch_ns - first_ns + rest_ns * threads) / cores
+            overlapped_ns = max(overlapped_ns, rest_ns * crowding, on_all_cores_ns)
+        return first_ns + overlapped_ns + number * _START_NS + loads * _HANDOVER_NS
 
     choices = range(loader.workers + 1, min(_MOST_WORKERS if is_waiting else cores, batches) + 1)
-    best_ns = min(map(time_with, choices), default=math.inf)
-    if best_ns > (1 - _LEAST_GAIN) * time_with(loader.workers):
+    best_ns = min(map(time_with_workers, choices), default=math.inf)
+    if best_ns > (1 - _LEAST_GAIN) * time_with_workers(loader.workers):
         return None
-    number = next(each for each in choices if time_with(each) <= 1.05 * best_ns)
+    number = next(each for each in choices if time_with_workers(each) <= 1.05 * best_ns)
     left = max(cores - number, 1)
-    besides = ["persistent_workers=True"] * (loader.starts > 1 and not loader.is_persistent)
-    besides += [f"torch.set_num_threads({left})"] * (not is_waiting and threads > left)
-    return f"num_workers={number}" + f" with {' and '.join(besides)}" * bool(besides)
+    advice, besides = f"num_workers={number}", []
+    if loader.starts > 1 and not loader.is_persistent:
+        besides.append("persistent_workers=True")
+    if not is_waiting and threads > left:
+        besides.append(f"torch.set_num_threads({left})")
+    return f"{advice} with {' and '.join(besides)}" if besides else advice
 
 
 class Remedy(NamedTuple):
@@ -84,9 +90,13 @@ def remedy_for_contention(facts: Facts, busy_workers: float) -> Remedy:
     fitting = min(workers, max(cores - 1, math.ceil(busy_workers), 1))
     # Threads beyond the cores compute nothing more, so dropping those comes first and is free.
     left = cores if threads > cores else min(max(cores - fitting, 1), threads)
-    changes = [f"num_workers={fitting}"] * (fitting < workers)
-    changes += [f"torch.set_num_threads({left})"] * (left < threads)
-    has = count_of(threads, "thread") + f" and {count_of(workers, 'worker')}" * bool(workers)
+    changes, has = [], count_of(threads, "thread")
+    if fitting < workers:
+        changes.append(f"num_workers={fitting}")
+    if left < threads:
+        changes.append(f"torch.set_num_threads({left})")
+    if workers:
+        has += f" and {count_of(workers, 'worker')}"
     share = (
         f"its share of {facts.steps.notes.cores} cores"
         if cores < facts.steps.notes.cores

@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from recscope._analysis.blame import Blame, busiest, own_frame
+from recscope._analysis.blame import Blame, busiest, line_of_phase, own_frame
 from recscope._analysis.facts import Facts
+from recscope._analysis.steps.totals import time_in
 from recscope._reading.notes import LoaderSettings
 from recscope._reading.phases import Phase
-from recscope._reading.steps import Frame
+from recscope._reading.steps import Frame, Group
 
 
 def _shared(one: Sequence[Frame], other: Sequence[Frame]) -> int:
@@ -51,6 +52,14 @@ def worker_fetches(facts: Facts, phase: Phase) -> list[Fetch]:
 def own_fetches(facts: Facts, phase: Phase) -> list[Fetch]:
     here = (x for x in facts.steps.loading() if x.phase == phase and x.is_fetch)
     return [Fetch(facts.steps.stack(x.frame), x.ns, x.waiting_ns) for x in here]
+
+
+def collecting_ns(facts: Facts, groups: Sequence[Group], phase: Phase) -> float:
+    """Return the time of the groups' garbage collections, if they mostly interrupt the fetches of
+    a phase. A collection is a phase of its own, so the loader's phase lacks that time."""
+    loading = {frame.location for each in own_fetches(facts, phase) for frame in each.stack}
+    is_in_loader = line_of_phase(facts, groups, Phase.GC).location in loading
+    return time_in(groups, [Phase.GC]) if is_in_loader else 0
 
 
 def settings_of(facts: Facts, phase: Phase) -> LoaderSettings | None:

@@ -69,8 +69,15 @@ def has_levelled_off(points: Sequence[Point]) -> bool:
     """Whether it has stood still for longer than it ever paused while it grew."""
     gains = _gains(points)
     least = max(gains) / 20
-    *pauses, last = "".join("+" if gain > least else "=" for gain in gains).lstrip("=").split("+")
-    return len(last) > max(map(len, pauses), default=0) + any(pauses)
+    pauses: list[int] = []  # For each gain, for how many periods the size stood still after it.
+    for gain in gains:
+        if gain > least:
+            pauses.append(0)
+        elif pauses:
+            pauses[-1] += 1
+    last = pauses.pop() if pauses else 0
+    longest = max(pauses, default=0)
+    return last > (longest + 1 if longest else 0)
 
 
 def steady(points: Sequence[Point], least_bytes: float) -> Growth | None:

@@ -75,7 +75,7 @@ def describe_moment(facts: Facts, occasion: Occasion) -> str:
     phase = Phase(occasion.asker.phase)
     parts = [f"in step {facts.number(occasion.step):,}"] if occasion.step is not None else []
     parts += [f"in {phase.shown}"] if phase is not Phase.OTHER else []
-    return " " * bool(parts) + ", ".join(parts)
+    return f" {', '.join(parts)}" if parts else ""
 
 
 def describe_uses(facts: Facts, holdings: Sequence[Holding]) -> str:
@@ -87,11 +87,12 @@ def describe_uses(facts: Facts, holdings: Sequence[Holding]) -> str:
         sizes[Use(each.use).shown if each.use else rest] += each.size
     if "other tensors" in sizes:  # They come last, since a clause about them may follow.
         sizes["other tensors"] = sizes.pop("other tensors")
-    if list(+sizes) == ["other tensors"]:
+    held = {name: size for name, size in sizes.items() if size > 0}
+    if not held:
+        return "no tensors"
+    if list(held) == ["other tensors"]:
         return f"{format_bytes(sizes.total())} of tensors"
-    *first, last = [f"{format_bytes(n)} of {name}" for name, n in (+sizes).items()] or [
-        "no tensors"
-    ]
+    *first, last = (f"{format_bytes(size)} of {name}" for name, size in held.items())
     return f"{', '.join(first)} and {last}" if first else last
 
 
@@ -99,7 +100,8 @@ def describe_makers(facts: Facts, holdings: Sequence[Holding]) -> str:
     """Return ", made mostly in forward at FILE:LINE, in PATH", or as much of it as is known."""
     where, phase = blame(facts, holdings), phase_of(holdings)
     places = [] if phase is None or phase is Phase.OTHER else [f"in {phase.shown}"]
-    places += [where.words] * bool(where.words)
+    if where.words:
+        places.append(where.words)
     how = "mostly" if where.is_most else "partly"
     return f", made {how} {', '.join(places)}" if places else ""
 

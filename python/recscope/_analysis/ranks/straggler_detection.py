@@ -1,12 +1,12 @@
 """Decides which ranks the others wait for, from how long each works in each round."""
 
 import enum
-import itertools
 import statistics
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from recscope._analysis.steps.totals import MS
+from recscope._analysis.steps.trend import onset_of
 from recscope._reading.ranks import Pace, Paces
 
 _LEAST_COST_NS = 250 * MS
@@ -53,14 +53,12 @@ def _standing_out(paces: Paces, excess: Callable[[Pace], float]) -> list[int]:
 def _onset(paces: Paces, savings: Sequence[float]) -> int:
     """Return the round before which the savings were furthest behind half of their average."""
     half = sum(savings) / sum(each.count for each in paces.rounds) / 2
-    gains = (ns - half * each.count for ns, each in zip(savings, paces.rounds, strict=True))
-    balances = list(itertools.accumulate(gains, initial=0.0))[:-1]
-    onset = balances.index(min(balances))
+    onset = onset_of(ns - half * x.count for ns, x in zip(savings, paces.rounds, strict=True))
     # A gap between two late rounds may come first.
     return onset if sum(each.count for each in paces.rounds[:onset]) >= _LEAST_ONSET else 0
 
 
-def _weigh(paces: Paces, late: list[int], is_in_turns: bool) -> Stragglers | NoStraggler:
+def _judge_candidates(paces: Paces, late: list[int], is_in_turns: bool) -> Stragglers | NoStraggler:
     savings = paces.native.saving(late)
     onset, least_ns = _onset(paces, savings), max(_LEAST_COST_NS, _LEAST_SHARE * paces.wall_ns)
     share = _LEAST_SHARE_IN_TURNS if is_in_turns else _LEAST_SHARE_SINCE_ONSET
@@ -89,7 +87,7 @@ def judge(paces: Paces) -> Stragglers | NoStraggler:
     for late in (steady, _standing_out(paces, lambda each: each.excess_ns), everyone):
         # A few rounds cannot show turns.
         if late and verdict is NoStraggler.EVEN and (late is not everyone or len(paces.rounds) > 1):
-            verdict = _weigh(paces, late, is_in_turns=late is everyone)
+            verdict = _judge_candidates(paces, late, is_in_turns=late is everyone)
     if verdict is NoStraggler.EVEN and least_wait_share(paces) >= _SHARE_OF_SLOW_COMMUNICATION:
         return NoStraggler.SLOW_COMMUNICATION
     return verdict

@@ -23,17 +23,13 @@ def find(facts: Facts) -> Iterator[Claim]:
     claimed = all_time_in([*groups, facts.outside.tail], [phase])
     where = blame(facts, [(group, 1) for group in groups], [phase], ns)
     if 3 * saves <= steps_in(facts.groups):
-        first, least_ns = (
-            min(group.first_step for group in groups),
-            stall.least_ns(facts, ns / saves),
-        )
+        first = min(group.first_step for group in groups)
+        least_ns = stall.least_ns(facts, ns / saves)
         if ns >= least_ns:
             yield Claim("stall", stall.SENTENCE, _ADVICE, claimed, phase, where, first, least_ns)
     elif ns >= (least_ns := hot_spot.least_hot_spot_ns(facts)):
-        sentence, step = (
-            "Frequent saving{since} cost {cost}{mostly}.",
-            facts.onset(by_group(claimed)),
-        )
+        sentence = "Frequent saving{since} cost {cost}{mostly}."
+        step = facts.onset(by_group(claimed))
         yield Claim("hot_spot", sentence, _ADVICE, claimed, phase, where, step, least_ns)
 
 

@@ -60,7 +60,7 @@ def _absences(snapshot: Snapshot, wait: CollectiveWait) -> Iterator[tuple[str, B
         yield f"There is no file from {name_ranks(wait.missing)}.", Blame()
 
 
-def _sides(snapshot: Snapshot, wait: CollectiveWait) -> Iterator[str]:
+def _describe_waiting_lines(snapshot: Snapshot, wait: CollectiveWait) -> Iterator[str]:
     for ranks in list(wait.waiting.values())[:MOST_NAMED]:
         frame, same = max(_by_line(snapshot, ranks).items(), key=lambda pair: len(pair[1]))
         if frame:
@@ -118,7 +118,7 @@ def describe(snapshot: Snapshot, wait: CollectiveWait) -> Claim:
     texts = [text for text, _ in absences] or ["No rank was absent."]
     if not absences and len(wait.waiting) > 1:
         difference, advice = _difference(snapshot, wait)
-        texts = [*_sides(snapshot, wait), difference]
+        texts = [*_describe_waiting_lines(snapshot, wait), difference]
     elif not absences:
         advice = "Check that every rank calls the same collectives in one order, and the network."
     elif wait.absent and not wait.ended:

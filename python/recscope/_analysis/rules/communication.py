@@ -7,6 +7,7 @@ from recscope._analysis.claims import Claim, DeviceState, all_time_in
 from recscope._analysis.close_ups.attribution import least_ns, model_call, place_of
 from recscope._analysis.close_ups.mean_step import Call
 from recscope._analysis.facts import ClaimedTime, Facts
+from recscope._analysis.ranks.collectives import name_collective
 from recscope._analysis.ranks.straggler_detection import least_wait_share
 from recscope._analysis.rule import Rule
 from recscope._analysis.rules import straggler
@@ -18,8 +19,6 @@ from recscope._reading.words import escape, format_bytes
 _LEAST_SHARE_ON_A_DEVICE, _LEAST_SHARE = 0.15, 0.3
 _LEAST_SHARE_OF_REPEATS = 0.1
 
-_NAMES = {"allreduce": "all_reduce", "allgather": "all_gather", "alltoall": "all_to_all"}
-
 
 def _size(call: Call) -> float:
     """A reduction's tensors are all sent. Other collectives have their inputs and outputs."""
@@ -27,25 +26,24 @@ def _size(call: Call) -> float:
     return call.calls * (sum(sizes) if "allreduce" in call.name else max(sizes, default=0))
 
 
-def _name(call: Call) -> str:
-    name = call.name.removeprefix("c10d::").strip("_").removesuffix("_base")
-    return _NAMES.get(name, name)
-
-
 def _advise(facts: Facts, name: str, by_name: Mapping[str, list[Call]]) -> str:
     """`name` is that of the collective that sends most. What the job does already is left out."""
-    is_wide = any(x.tensors and x.tensors[0].dtype == "float32" for x in by_name.get(name, []))
-    advice = "Send less, or less often."
+    calls = by_name.get(name, [])
+    is_float32 = any(x.tensors and x.tensors[0].dtype == "float32" for x in calls)
+    advice = ["Send less, or less often."]
     if name == "all_reduce" and facts.steps.notes.settings.reduced_bytes:
-        advice = "Reduce less often, with a larger batch for each step."
-        advice += " DDP's bf16_compress_hook halves what is sent." * is_wide
+        advice = ["Reduce less often, with a larger batch for each step."]
+        if is_float32:
+            advice.append("DDP's bf16_compress_hook halves what is sent.")
     elif name in ("all_gather", "reduce_scatter") and "reduce_scatter" in by_name:
-        gathers_twice = any(x.phase is Phase.BACKWARD for x in by_name.get("all_gather", []))
-        advice = "Gather less often, with a larger batch for each step."
-        advice += " reshard_after_forward=False saves gathering twice, for memory." * gathers_twice
-        advice += " A mixed-precision policy with bfloat16 halves what is sent." * is_wide
-    check = " NCCL_DEBUG=INFO shows whether the fastest link is in use." * facts.is_on_device
-    return advice + check
+        advice = ["Gather less often, with a larger batch for each step."]
+        if any(x.phase is Phase.BACKWARD for x in by_name.get("all_gather", [])):
+            advice.append("reshard_after_forward=False saves gathering twice, for memory.")
+        if is_float32:
+            advice.append("A mixed-precision policy with bfloat16 halves what is sent.")
+    if facts.is_on_device:
+        advice.append("NCCL_DEBUG=INFO shows whether the fastest link is in use.")
+    return " ".join(advice)
 
 
 def _in_each_micro_batch(facts: Facts, calls: list[Call], waits: ClaimedTime) -> Iterator[Claim]:
@@ -76,7 +74,7 @@ def _claims(snapshot: Snapshot, facts: Facts) -> Iterator[Claim]:
     by_name = defaultdict(list)
     for call in facts.mean_step.calls:
         if call.name.startswith("c10d::"):
-            by_name[_name(call)].append(call)
+            by_name[name_collective(call.name)].append(call)
     yield from _in_each_micro_batch(facts, by_name.get("all_reduce", []), waits)
     name, calls = max(by_name.items(), key=lambda x: sum(map(_size, x[1])), default=("", []))
     size = format_bytes(round(sum(map(_size, calls))))
@@ -88,7 +86,7 @@ def _claims(snapshot: Snapshot, facts: Facts) -> Iterator[Claim]:
         Phase.COMMUNICATION,
         place_of(calls),
         least_ns=least_ns(facts, _LEAST_SHARE_ON_A_DEVICE if facts.is_on_device else _LEAST_SHARE),
-        evidence={"what": f" A step has {size} in {escape(name)}." * bool(calls)},
+        evidence={"what": f" A step has {size} in {escape(name)}." if calls else ""},
         is_opportunity=not facts.is_on_device,
         device_state=DeviceState.BUSY,
     )

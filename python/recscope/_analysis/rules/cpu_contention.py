@@ -56,7 +56,7 @@ def find(facts: Facts) -> Iterator[Claim]:
         yield Claim(
             "cpu_contention",
             f"The job {what}{{since}}, which cost {{cost}}.",
-            remedy.advice + " Or raise the container's CPU limit." * is_throttled,
+            remedy.advice + (" Or raise the container's CPU limit." if is_throttled else ""),
             claimed,
             step=facts.onset({group: total_of([group], "queued_ns") for group in groups}),
             least_ns=least_ns / 2,

@@ -34,7 +34,9 @@ def find(facts: Facts) -> Iterator[Claim]:
         if is_in_a_step
         else f"The job {lasted}, {when}.",
         frame and f"{'It is' if pulse.stuck_frame else 'It was last seen'} {Blame(frame).words}.",
-        "That is a deadlock: all its threads and children wait for each other." * is_deadlock,
+        "That is a deadlock: all its threads and children wait for each other."
+        if is_deadlock
+        else "",
         more,
     ]
     yield Claim(

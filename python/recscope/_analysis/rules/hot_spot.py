@@ -63,7 +63,7 @@ def _line_of(facts: Facts, spot: Spot) -> Frame:
     return own_frame(stack[len(facts.steps.stack(spot.call)) - 1 :]) or stack[-1]
 
 
-def _spread(facts: Facts, spots: Sequence[Spot], ns: float) -> dict[Group, float]:
+def _time_by_group(facts: Facts, spots: Sequence[Spot], ns: float) -> dict[Group, float]:
     """Return their time in each group, as far as the few lines that a group keeps tell."""
     phase = spots[0].phase
     calls = [facts.steps.stack(spot.call) for spot in spots]
@@ -91,7 +91,7 @@ def _spread(facts: Facts, spots: Sequence[Spot], ns: float) -> dict[Group, float
     return {group: weights.get(group, 0) * share for group in facts.groups}
 
 
-def _reach(facts: Facts, amounts: Mapping[Group, float], margin: float) -> range:
+def _steps_spanned(facts: Facts, amounts: Mapping[Group, float], margin: float) -> range:
     """Return the steps that have all of `amounts`, but for a share at either end."""
     groups = [group for group, ns in amounts.items() if ns]
     sums = list(itertools.accumulate(map(amounts.__getitem__, groups)))
@@ -102,11 +102,11 @@ def _reach(facts: Facts, amounts: Mapping[Group, float], margin: float) -> range
     return range(first.first_step, last.first_step + last.steps)
 
 
-def _is_passing(facts: Facts, amounts: Mapping[Group, float]) -> bool:
+def _is_temporary(facts: Facts, amounts: Mapping[Group, float]) -> bool:
     """Whether the line runs in at most half of the run. A stall on it is another matter."""
     usual = {group: amounts[group] for group in facts.usual_groups if amounts[group]}
     chosen = usual if 20 * sum(usual.values()) > sum(amounts.values()) else amounts
-    return len(_reach(facts, chosen, 0.05)) <= 0.45 * steps_in(facts.groups)
+    return len(_steps_spanned(facts, chosen, 0.05)) <= 0.45 * steps_in(facts.groups)
 
 
 def _claim(facts: Facts, stage: Stage, frame: Frame, spots: Sequence[Spot]) -> Iterator[Claim]:
@@ -116,17 +116,19 @@ def _claim(facts: Facts, stage: Stage, frame: Frame, spots: Sequence[Spot]) -> I
     )
     if ns < least:
         return
-    amounts = _spread(facts, spots, ns) if stage is Stage.STEPS else {facts.outside.between: ns}
+    amounts = (
+        _time_by_group(facts, spots, ns) if stage is Stage.STEPS else {facts.outside.between: ns}
+    )
     if not any(amounts.values()):
         return
     is_waiting = 2 * sum(spot.waiting_ns for spot in spots) > ns
-    is_passing = stage is Stage.STEPS and _is_passing(facts, amounts)
-    who = "For a while from {step} on, steps" if is_passing else "Steps"
+    is_temporary = stage is Stage.STEPS and _is_temporary(facts, amounts)
+    who = "For a while from {step} on, steps" if is_temporary else "Steps"
     part = "outside the model's passes" if phase is Phase.OTHER else "in {phase}"
     if stage is Stage.BETWEEN_STEPS:
         who, part = "Other parts of the job", "between the steps"
     yield Claim(
-        "stall" if is_passing else "hot_spot",
+        "stall" if is_temporary else "hot_spot",
         f"{who} {'wait' if is_waiting else 'spend time'} {{place}}, which cost {{cost}} {part}.",
         "Do it less often, or move the wait to another thread."
         if is_waiting

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from recscope._analysis.blame import line_of_phase
 from recscope._analysis.claims import Claim, all_time_in, by_group
 from recscope._analysis.facts import Facts
 from recscope._analysis.loaders.advice import advise
-from recscope._analysis.loaders.fetches import loading_line, own_fetches
+from recscope._analysis.loaders.fetches import collecting_ns, loading_line
 from recscope._analysis.outside_steps import least_outside_ns
 from recscope._analysis.rule import Rule, for_each_process
 from recscope._analysis.steps.totals import MS, mean_of, steps_in, time_in
@@ -29,7 +28,9 @@ def _is_in_most_steps(facts: Facts) -> bool:
     # The fewest steps that hold most of the waiting.
     steps, left_ns = 0, 0.6 * time_in(facts.groups, [Phase.DATA])
     for group in sorted(facts.groups, key=lambda each: -mean_of([each], [Phase.DATA])):
-        steps += group.steps * (left_ns > 0)
+        if left_ns <= 0:
+            break
+        steps += group.steps
         left_ns -= group.phases[Phase.DATA]
     return steps >= (0.03 if facts.workers.number else 0.2) * steps_in(facts.groups)
 
@@ -61,10 +62,8 @@ def find(facts: Facts) -> Iterator[Claim]:
             _LEAST_SHARE_IN_A_LIBRARY if where.frame and where.frame.is_library else _LEAST_SHARE
         )
         least_ns = part * max(share * total_ns, floor_ns)
-        # What a loader allocates may cause collections, whose time is then in another phase.
-        loading = {frame.location for each in own_fetches(facts, phase) for frame in each.stack}
-        if line_of_phase(facts, groups, Phase.GC).location in loading:
-            least_ns = max(least_ns - time_in(groups, [Phase.GC]), least_ns / 2)
+        # The loader's collections count toward the threshold, but the rule `gc` claims their time.
+        least_ns = max(least_ns - collecting_ns(facts, groups, phase), least_ns / 2)
         yield Claim(
             "input_bound",
             f"Waiting for {what}{{since}} cost {{cost}}{{mostly}}.",

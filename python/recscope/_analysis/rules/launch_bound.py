@@ -23,16 +23,15 @@ _LEAST_SHARE = 0.25
 
 
 def _advise(facts: Facts, step: MeanStep) -> str:
-    if 2 * step.idle[Phase.OPTIMIZER] > sum(step.idle[phase] for phase in PASSES) and not any(
-        "_fused_" in call.name for call in step.calls
-    ):
+    is_fused = any("_fused_" in call.name for call in step.calls)
+    if not is_fused and 2 * step.idle[Phase.OPTIMIZER] > sum(step.idle[x] for x in PASSES):
         return "Most of them are the optimizer's: make it with fused=True."
     is_compiled = any("Compiled" in call.name for call in step.calls)
     waits = [x for x in step.calls if Transfer.WAITS in x.transfer and x.phase in PASSES]
     sizes = {round(g.series["input_elements"] / g.steps) for g in facts.usual_groups}
-    ways = [
-        f"a larger batch than {batch_size(facts):,}, for which there is room"
-    ] * has_room_for_a_larger_batch(facts)
+    ways = []
+    if has_room_for_a_larger_batch(facts):
+        ways.append(f"a larger batch than {batch_size(facts):,}, for which there is room")
     if not waits and len(sizes) <= 2:  # An epoch's last batch may be smaller.
         ways.append('CUDA graphs, as with torch.compile(mode="reduce-overhead")')
     elif not is_compiled:
@@ -62,13 +61,14 @@ def find(facts: Facts) -> Iterator[Claim]:
     times[Phase.COMMUNICATION] = step.idle[Phase.COMMUNICATION]  # As in FSDP's hooks.
     if kernels := facts.kernels:
         detail += f" A kernel takes {format_duration(kernels.mean_ns)} on average."
+    where = model_call(facts)
     yield Claim(
         "launch_bound",
         f"Launching the model's kernels{{called}} takes longer than running them, and the "
         f"{name_of(facts)} idled between them for {{cost}}.{detail}",
         _advise(facts, step),
         in_usual_steps(facts, times, DeviceState.IDLE),
-        where=(where := model_call(facts)),
+        where=where,
         least_ns=least_ns(facts, _LEAST_SHARE),
         evidence={"called": f", {where.words}," if where.words else ""},
         device_state=DeviceState.IDLE,

@@ -99,13 +99,13 @@ def failures(facts: Facts) -> Iterator[Claim]:
 
 def nearest_limit(pressure: Pressure) -> str | None:
     """Return the limit that it was about to reach. Its address space gets no process killed."""
-    near = {
-        name: limit.room
-        for name, limit in pressure.limits.items()
-        if name != "address space"
-        and limit.room
-        <= max(min(_NEAR_SHARE * limit.size, _NEAR_BYTES), _NEAR_HEARTBEATS * limit.rise_bytes)
-    }
+    near = {}
+    for name, limit in pressure.limits.items():
+        margin = max(
+            min(_NEAR_SHARE * limit.size, _NEAR_BYTES), _NEAR_HEARTBEATS * limit.rise_bytes
+        )
+        if name != "address space" and limit.room <= margin:
+            near[name] = limit.room
     return min(near, key=near.__getitem__) if near and pressure.is_current else None
 
 
@@ -117,16 +117,18 @@ def kill(facts: Facts, who: str = "The process", was_counted: bool = False) -> I
     limit, phase = pressure.limits[name], Phase(pulse.phase) if pulse.has_steps else None
     step = progress.open_step(facts) if pulse.has_steps else None
     where = Blame(own_frame(facts.steps.stack(pulse.latest_frame)))
-    text = (
-        f"{who} was probably killed for lack of memory"
-        + (f", in step {facts.number(step):,}" if step is not None else "")
-        + ("" if phase is None or phase is Phase.OTHER else f", in {phase.shown}")
-        + f". At its last heartbeat, {format_bytes(limit.used_bytes)} of the {name}'s "
+    text = f"{who} was probably killed for lack of memory"
+    if step is not None:
+        text += f", in step {facts.number(step):,}"
+    if phase is not None and phase is not Phase.OTHER:
+        text += f", in {phase.shown}"
+    text += (
+        f". At its last heartbeat, {format_bytes(limit.used_bytes)} of the {name}'s "
         f"{format_bytes(limit.size)} were in use, "
         f"and {format_bytes(pressure.rss_bytes)} were its own."
-        + " The kernel has counted such a kill."
-        * was_counted
     )
+    if was_counted:
+        text += " The kernel has counted such a kill."
     holdings = [each for d in facts.steps.devices if d.is_host for each in d.holdings]
     if 2 * size_of(holdings) > pressure.rss_bytes:
         text += f" It held {holders.describe(facts, holdings)}."

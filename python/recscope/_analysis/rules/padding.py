@@ -13,7 +13,7 @@ from recscope._analysis.close_ups.attribution import (
 from recscope._analysis.close_ups.mean_step import Call, by_phase
 from recscope._analysis.facts import Facts
 from recscope._analysis.rule import Rule, for_each_process
-from recscope._analysis.steps.totals import PASSES
+from recscope._analysis.steps.totals import FORWARD_AND_BACKWARD, PASSES
 
 _LEAST_PADDING = 0.25
 _PADDERS = ("aten::pad", "aten::pad_sequence", "aten::constant_pad_nd")
@@ -47,13 +47,13 @@ def find(facts: Facts) -> Iterator[Claim]:
     is_spare = spare >= _LEAST_PADDING
     left = 1 - (spare if is_spare else padding)
     # A model may pack its input, or flatten it. Attention goes with the square of the length.
-    calls = [call for call in step.calls if call.phase in PASSES[:2]]
+    calls = [call for call in step.calls if call.phase in FORWARD_AND_BACKWARD]
     padded = _with_length(calls, {each.padded_length for each in step.close_ups})
-    gains = [(call, 1 - left ** (1 + _is_attention(call))) for call in padded]
+    gains = [(call, 1 - left ** (2 if _is_attention(call) else 1)) for call in padded]
     times = by_phase((call, call.work_ns * gain) for call, gain in gains)
     if not timed_step(facts):
         share = sum((call.flops or 0) * gain for call, gain in gains) / max(step.flops, 1)
-        times = {phase: step.phases[phase] * share for phase in PASSES[:2]}
+        times = {phase: step.phases[phase] * share for phase in FORWARD_AND_BACKWARD}
     where = place_of(x for x in step.calls if x.name in _PADDERS and x.phase not in PASSES)
     yield Claim(
         "padding",

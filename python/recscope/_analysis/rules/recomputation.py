@@ -20,11 +20,8 @@ _LEAST_SHARE = 0.1
 
 def find(facts: Facts) -> Iterator[Claim]:
     step = facts.mean_step
-    if (
-        not facts.groups
-        or not step.is_whole
-        or not (calls := [x for x in step.calls if x.is_rerun])
-    ):
+    calls = [call for call in step.calls if call.is_rerun]
+    if not facts.groups or not step.is_whole or not calls:
         return
     ns = sum(call.ns for call in calls)
     if not timed_step(facts):

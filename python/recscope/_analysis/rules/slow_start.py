@@ -54,7 +54,7 @@ def _imports(facts: Facts) -> Iterator[Claim]:
             "slow_start",
             "Importing libraries took {cost}{mostly}.",
             "Keep the environment on a local disk, with its compiled files, and import less.",
-            all_time_in([Group([ns * (phase is Phase.OTHER) for phase in Phase])]),
+            all_time_in([Group([ns if phase is Phase.OTHER else 0 for phase in Phase])]),
             where=blame_lines(facts, lines),
             least_ns=0,
         )

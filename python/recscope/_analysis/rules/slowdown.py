@@ -55,11 +55,11 @@ def _medians(periods: Sequence[_Period]) -> dict[Phase, float]:
     return {phase: statistics.median(each.means[phase] for each in periods) for phase in WORK}
 
 
-def _starved(periods: Sequence[_Period]) -> float:
+def _queued_ns_a_step(periods: Sequence[_Period]) -> float:
     return total_of(_usual(periods), "queued_ns") / steps_in(_usual(periods))
 
 
-def _is_in_work(facts: Facts) -> bool:
+def _is_device_bound(facts: Facts) -> bool:
     """Whether a device's work sets the pace, and no neighbour on the host."""
     return facts.is_on_device and 2 * idle_in(facts.groups) < facts.total_ns
 
@@ -69,11 +69,13 @@ def _growth(facts: Facts, before: _Means, after: _Means) -> _Means:
     total = sum(before.values())
     factors = [after[phase] / ns for phase, ns in before.items() if ns > total / 20]
     machine = min(factors) if len(factors) > 1 else 1
-    machine = machine if 1 < machine < _MACHINE_FACTOR and not _is_in_work(facts) else 1
+    machine = machine if 1 < machine < _MACHINE_FACTOR and not _is_device_bound(facts) else 1
     return {phase: after[phase] - machine * ns for phase, ns in before.items()}
 
 
-def _date(periods: Sequence[_Period], phases: Sequence[Phase]) -> tuple[Trend, list[float]]:
+def _onset_and_cost(
+    periods: Sequence[_Period], phases: Sequence[Phase]
+) -> tuple[Trend, list[float]]:
     """Return the trend, and what it adds to a step of each period. The phases that did not grow
     show how fast the machine was at each moment."""
     others = [phase for phase in WORK if phase not in phases]
@@ -84,7 +86,8 @@ def _date(periods: Sequence[_Period], phases: Sequence[Phase]) -> tuple[Trend, l
     pairs = list(zip(grown, pace, strict=True))
     trend = fit([each.middle for each in periods], [ns / each for ns, each in pairs])
     base = max(trend.base, 0)
-    return trend, [(ns - base * each) * (i >= trend.first) for i, (ns, each) in enumerate(pairs)]
+    added = [ns - base * each if i >= trend.first else 0 for i, (ns, each) in enumerate(pairs)]
+    return trend, added
 
 
 def _grown_operator(facts: Facts, step: int, gained_ns: float) -> tuple[str, Blame]:
@@ -127,11 +130,11 @@ def _claim(facts: Facts, periods: Sequence[_Period]) -> Claim | None:
         return None
     if min(values[first + (count - first) // 3 :]) < base + gained / 8:
         return None  # They have been quick again, as at the start of each prompt.
-    starved_ns = _starved(periods[late]) - _starved(periods[early])
-    if 2 * starved_ns > sum(after.values()) - base and not _is_in_work(facts):
+    queued_ns = _queued_ns_a_step(periods[late]) - _queued_ns_a_step(periods[early])
+    if 2 * queued_ns > sum(after.values()) - base and not _is_device_bound(facts):
         return None  # That is contention.
     phases = [phase for phase in phases if growth[phase] >= gained / 5]
-    trend, added = _date(periods, phases)
+    trend, added = _onset_and_cost(periods, phases)
     weights = {phase: growth[phase] / sum(map(growth.__getitem__, phases)) for phase in phases}
     claimed = {
         (group, phase): ns * weight * group.steps
@@ -145,7 +148,7 @@ def _claim(facts: Facts, periods: Sequence[_Period]) -> Claim | None:
     where = blame(facts, weighted, phases, steps * sum(after[p] - before[p] for p in phases))
     # Operators also feel the machine unevenly, as when a neighbour fills the memory bus.
     is_slight = gained < base / 2 and after[phases[0]] < 3 * before[phases[0]]
-    if where.native_share > 0.5 and not where.path and is_slight and not _is_in_work(facts):
+    if where.native_share > 0.5 and not where.path and is_slight and not _is_device_bound(facts):
         return None
     slower = base + sum(after[phase] - before[phase] for phase in phases)
     operator, launcher = _grown_operator(facts, periods[trend.first].first_step, slower - base)

@@ -18,7 +18,7 @@ from recscope._analysis.gpu import (
     used_bytes,
 )
 from recscope._analysis.rule import Rule, for_each_process
-from recscope._analysis.steps.totals import PASSES, total_of
+from recscope._analysis.steps.totals import FORWARD_AND_BACKWARD, PASSES, total_of
 from recscope._reading.phases import Phase
 from recscope._reading.words import format_bytes
 
@@ -62,7 +62,7 @@ def _on_a_cpu(facts: Facts, step: MeanStep) -> Iterator[Claim]:
 
 def _on_a_device(facts: Facts, step: MeanStep) -> Iterator[Claim]:
     """An update of the weights and the shortest kernels take as long for any batch."""
-    calls = [call for call in step.calls if call.phase in PASSES[:2]]
+    calls = [call for call in step.calls if call.phase in FORWARD_AND_BACKWARD]
     fixed = by_phase((call, min(call.ns, call.calls * _SHORTEST_KERNEL_NS)) for call in calls)
     fixed[Phase.OPTIMIZER] = step.work[Phase.OPTIMIZER]
     busy = in_usual_steps(

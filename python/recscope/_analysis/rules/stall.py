@@ -47,7 +47,7 @@ def least_ns(facts: Facts, mean_ns: float) -> float:
     return max(_LEAST_COST_NS, share * facts.total_ns)
 
 
-def _without_the_slight(stalls: Sequence[_Stall]) -> list[_Stall]:
+def _without_small_ones(stalls: Sequence[_Stall]) -> list[_Stall]:
     """Steps that are only a little slow would blur the count and the first step."""
     longest_first = sorted(stalls, key=lambda each: -each.ns_a_step)
     sums = list(itertools.accumulate(each.ns for each in longest_first))
@@ -60,7 +60,9 @@ def _launcher(facts: Facts, phase: Phase, ns: float) -> Frame | None:
     lines: Counter[Frame] = Counter()
     close_ups = [each for each in whole_steps(facts.steps.close_ups) if each.is_timed_on_device]
     ranked = sorted(close_ups, key=lambda each: each.work_in([phase]))
-    for sign, close_up in zip((-1, 1), ranked[:1] + ranked[1:][-1:], strict=False):
+    if len(ranked) < 2:
+        return None
+    for sign, close_up in ((-1, ranked[0]), (1, ranked[-1])):
         for row in close_up.operators:
             if row.line and row.phase == phase:
                 lines[Frame(0, *close_up.lines[row.line - 1])] += sign * row.device_ns
@@ -68,7 +70,7 @@ def _launcher(facts: Facts, phase: Phase, ns: float) -> Frame | None:
 
 
 def _claim(facts: Facts, phase: Phase, stalls: Sequence[_Stall]) -> Claim | None:
-    stalls = _without_the_slight(stalls)
+    stalls = _without_small_ones(stalls)
     groups = [each.excess.group for each in stalls]
     ns, steps = sum(each.ns for each in stalls), steps_in(groups)
     if ns < (least := least_ns(facts, ns / steps)) or 2 * steps > steps_in(facts.groups):

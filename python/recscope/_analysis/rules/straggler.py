@@ -78,10 +78,7 @@ def _name(snapshot: Snapshot, late: list[int]) -> tuple[str, str]:
             f"The pipeline stage on {name_ranks(late)} has",
             "Move some of that stage's work to the others.",
         )
-    return (
-        f"{capital(name_ranks(late))} {verb}",
-        _ADVICE,
-    )
+    return f"{capital(name_ranks(late))} {verb}", _ADVICE
 
 
 def _ranks(snapshot: Snapshot, indices: list[int]) -> list[int]:
@@ -100,7 +97,7 @@ def _place(cause: Cause) -> str:
     return ", ".join(filter(None, [phase, cause.where.words]))
 
 
-def _beyond(late: Facts, peer: Facts) -> ClaimedTime:
+def _excess_over(late: Facts, peer: Facts) -> ClaimedTime:
     """Return what a rank's steps take beyond those in which a typical rank is not late itself."""
     claimed: dict[tuple[Group, Phase], float] = {}
     for phase in (*WORK, Phase.GC):
@@ -127,7 +124,9 @@ def _describe(
     paces, ns, cause = snapshot.paces, stragglers.cost_ns, causes[0][0]
     late = _ranks(snapshot, stragglers.late)
     rounds, savings = paces.rounds[stragglers.onset :], stragglers.savings[stragglers.onset :]
-    step = rounds[0].first * bool(stragglers.onset) if paces.basis is Basis.STEPS else None
+    step = None
+    if paces.basis is Basis.STEPS:
+        step = rounds[0].first if stragglers.onset else 0
     unit = {Basis.STEPS: "step", Basis.COLLECTIVES: "collective"}.get(paces.basis)
     first = f"{unit} {numbering_of(snapshot)(rounds[0].first):,}"
     when = f" since {first}" if stragglers.onset else ""
@@ -161,12 +160,12 @@ def _describe(
         ns *= 1 - (1 if stragglers.is_in_turns else len(late)) / len(paces.ranks)
     elif stragglers.is_in_turns and cause.phase is not Phase.DATA:
         ns *= 1 - 1 / max(len(late), 2)
+    details = f": {details}" if details else ""
     claim = Claim(
         "straggler",
-        f"{who} {verb}{when}{': ' * bool(details)}{details}. "
-        f"That cost {describe_cost(peer, ns)}.{uneven}",
+        f"{who} {verb}{when}{details}. That cost {describe_cost(peer, ns)}.{uneven}",
         advice,
-        {part: each for facts in examined for part, each in _beyond(facts, peer).items()},
+        {part: each for facts in examined for part, each in _excess_over(facts, peer).items()},
         cause.phase,
         cause.where,
         step,

@@ -22,7 +22,7 @@ _LEAST_SHARE = 0.1
 _LEAST_SHARE_FOR_POWER = 0.4
 
 
-def _lost(groups: list[Group]) -> ClaimedTime:
+def _lost_time(groups: list[Group]) -> ClaimedTime:
     claimed: dict[tuple[Group, Phase], float] = {}
     for group, share in share_by_group(groups, "device_throttled_ns"):
         claimed |= {
@@ -37,7 +37,7 @@ def find(facts: Facts) -> Iterator[Claim]:
     if not slowed:
         return
     worst = min(slowed, key=lambda group: group.series["device_clock_mhz"])
-    reasons, claimed = worst.series["device_throttle_reasons"], _lost(facts.groups)
+    reasons, claimed = worst.series["device_throttle_reasons"], _lost_time(facts.groups)
     cause, advice = next(words for bits, words in _REASONS.items() if bits & reasons)
     yield Claim(
         "throttled",

@@ -46,10 +46,11 @@ def _loop(facts: Facts, calls: list[Call]) -> Iterator[Claim]:
     count = sum(call.calls for call in calls if not call.is_node and not call.parent)
     has_gradients = times.get(Phase.BACKWARD, 0) > sum(times.values()) / 5
     is_a_recurrence = not _goes_through_items(facts.mean_step)
+    also = " with their gradients" if has_gradients else ""
     yield Claim(
         "tiny_operators",
         "A Python loop calls {count} tiny operators in each step{mostly}, which"
-        f"{' with their gradients' * has_gradients} cost {{cost}}.",
+        f"{also} cost {{cost}}.",
         "Let torch.compile fuse the loop, or use a fused module such as nn.LSTM."
         if is_a_recurrence
         else "Compute it for all items at once, with one operator on the whole tensor.",

@@ -25,7 +25,7 @@ def _advise_on_copies(step: MeanStep, calls: list[Call], is_upload: bool) -> str
     less = "Send less, as in a smaller dtype, or keep the data on the GPU."
     if not is_pinned:
         how = "pin_memory=True in the DataLoader" if is_upload else "a buffer that is pinned"
-        then = " On a second stream, the copy can then overlap the computing." * can_hide
+        then = " On a second stream, the copy can then overlap the computing." if can_hide else ""
         return f"The host's memory is not pinned: use {how}, and non_blocking=True.{then}"
     if can_hide:
         return "The memory is pinned already. Copy on a second stream, to overlap the computing."

@@ -75,11 +75,14 @@ class OutsideSteps:
     def stages(self) -> Stages:
         between_ns = min(round(sum(self.between.phases)), self._gaps_ns)
         idle_ns = self._idle_ns + self._gaps_ns - between_ns
-        stages = Stages(self.startup_ns, self.busy_ns + between_ns, idle_ns, 0)
-        of_tail = (
-            "shutdown" if self._has_left_the_steps else "steps" if self._has_steps else "startup"
-        )
-        return stages._replace(**{of_tail: getattr(stages, of_tail) + self.tail_ns})
+        startup_ns, steps_ns, shutdown_ns = self.startup_ns, self.busy_ns + between_ns, 0
+        if self._has_left_the_steps:
+            shutdown_ns = self.tail_ns
+        elif self._has_steps:
+            steps_ns += self.tail_ns
+        else:
+            startup_ns += self.tail_ns
+        return Stages(startup_ns, steps_ns, idle_ns, shutdown_ns)
 
     def _split(self, stages: Collection[int], ns: int) -> tuple[int, int]:
         idle_ns = min(sum(x.ns for x in self._lines if x.stage in stages and self.is_idle(x)), ns)

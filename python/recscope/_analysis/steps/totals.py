@@ -17,6 +17,7 @@ WORK = (Phase.DATA, Phase.FORWARD, Phase.BACKWARD, Phase.OPTIMIZER, Phase.OTHER)
 # Outside the steps, the rest are the model's computing, its evaluation or a wait for other ranks.
 OWN_WORK = (Phase.OTHER, Phase.CHECKPOINT, Phase.DATA, Phase.GC)
 PASSES = (Phase.FORWARD, Phase.BACKWARD, Phase.OPTIMIZER)
+FORWARD_AND_BACKWARD = (Phase.FORWARD, Phase.BACKWARD)
 
 
 def time_in(groups: Iterable[Group], phases: Iterable[int] = tuple(Phase)) -> float:
@@ -48,7 +49,11 @@ def quantile(groups: Iterable[Group], total: Callable[[Group], float], share: fl
     """Return what a step has of `total`, such that this share of the steps have no more."""
     values = sorted((total(group) / group.steps, group.steps) for group in groups)
     left = share * sum(steps for _, steps in values)
-    return next((value for value, steps in values if (left := left - steps) <= 0), 0)
+    for value, steps in values:
+        left -= steps
+        if left <= 0:
+            return value
+    return 0
 
 
 def scaled(groups: Sequence[Group], steps: float) -> list[tuple[Group, float]]:

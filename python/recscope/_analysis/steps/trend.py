@@ -1,7 +1,8 @@
 """Finds where a series begins to grow."""
 
+import itertools
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 
@@ -32,3 +33,10 @@ def fit(steps: Sequence[float], values: Sequence[float]) -> Trend:
                         first, is_gradual, mean - product / variance * total / count, error
                     )
     return best
+
+
+def onset_of(surpluses: Iterable[float]) -> int:
+    """Return the index from which some amounts have been large. Each surplus is an amount less half
+    of their average, so the running sum falls until the onset and rises after it."""
+    balances = list(itertools.accumulate(surpluses, initial=0.0))[:-1]
+    return balances.index(min(balances)) if balances else 0
