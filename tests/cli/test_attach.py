@@ -20,7 +20,7 @@ pytestmark = pytest.mark.skipif(
     not hasattr(sys, "remote_exec") and not shutil.which("gdb"), reason="gdb is not on PATH"
 )
 
-# It does each pass twice, and so knows whether anything has changed its results.
+# The job does each pass twice, and so notices if attaching changes its results.
 JOB = """
     import os, sys, threading, time, torch
     home = sys.argv[1]

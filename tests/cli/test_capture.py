@@ -31,7 +31,7 @@ JOB = """
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
-    """It has the recording of two ranks that run on, of which the second takes no close-ups."""
+    """A directory with the recording of two running ranks. The second takes no close-ups."""
     home = tmp_path_factory.mktemp("día uno")
     file = script(home, JOB)
     with contextlib.ExitStack() as jobs:

@@ -48,7 +48,8 @@ def test_each_cause_is_named_with_its_line_and_not_once_it_is_mended(tmp_path, k
     assert 0 < found.cost_ns < run.stages()["steps"]
     is_a_fault = kind in ("tiny_operators", "no_cache", "emulated_precision")
     assert (found in run.findings()) == is_a_fault
-    if kind not in ("small_batch", "precision"):  # These two go by degrees.
+    # A still larger batch or lower precision may be advised after the fix.
+    if kind not in ("small_batch", "precision"):
         assert kind not in answers(record(tmp_path / "fixed", make, fixed=True))
 
 

@@ -64,7 +64,7 @@ def encoder():
 def test_flops_are_those_of_pytorchs_counter(tmp_path, make, shape):
     model, inputs = make(), torch.rand(shape, requires_grad=True)
     run = train(tmp_path, model, lambda: output_of(model, inputs))
-    # It knows no fused kernel of the CPU's.
+    # PyTorch's FLOP counter does not know the CPU's fused kernels.
     with torch.backends.mkldnn.flags(enabled=False), sdpa_kernel(SDPBackend.MATH):
         with FlopCounterMode(display=False) as counter:
             output_of(model, inputs).backward()

@@ -215,7 +215,7 @@ def test_a_dead_sender_or_a_deadlock_is_a_hang(tmp_path):
     file, lines = commands.script(tmp_path, STUCK), {"thread": 17, "process": 17, "lock": 18}
 
     def hangs(cause):
-        with contextlib.suppress(OSError, ValueError):  # It has not begun to record.
+        with contextlib.suppress(OSError, ValueError):  # The job has not begun to record.
             return [
                 x.location for x in recscope.load(tmp_path / cause).findings() if x.kind == "hang"
             ]
@@ -280,7 +280,7 @@ upload()
 
 
 def test_the_stages_reach_from_before_the_import_of_torch_to_the_exit(tmp_path):
-    # In a folder whose name is that of a library.
+    # The script is in a folder that is named like a library.
     (tmp_path / "site-packages" / "torch").mkdir(parents=True)
     file = commands.script(tmp_path / "site-packages" / "torch", WHOLE_LIFE)
     directory, start = tmp_path / "run", time.monotonic_ns()
@@ -294,7 +294,8 @@ def test_the_stages_reach_from_before_the_import_of_torch_to_the_exit(tmp_path):
     assert sum(stages.values()) <= wall_ns
     lines = [(x.location, x.function, x.phase) for x in run.lines()]
     assert lines[:2] == [(f"{file}:4", "download", "startup"), (f"{file}:13", "upload", "shutdown")]
-    if sum(stages.values()) < 19_000 * MS:  # Or a busy machine has made them less than a tenth.
+    # On a busy machine, a longer run can put these costs below a tenth.
+    if sum(stages.values()) < 19_000 * MS:
         assert [(x.kind, x.location) for x in faults(run)] == [
             ("slow_start", f"{file}:4"),
             ("slow_shutdown", f"{file}:13"),

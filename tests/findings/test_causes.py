@@ -229,7 +229,7 @@ def test_what_a_hang_waits_for(tmp_path):
     }
 
     def says(cause):
-        with contextlib.suppress(OSError, ValueError):  # It has not begun to record.
+        with contextlib.suppress(OSError, ValueError):  # The job has not begun to record.
             hang = kinds(tmp_path / cause).get("hang")
             return hang and all(words in hang.text for words in expected[cause])
         return False

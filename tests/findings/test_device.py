@@ -13,7 +13,7 @@ SLOW = ("train.py", "<module>", 1), ("model.py", "dawdle", 70)
 
 
 def on_device(work_of, steps=200, seed=None, throttle=lambda _: None):
-    """Return it with the device's true idle time. Each piece of work launches as it begins."""
+    """Return the job and the device's true idle time. Each piece of work launches as it begins."""
     job, host_ms, free_ms, idle_ms = Job(seed, has_device=True), 0, 0, 0
     for i in range(steps):
         if throttled := throttle(i):
@@ -101,7 +101,7 @@ def test_throttling_but_not_the_usual_limit_on_power(reasons, clock_mhz, kind):
     ("kernels_ns", "shares"),
     [
         ({"FORWARD": 50, "BACKWARD": 200, "OPTIMIZER": 10}, [0.5, 1, 0.1]),
-        # The forward pass has no room for 45 of them, so those have run in the optimizer's phase.
+        # 45 ns of the forward kernels do not fit that phase, so they ran in the optimizer's.
         ({"FORWARD": 145, "BACKWARD": 200, "OPTIMIZER": 10}, [1, 1, 0.55]),
         ({"FORWARD": 900}, [1, 1, 1]),
     ],

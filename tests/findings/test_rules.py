@@ -46,7 +46,7 @@ def find(work_of, worker=(), **options):
 
 
 def stuck(job, seconds, phase, stack):
-    """Return the job, which is then killed."""
+    """Leave the job waiting in a phase for that long, as if it were then killed."""
     if phase is not Phase.OTHER:
         job.begin(phase)
     job.spend(Work(phase, 1000 * seconds, stack, activity=WAITING))
@@ -437,7 +437,7 @@ def test_a_stretch_of_slow_steps_is_one_stall(ms):
 
 
 def two_stalls(first, second):
-    """Each is some work and the steps that have it."""
+    """Each argument is a piece of work, and the steps that have it."""
     return lambda i: healthy() + [work for work, steps in (first, second) if i in steps]
 
 

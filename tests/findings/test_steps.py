@@ -75,7 +75,7 @@ def steps_of(directory, count):
     assert [step.index for step in steps] == list(range(count))
     assert all(row.phases.keys() == PHASES for row in (*steps, *history))
     assert sum(window.steps for window in history) == count
-    # The two are written apart, and the steps are rounded.
+    # The history and the recent steps are stored separately, and the latter are rounded.
     for phase in PHASES:
         totals = [sum(row.phases[phase] for row in rows) for rows in (history, steps)]
         assert totals[0] == pytest.approx(totals[1], rel=1e-3, abs=100 * count), phase
@@ -456,7 +456,7 @@ def test_everything_survives_a_kill_and_the_hang_is_dated(tmp_path):
         assert process.poll() is None
         try:
             return any(each.kind == "hang" for each in recscope.load(directory).findings())
-        except (OSError, ValueError):  # It has not begun to record.
+        except (OSError, ValueError):  # The job has not begun to record.
             return False
 
     with commands.background(sys.executable, file, directory) as process:

@@ -81,7 +81,7 @@ def run_of(job):
 
 
 def as_if_resumed(findings):
-    """Return their sentences, with the numbers that RESUMED gives the steps."""
+    """Return the findings' sentences, with the numbers that RESUMED gives the steps."""
 
     def shifted(match):
         return f"{match[1]}{RESUMED(int(match[2].replace(',', ''))):,}"
@@ -90,7 +90,8 @@ def as_if_resumed(findings):
 
 
 def findings_of(job):
-    """Return them, once it is sure that each sentence would give a trainer's numbers."""
+    """Return the job's findings, after checking that their sentences use a trainer's step
+    numbers."""
     with tempfile.TemporaryDirectory() as directory:
         findings = load(job.record(directory)).findings()
         with mock.patch.object(Snapshot, "numbering_of", lambda *_: RESUMED):

@@ -1,4 +1,4 @@
-"""Finds the narrowest line and scope that explain most of some time."""
+"""Narrows some time down to the line and the scope that explain most of it."""
 
 import os
 from collections import defaultdict
@@ -11,16 +11,19 @@ from recscope._reading.snapshot import ROOT
 from recscope._reading.steps import Frame, Group, SampledLine
 from recscope._reading.words import escape, format_path
 
+# The share of the time that a scope or a calling line needs to be blamed for all of it.
 _MOST = 0.6
 _LEAST_SHARE_OF_A_LINE = 0.35
 _MOST_LINES = 256
 
 
 class Blame(NamedTuple):
+    """The line and the scope that are responsible for some time or memory, where known."""
+
     frame: Frame | None = None
     path: tuple[str, ...] | None = None
-    native_share: float = 0  # Of the time, how much was in operators and other compiled code.
-    is_most: bool = True  # Without, the line only has more of the time than any other.
+    native_share: float = 0  # The share of the time in operators and other compiled code.
+    is_most: bool = True  # False if the line has the largest part, but less than half.
 
     @property
     def location(self) -> str | None:
@@ -34,12 +37,13 @@ class Blame(NamedTuple):
 
     @property
     def clause(self) -> str:
+        """Return the same as the end of a sentence, such as ", mostly at train.py:7"."""
         how = "mostly" if self.is_most else "partly"
         return f", {how} {self.words}" if self.words else ""
 
 
 def name_place(frame: Frame) -> str:
-    """A library has many files of one name, so its files get their directory."""
+    """Return "FILE:LINE". A library has many files of one name, so they get their directory."""
     directory, name = os.path.split(frame.file)
     file = (
         os.path.join(os.path.basename(directory), name)
@@ -60,8 +64,11 @@ def own_frame(stack: Sequence[Frame]) -> Frame | None:
 
 
 def busiest(stacks: Iterable[tuple[Sequence[Frame], float]]) -> Blame:
-    """Blame the innermost frame with the most time. If no line has a fair share, blame the
-    innermost line of the user's through which most of the time passes."""
+    """Blame the innermost line with the most time. If the time is spread over too many lines for
+    that, blame the innermost line of the user's code that calls most of them.
+
+    A stack's time is negative if it belongs to a baseline that is subtracted.
+    """
     at: dict[str, float] = defaultdict(float)
     through: dict[str, float] = defaultdict(float)
     frames: dict[str, tuple[int, Frame]] = {}
@@ -107,12 +114,15 @@ def deepest_path(
 def blame(
     facts: Facts, weighted: Iterable[tuple[Group, float]], phases: Collection[int], ns: float
 ) -> Blame:
-    """`weighted` has `ns` in `phases`, of which the first has the most."""
+    """Blame a line and a scope for `ns`, which the `weighted` groups spend in `phases`.
+
+    Groups with negative weights are a baseline to subtract. The first of `phases` is the largest.
+    """
     parts = facts.steps.break_down(weighted)
     lines = [line for line in parts.lines if line.phase in phases]
     largest = sorted(lines, key=lambda line: -abs(line.ns))[:64]
     sampled_ns = sum(line.ns for line in lines)
-    # Samples say nothing of a device's work.
+    # Samples only see the host. If they cover little of the time, it passed on a device.
     is_seen = sampled_ns >= ns / 3 and sampled_ns > 0
     path = deepest_path(facts, parts.scopes, next(iter(phases)) == Phase.BACKWARD, ns)
     if not is_seen:
@@ -122,12 +132,13 @@ def blame(
 
 
 def blame_lines(facts: Facts, lines: Sequence[SampledLine]) -> Blame:
-    """`lines` have the largest first."""
+    """Blame a line for some samples, which must be sorted with the largest first."""
     return busiest((facts.steps.stack(x.frame), x.ns) for x in lines[:_MOST_LINES] if x.frame)
 
 
 def line_of_phase(facts: Facts, groups: Sequence[Group], phase: Phase) -> Blame:
-    """For a phase that may strike inside any scope."""
+    """Blame a line, but no scope, for a phase that can interrupt any scope, such as garbage
+    collection."""
     lines = facts.steps.break_down((group, 1) for group in groups).lines
     stacks = [(x.frame, x.ns) for x in lines if x.phase == phase]
     for group in groups:

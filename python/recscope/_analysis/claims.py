@@ -2,7 +2,7 @@
 
 import enum
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -13,12 +13,18 @@ from recscope._reading.rows import Finding
 from recscope._reading.steps import Group
 from recscope._reading.words import count_of, escape, format_duration
 
+# For each phase of a group: the index of each claim that has some of it, and how much.
+_Taken = dict[tuple[Group, Phase], list[tuple[int, float]]]
+
 
 class DeviceState(enum.Enum):
-    """To which part of a device's time a claim is."""
+    """Whether a claim is to the time in which the device idles, or that in which it works.
+
+    The two never overlap, so a slow line on the host and a slow kernel do not compete for a second.
+    """
 
     ANY = enum.auto()
-    IDLE = enum.auto()  # The host's work costs only then.
+    IDLE = enum.auto()  # The host's work costs time only while the device idles.
     BUSY = enum.auto()
 
     def time_in(self, group: Group, phase: Phase) -> float:
@@ -29,11 +35,13 @@ class DeviceState(enum.Enum):
 
 
 class Claim(NamedTuple):
-    """A rule's explanation of some time.
+    """A rule's explanation of some time, which becomes a finding if `resolve` accepts it.
 
-    One with `least_ns` stands if it is given that much of its shares, and costs what it is given.
-    Its sentence is a template for `_fields`. Any other stands as it is, with `cost_ns`, and its
-    shares only keep later claims off that time. One of no kind is no fault.
+    A claim with `least_ns` is accepted if it is given that much of the time that it has `claimed`,
+    and that time is its cost. Its `sentence` is a template, with the fields of `_fields` and of its
+    own `evidence`. A claim without `least_ns` has a finished sentence and its own `cost_ns`, and
+    what it has `claimed` only keeps later claims off that time. A claim whose `kind` is None
+    reserves time and is never reported.
     """
 
     kind: str | None
@@ -42,14 +50,15 @@ class Claim(NamedTuple):
     claimed: ClaimedTime = MappingProxyType({})
     phase: Phase | None = None
     where: Blame = Blame()
-    step: int | None = None  # An index.
+    step: int | None = None  # The index of the first affected step, and not a trainer's number.
     least_ns: float | None = None
     evidence: Mapping[str, str] = MappingProxyType({})
     cost_ns: int | None = None
     rank: int | None = None
-    is_advice_a_guess: bool = False  # A claim to the same time may know better.
-    is_opportunity: bool = False  # It is an opportunity, and no fault.
-    covers_callees: bool = False  # Its time is that of every line under its own.
+    is_advice_a_guess: bool = False  # A later claim to the same time replaces the advice.
+    is_opportunity: bool = False  # Following the advice is a trade-off, and mends no fault.
+    # Its time includes the callees of its line, so it overlaps claims that blame other lines.
+    covers_callees: bool = False
     device_state: DeviceState = DeviceState.ANY
 
 
@@ -58,6 +67,7 @@ def all_time_in(
     phases: Iterable[Phase] = tuple(Phase),
     device_state: DeviceState = DeviceState.ANY,
 ) -> ClaimedTime:
+    """Return all the time of those phases of the groups, for a rule to claim."""
     return {
         (g, phase): ns for g in groups for phase in phases if (ns := device_state.time_in(g, phase))
     }
@@ -70,56 +80,62 @@ def by_group(claimed: ClaimedTime) -> dict[Group, float]:
     return sums
 
 
-def resolve(claims: Iterable[tuple[Facts, Claim]]) -> Iterator[tuple[Facts, Claim]]:
-    """Yield those that stand, with the shares that they are given. The first has the first pick.
+def _what_is_left(
+    claim: Claim, earlier: Sequence[Claim], taken: _Taken
+) -> tuple[ClaimedTime, dict[int, float]]:
+    """Return the time that the earlier claims leave to this one, and what it loses to each of them,
+    by their index."""
+    given, lost = {}, defaultdict[int, float](float)
+    for (group, phase), wanted_ns in claim.claimed.items():
+        left = max(claim.device_state.time_in(group, phase), 1)
+        ns = min(wanted_ns, left)
+        for index, other_ns in taken.get((group, phase), ()):
+            pair = claim, earlier[index]
+            states = {each.device_state for each in pair}
+            if group.idle_phases and states == {DeviceState.IDLE, DeviceState.BUSY}:
+                continue
+            lines = {None if each.covers_callees else each.where.location for each in pair}
+            left -= other_ns
+            if None in lines or len(lines) == 1 or left <= 0:
+                lost[index] += min(other_ns, max(ns, 0))
+                ns -= other_ns
+        if min(ns, left) > 0:
+            given[group, phase] = min(ns, left)
+    return given, lost
 
-    Two claims to one phase of the same steps are to the same seconds, unless they name different
-    lines. Even then, they get no more than there is.
+
+def resolve(claims: Iterable[tuple[Facts, Claim]]) -> Iterator[tuple[Facts, Claim]]:
+    """Give each second to the first claim that wants it. Yield the claims that are left with
+    enough, each with the time that it was given.
+
+    Two claims to one phase of the same steps are taken to mean the same seconds, unless they blame
+    different lines. Even then, they get no more together than the phase has.
     """
-    standing: list[tuple[Facts, Claim]] = []
-    taken: dict[tuple[Group, Phase], list[tuple[int, float]]] = defaultdict(list)
+    accepted: list[tuple[Facts, Claim]] = []
+    taken: _Taken = defaultdict(list)
     for facts, claim in claims:
-        given, rivals = {}, defaultdict[int, float](float)
-        for (group, phase), wanted_ns in claim.claimed.items():
-            left = max(claim.device_state.time_in(group, phase), 1)
-            ns = min(wanted_ns, left)
-            for index, other_ns in taken.get((group, phase), ()):
-                pair = claim, standing[index][1]
-                if group.idle_phases and {each.device_state for each in pair} == {
-                    DeviceState.IDLE,
-                    DeviceState.BUSY,
-                }:
-                    continue
-                lines = {None if each.covers_callees else each.where.location for each in pair}
-                left -= other_ns
-                if None in lines or len(lines) == 1 or left <= 0:
-                    rivals[index] += min(other_ns, max(ns, 0))
-                    ns -= other_ns
-            if min(ns, left) > 0:
-                given[group, phase] = min(ns, left)
+        given, lost = _what_is_left(claim, [each for _, each in accepted], taken)
         if claim.least_ns is None:
-            stands = bool(given) or not rivals
+            is_accepted = bool(given) or not lost
         else:
-            # Little is left of it if an earlier claim has the same cause.
-            least_ns = max(claim.least_ns, sum(rivals.values()) / 2)
-            stands = bool(given) and sum(given.values()) >= least_ns
-        if stands:
+            # A claim that loses two thirds of its time to earlier ones only repeats their cause.
+            least_ns = max(claim.least_ns, sum(lost.values()) / 2)
+            is_accepted = bool(given) and sum(given.values()) >= least_ns
+        if is_accepted:
             for part, ns in given.items():
-                taken[part].append((len(standing), ns))
-            standing.append((facts, claim._replace(claimed=given)))
+                taken[part].append((len(accepted), ns))
+            accepted.append((facts, claim._replace(claimed=given)))
             continue
-        for index, ns in rivals.items():
-            whose, rival = standing[index]
+        for index, ns in lost.items():
+            whose, rival = accepted[index]
             if rival.is_advice_a_guess and 2 * ns > (rival.cost_ns or 0):
-                standing[index] = (
-                    whose,
-                    rival._replace(advice=claim.advice, is_advice_a_guess=False),
-                )
-    return (each for each in standing if each[1].kind is not None)
+                advised = rival._replace(advice=claim.advice, is_advice_a_guess=False)
+                accepted[index] = whose, advised
+    return (each for each in accepted if each[1].kind is not None)
 
 
 def describe_cost(facts: Facts, ns: float) -> str:
-    """Every share is one of the process's life."""
+    """Return a duration with its share of the process's life, as in "5.06 s (47%)"."""
     return f"{format_duration(ns)} ({min(ns / facts.life_ns, 1):.0%})"
 
 
@@ -139,6 +155,7 @@ def _describe_stalls(facts: Facts, claim: Claim, cost: str) -> str:
 
 
 def _fields(facts: Facts, claim: Claim, cost_ns: int) -> dict[str, str]:
+    """Return the fields that the template of a claim's sentence may use."""
     cost, step = describe_cost(facts, cost_ns), f"step {facts.number(claim.step or 0):,}"
     stages = {
         facts.outside.startup: " before the first step",

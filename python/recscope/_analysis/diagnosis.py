@@ -1,4 +1,4 @@
-"""Applies every rule to the processes of a run, and makes findings of the claims that stand."""
+"""Applies every rule to the processes of a run, and makes findings of the accepted claims."""
 
 import math
 from typing import NamedTuple
@@ -18,9 +18,9 @@ _MOST_PROCESSES = 8
 
 class Diagnosis(NamedTuple):
     findings: list[Finding]
-    verdict: str | None  # What there is to say in their place, or beside them.
-    processes: list[tuple[int, Facts]]  # Those that were looked at, the leader first.
-    onsets: list[int | None]  # For each finding, the index of the step that it has the number of.
+    verdict: str | None  # A sentence in place of findings, or about their limits.
+    processes: list[tuple[int, Facts]]  # Those examined, by index, the leader first.
+    onsets: list[int | None]  # For each finding, the index of its first step.
     opportunities: list[Finding]
 
     @property
@@ -30,6 +30,8 @@ class Diagnosis(NamedTuple):
 
 
 def _processes_to_examine(snapshot: Snapshot) -> list[int]:
+    """Return a sample of the processes that step. It includes the straggler and the process that
+    has been stuck for longest."""
     principals, processes = snapshot.principals or [0], snapshot.processes
     chosen = sample_evenly(principals, _MOST_PROCESSES)
     if len(chosen) < len(principals):
@@ -48,7 +50,8 @@ def _processes_to_examine(snapshot: Snapshot) -> list[int]:
 
 
 def _severity(finding: Finding, facts: Facts) -> float:
-    """Memory has no cost in time, but running out costs the job, and growth risks that."""
+    """Return the key that orders findings. A finding about memory has no cost in time, so running
+    out counts as the worst of all, and growth as a fifth of the process's life."""
     share = {"out_of_memory": math.inf, **dict.fromkeys(_OF_MEMORY, 0.2)}.get(finding.kind, 0)
     return max(finding.cost_ns or 0, share * max(facts.life_ns, 1))
 
@@ -60,7 +63,7 @@ def _diagnose(snapshot: Snapshot) -> Diagnosis:
     claims.sort(key=lambda each: each[1].is_opportunity)
     found = [(render(facts, claim), facts, claim) for facts, claim in resolve(claims)]
     found.sort(key=lambda each: -_severity(*each[:2]))
-    # Processes that run side by side lose the same time to the same cause.
+    # Ranks lose the same time to the same cause, so only the worst one's finding is kept.
     owners: dict[object, Facts] = {}
     found = [
         (finding, facts, claim)

@@ -1,4 +1,4 @@
-"""What a rule is given: the facts of one process."""
+"""The facts of one process, which are all that most rules look at."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -26,32 +26,38 @@ from recscope._reading.phases import Phase, by_name
 from recscope._reading.snapshot import Snapshot, State
 from recscope._reading.steps import Frame, Group, Life, SampledLine, Stage, Window
 
-# As kWarmUpSteps and kUnmergedWindows in C++.
+# The warm-up's length in steps. These match kWarmUpSteps and kUnmergedWindows in C++.
 LEAST_WARM_UP, _MOST_WARM_UP = 2, 8
 _LEAST_WINDOWS, _LEAST_WINDOWS_TO_COMPARE = 3, 5
 _MOST_STACKS = 8
 
-# Some time of each of some phases of some steps.
+# Nanoseconds, for each phase of each group of steps.
 ClaimedTime = Mapping[tuple[Group, Phase], float]
 
 
 class Workers(NamedTuple):
-    """Some of the workers of a process's loaders, and how many there have been."""
+    """A sample of the workers of a process's DataLoaders, and how many there have been in all."""
 
     sampled: Sequence["Facts"] = ()
     number: int = 0
-    fetching: Frame | None = None  # Where one that has not stopped was last seen loading.
+    fetching: Frame | None = None  # The line at which a live worker was last seen fetching.
 
 
 class Peers(NamedTuple):
     """What is known of the job's other processes on the same host."""
 
-    # For each that steps: when it began to, when it ended, and whether it is a rank.
+    # For each process that steps: the time of its first step, its end, and whether it is a rank.
     spans: Sequence[tuple[int, int, bool]] = ()
     deaths: Mapping[int, Death] = MappingProxyType({})  # Of the children that have ended, by pid.
 
 
 class Facts:
+    """One process of a recording, with what is derived from it. Each part is computed on first use.
+
+    The history of steps is a list of windows, and a window has groups of similar steps. The time
+    outside the steps forms groups too, in `outside`.
+    """
+
     def __init__(
         self,
         snapshot: Snapshot,
@@ -60,7 +66,7 @@ class Facts:
         find_peers: Callable[[], Peers] = Peers,
     ) -> None:
         self.steps = snapshot.steps_of(index)
-        # Rules count steps by their index, and pass it through this for their sentences.
+        # Turns a step's index, by which rules count, into the number that the trainer gave it.
         self.number = snapshot.numbering_of(index)
         self.path_of = snapshot.path
         self._life = snapshot.life_of(index)
@@ -74,7 +80,7 @@ class Facts:
 
     @cached_property
     def life(self) -> Life:
-        """A process that was killed may have ended steps since its last heartbeat."""
+        """The process's life, extended to any steps that ended after its last heartbeat."""
         ends = (window.end_ns for window in self.steps.windows)
         return self._life._replace(last_ns=max([self._life.last_ns, *ends]))
 
@@ -96,16 +102,18 @@ class Facts:
 
     @cached_property
     def is_on_device(self) -> bool:
-        """Whether the job's clock is that of a device."""
+        """Whether most of the steps' time was measured on a device, and not only on the host."""
         later = groups_of(self.steps.windows[LEAST_WARM_UP:]) or self.all_groups
         return 2 * time_in(group for group in later if group.is_on_device) > time_in(later)
 
     @cached_property
     def knows_idleness(self) -> bool:
+        """Whether the device's idle time was measured."""
         return self.is_on_device and any(group.idle_phases for group in self.all_groups)
 
     def _windows_from(self, first: int) -> list[Window]:
-        """Leave out the steps that only the host has timed, if the job's clock is a device's."""
+        """Return the windows from `first` on. In a job that is timed on a device, leave out the
+        steps that only the host has timed, since the two clocks cannot be compared."""
         windows = self.steps.windows[first:]
         if self.is_on_device:
             windows = [w._replace(groups=[g for g in w.groups if g.is_on_device]) for w in windows]
@@ -123,7 +131,7 @@ class Facts:
 
     @cached_property
     def warm_up(self) -> list[Window]:
-        """It lasts for as long as the first steps are slow."""
+        """The first windows, of one step each, for as long as they are slower than is typical."""
         windows, count = self.steps.windows, LEAST_WARM_UP
         while count < min(_MOST_WARM_UP, len(windows) // 4) and (
             mean_of(windows[count].groups) > SLOW * self.typical_ns
@@ -133,12 +141,13 @@ class Facts:
 
     @property
     def shown_windows(self) -> list[Window]:
-        """Those that stand for the run, which in a very short one are its warm-up."""
+        """The windows that views summarize: those after the warm-up, or the warm-up itself if the
+        run has no more."""
         return self._windows_from(len(self.warm_up)) or self.warm_up
 
     @cached_property
     def windows(self) -> list[Window]:
-        """Those after the warm-up, if they are enough to judge by."""
+        """The windows that rules judge: those after the warm-up, or none if they are too few."""
         windows = self._windows_from(len(self.warm_up))
         return windows if len(windows) >= _LEAST_WINDOWS else []
 
@@ -152,6 +161,7 @@ class Facts:
 
     @cached_property
     def usual_groups(self) -> list[Group]:
+        """The groups after the warm-up that are not slow for their kind of step."""
         slow = {excess.group for kind in self.step_kinds for excess in kind.excesses}
         return [group for group in self.groups if group not in slow]
 
@@ -161,7 +171,7 @@ class Facts:
 
     @cached_property
     def total_ns(self) -> float:
-        """The durations of those steps, added up even where they overlap."""
+        """The sum of the durations of the steps after the warm-up, even where they overlap."""
         return max(time_in(self.groups), 1)
 
     @cached_property
@@ -172,7 +182,7 @@ class Facts:
 
     @cached_property
     def wall_share(self) -> float:
-        """What a step's time is in wall time, which steps that overlap share."""
+        """The wall time for each nanosecond of a step. It is below 1 if steps run concurrently."""
         return min(self.outside.busy_ns / max(time_in(self.all_groups), 1), 1)
 
     @cached_property
@@ -181,6 +191,7 @@ class Facts:
 
     @cached_property
     def has_left_the_steps(self) -> bool:
+        """Whether the job is past its last step, and not merely inside a long one."""
         lines = self.steps.lines
         if self.steps.notes.is_attached and self.steps.windows:
             return False
@@ -201,15 +212,16 @@ class Facts:
 
     @cached_property
     def setup_in_warm_up(self) -> tuple[ClaimedTime, list[SampledLine]]:
-        """What the first steps spend on preparations, and on which lines. A job may call its model
-        once, and only then prepare the rest."""
+        """The time that the first steps spend on setup beyond twice what later steps do, and the
+        lines of that time. A job may call its model once, which ends a step, and only then set up
+        the rest."""
         groups = groups_of(self.steps.windows[:LEAST_WARM_UP])
         later = groups_of(self.steps.windows[LEAST_WARM_UP:]) or groups[1:]
         calls = max(total_of(later, "calls") / max(steps_in(later), 1), 1)
         size = sum(max(group.series["calls"] / calls, 1) for group in groups)
         times: dict[tuple[Group, Phase], float] = {}
         lines = []
-        # A loader's workers start with imports of their own.
+        # The first wait for a DataLoader's workers is their own start, and no setup of the job's.
         for phase in (x for x in OWN_WORK if x is not Phase.DATA or not self.workers.number):
             own = [x for x in self.outside.lines_in([Stage.WARM_UP]) if x.phase == phase]
             ns = sum(line.ns for line in own) - 2 * size * mean_of(later, [phase])
@@ -238,12 +250,12 @@ class Facts:
         return total_of(groups, "samples") * self.mean_step.samples_per_row
 
     def cost(self, times: ClaimedTime) -> int:
-        """Return their wall time."""
+        """Return the wall time of some claimed time."""
         return round(sum(ns * (self.wall_share if g.steps else 1) for (g, _), ns in times.items()))
 
     def onset(self, amounts: Mapping[Group, float]) -> int | None:
-        """Return the step from which they have been large: that before which they were furthest
-        behind half of their average."""
+        """Return the index of the step from which the amounts have been large. It is 0 if they
+        always were, and None if they are all outside the steps."""
         if not any(group.steps for group in amounts):
             return None
         half = sum(amounts.values()) / max(steps_in(self.groups), 1) / 2

@@ -1,4 +1,4 @@
-"""What is known of the accelerators that a process computes on."""
+"""The idle time, the memory and the peak FLOP/s of the GPUs that a process computes on."""
 
 import re
 from collections import Counter
@@ -48,7 +48,7 @@ def idle_share(facts: Facts) -> float | None:
 
 
 def idle_shares(facts: Facts) -> dict[str, float]:
-    """Return that share for each device alone, if there are several."""
+    """Return the idle share of each device by its name, if there are several."""
     least = idle_share(facts) or 0
     rows = facts.steps.notes.device_use.devices
     return {name: max(1 - busy_ns / ns, least) for name, ns, busy_ns in sorted(rows) if ns}
@@ -70,7 +70,8 @@ def share_of_peak(facts: Facts) -> float | None:
     flops: Counter[float] = Counter()
     for call in facts.mean_step.calls:
         if call.flops and call.tensors and not call.is_cpu_only:
-            has_tf32 = gpu.uses_tf32 or not call.name.endswith("mm")  # As cuDNN has by default.
+            # cuDNN uses TF32 by default, and matrix products do not.
+            has_tf32 = gpu.uses_tf32 or not call.name.endswith("mm")
             by_dtype = {"float32": tf32 if has_tf32 else float32, "float16": half, "bfloat16": half}
             flops[by_dtype.get(call.tensors[0].dtype, 0)] += round(call.flops)
     peak = flops.most_common(1)[0][0] if flops else 0
@@ -78,11 +79,12 @@ def share_of_peak(facts: Facts) -> float | None:
 
 
 def batch_size(facts: Facts) -> int:
+    """Return the mean number of samples in a call of the model."""
     return round(facts.samples_in(facts.groups) / max(total_of(facts.groups, "calls"), 1))
 
 
 def has_room_for_a_larger_batch(facts: Facts) -> bool:
-    """Whether a larger batch is sure to fit."""
+    """Whether the suggested batch would fit, even if all memory grew with it."""
     return (
         batch_size(facts) > 0
         and 0 < LARGER_BATCH_FACTOR * used_bytes(facts) < facts.accelerators.memory_bytes

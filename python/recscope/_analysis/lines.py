@@ -1,4 +1,4 @@
-"""The lines that a process's time went to."""
+"""Divides a process's wall time among the lines of its code."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -13,7 +13,8 @@ from recscope._reading.steps import Frame, Stage
 
 
 def _sampled(facts: Facts, wanted: Collection[Stage]) -> Iterator[tuple[Frame, str, float]]:
-    """A wait for a loader's workers goes to the lines that they spent their time on."""
+    """Yield each sampled line with its phase and its time. A wait for a DataLoader's workers is
+    divided among the lines that those workers ran."""
     served = {}
     for phase in (Phase.DATA, Phase.EVALUATION_DATA):
         if facts.workers.number and loading_line(facts, phase)[1] is LoadedBy.WORKERS:
@@ -24,7 +25,8 @@ def _sampled(facts: Facts, wanted: Collection[Stage]) -> Iterator[tuple[Frame, s
     if facts.life.has_stages and facts.has_left_the_steps:
         stages |= dict.fromkeys(TAIL, "shutdown")
     shares = {stage: facts.outside.wall_share(stage) for stage in Stage}
-    # The host's time costs only while the device idles.
+    # The host's time costs only while the device idles. Where that is known, only the samples that
+    # were taken then count.
     wanted = set(wanted) - {Stage.STEPS if facts.knows_idleness else Stage.DEVICE_IDLE}
     for line in facts.steps.lines:
         if (
@@ -43,7 +45,8 @@ def _sampled(facts: Facts, wanted: Collection[Stage]) -> Iterator[tuple[Frame, s
 
 
 def _launched(facts: Facts) -> Iterator[tuple[Frame, str, float]]:
-    """A device's work goes to the lines that launch it, and that of gradients too."""
+    """Yield the device's time by the line that launched the work. A gradient's time goes to the
+    line of its forward operator."""
     step, steps = facts.mean_step, steps_in(groups_of(facts.shown_windows))
     for call in step.calls if facts.knows_idleness and step.is_on_device else ():
         if call.frame:
@@ -62,7 +65,7 @@ def frames_of(
 
 
 def idle_frame(facts: Facts) -> Frame | None:
-    """Return the line of the user's at which most of the idling was, if there is one."""
+    """Return the user's line at which the job mostly waited for work, if there is one."""
     sums: Counter[Frame] = Counter()
     for line in filter(facts.outside.is_idle, facts.steps.lines):
         if line.frame and not (frame := facts.steps.stack(line.frame)[-1]).is_library:

@@ -12,6 +12,7 @@ _MOST_WORKERS = 16
 
 
 def sample_evenly(items: Sequence[int], most: int) -> list[int]:
+    """Return at most `most` of the items, evenly spaced."""
     count = min(len(items), most)
     return [items[i * len(items) // count] for i in range(count)]
 

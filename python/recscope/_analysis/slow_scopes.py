@@ -1,4 +1,8 @@
-"""The slowest instances of a scope, each taken apart beside a typical one."""
+"""Compares single slow calls of a scope with a typical call, for `keep_slowest` and the page.
+
+The rules read the history of steps. This reads events, because a kept scope need not be a step, and
+old recordings have no history. `blame.py` picks the scope to blame for both.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +14,7 @@ from recscope._reading.columns import Scope
 from recscope._reading.snapshot import COLLECTIVES, Event, Snapshot
 
 _MAX_STEPS = 5
-_MAX_RANKS_COMPARED = 8  # Each costs reading a file again.
+_MAX_RANKS_COMPARED = 8  # Each rank's file has to be read again.
 
 
 class Part(NamedTuple):
@@ -34,13 +38,14 @@ class SlowScope(NamedTuple):
 
 
 def kept_steps(snapshot: Snapshot, limit: int = _MAX_STEPS) -> list[SlowScope]:
-    """Return those that `keep_slowest` kept, slowest first."""
+    """Return the scopes that `keep_slowest` kept, slowest first."""
     kept = [(event, i) for i, events in enumerate(snapshot.kept_events) for event in events]
     kept.sort(key=lambda pair: -pair[0].duration_ns)
     late = straggler.rank_of(snapshot)
     steps: list[SlowScope] = []
     while kept and len(steps) < limit:
-        # A step that is slow on one rank is slow on all. The others only show the wait for it.
+        # A step that is slow on one rank is slow on all, but the others only show their wait. So of
+        # the ranks that kept the same step, take the one that waited least.
         slowest = kept[0][0]
         same = [pair for pair in kept if pair[0] is slowest or _is_same_step(pair[0], slowest)]
         taken = set(same)
@@ -60,7 +65,8 @@ def _is_same_step(one: Event, other: Event) -> bool:
 
 
 def recent_steps(snapshot: Snapshot) -> list[SlowScope]:
-    """Return the slowest that the rings of one process hold of the costliest repeated scope."""
+    """Return the slowest recent calls of the costliest repeated scope, from the events of one
+    process. The page shows these for a run that kept none."""
     repeated = [scope for scope in snapshot.scopes.values() if scope.count >= _MAX_STEPS]
     if not repeated:
         return []
@@ -72,7 +78,7 @@ def recent_steps(snapshot: Snapshot) -> list[SlowScope]:
         events = snapshot.finished_events(process)
         steps = [event for event in events if event.node == node]
         if "events overwritten" in snapshot.reader.losses():
-            del steps[:1]  # The rings may have lost its first children.
+            del steps[:1]  # The rings may have lost the oldest step's first children.
         if steps:
             steps.sort(key=lambda step: -step.duration_ns)
             return [_take_apart(snapshot, step, events) for step in steps[:_MAX_STEPS]]
@@ -85,7 +91,8 @@ def _take_apart_kept(snapshot: Snapshot, step: Event, process: int) -> SlowScope
 
 
 def _typical_ns(scope: Scope, step: Scope) -> int:
-    """Medians, which the slow steps do not sway. What most steps lack counts for nothing."""
+    """Return the time of a scope in a typical step. It comes from the median call, which the slow
+    steps do not sway, and is 0 for a scope that most steps lack."""
     per_step = scope.count / max(step.count, 1)
     if per_step < 0.5:
         return 0

@@ -1,4 +1,4 @@
-"""What there is to say in place of findings, or beside them."""
+"""The sentence that a report has in place of findings, or about their limits."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""A recording, read back."""
+"""`load`, and the `Run` that it returns."""
 
 import os
 import warnings
@@ -82,23 +82,27 @@ class Run:
         return diagnose(self._snapshot).leader.stages._asdict()
 
     def lines(self) -> list[Line]:
-        """Return the sampled lines of that process, costliest first, without imports or idling."""
+        """Return the leading process's sampled lines, costliest first, without imports or
+        idling."""
         return lines_of(diagnose(self._snapshot).leader)
 
     def layers(self) -> list[Layer]:
-        """Return that process's modules in a mean step, each after its parent, from close-ups."""
+        """Return the leading process's modules in a mean step, each after its parent. The figures
+        come from close-ups."""
         return layers_of(diagnose(self._snapshot).leader)
 
     def operators(self) -> list[Operator]:
-        """Return its operators in a mean step, costliest first, from close-ups."""
+        """Return the leading process's operators in a mean step, costliest first, from
+        close-ups."""
         return operators_of(diagnose(self._snapshot).leader)
 
     def throughput(self) -> dict[str, float]:
-        """Return its steps_per_s, samples_per_s, tokens_per_s and flops_per_s, if known."""
+        """Return those of steps_per_s, samples_per_s, tokens_per_s and flops_per_s that are known
+        for the leading process."""
         return throughput_of(diagnose(self._snapshot).leader)
 
     def opportunities(self) -> list[Finding]:
-        """Return the trades that would make the job faster, with what each should give back."""
+        """Return the trade-offs that would make the job faster, with what each should save."""
         return list(diagnose(self._snapshot).opportunities)
 
     def findings(self) -> list[Finding]:

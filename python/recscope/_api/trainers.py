@@ -1,4 +1,5 @@
-"""What the trainers' modules share. Importing it needs no plugin, so importing them needs none."""
+"""What the integrations with trainers share. The plugin is loaded only when one is used, so
+importing them works without it."""
 
 import inspect
 import os
@@ -18,7 +19,8 @@ _LONGEST_READING_S = 10
 
 
 class Plan:
-    """How to record each training. It raises now what would otherwise wait for the model."""
+    """The directory and the options with which to record each training. Bad options raise here, and
+    not only once the training begins."""
 
     def __init__(self, directory: StrPath | None, options: dict[str, Any]) -> None:
         load_plugin()
@@ -31,7 +33,7 @@ class Plan:
         self._options = options
 
     def begin(self, caller: str) -> "Training":
-        load_plugin()  # This may be a rank that has unpickled the plan.
+        load_plugin()  # A spawned rank unpickles the plan, and so has not run __init__.
         from recscope._capture.training import Training
 
         is_asked = self._parent is not None or bool(self._options)
@@ -39,7 +41,8 @@ class Plan:
 
 
 def finish(training: "Training") -> str:
-    """End it, and return its findings, or nothing if they are another's to print."""
+    """End the recording, and return its summary. That is empty on all ranks but the first, and
+    where the training only joined a recording, as under `recscope run`."""
     training.end()
     if (directory := training.to_summarize) is None:
         return ""
@@ -48,7 +51,7 @@ def finish(training: "Training") -> str:
     def read() -> str:
         try:
             return format_brief(directory)
-        except Exception as error:  # The training has succeeded.
+        except Exception as error:  # A failed summary must not fail a training that has succeeded.
             return f"cannot read {directory}: {error}"
 
     return call_within(_LONGEST_READING_S, read) or f"cannot read {directory}: it does not answer"

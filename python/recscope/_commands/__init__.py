@@ -1,6 +1,6 @@
 """The `recscope` command. Each subcommand is a module with `add_to(commands)`.
 
-None imports torch until it needs it, so those that read a recording start at once.
+No subcommand imports torch until it needs it, so those that read a recording start at once.
 """
 
 import argparse
@@ -55,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def execute(options: argparse.Namespace) -> int:
     """Call `options.run`, and turn what it raises into one line and a status."""
-    # Each is None if it was closed, and print would then take the other.
+    # A stream is None if its descriptor was closed, and print would then write to the other one.
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -80,5 +80,5 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _discard_output() -> None:
-    """Or Python would try to write it once more as it exits, and complain."""
+    """Send standard output to /dev/null, or Python would fail to flush it again as it exits."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

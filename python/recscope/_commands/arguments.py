@@ -16,7 +16,7 @@ Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
 def name(text: str) -> str:
-    """A path as it was typed, for where a trailing slash matters."""
+    """Return a path as it was typed, since `Path` would drop a trailing slash."""
     if not text:
         raise argparse.ArgumentTypeError("the name is empty")
     return text
@@ -114,7 +114,7 @@ def add_output_file(parser: argparse.ArgumentParser, more_help: str = "") -> Non
 
 
 def prepare_output(directory: Path) -> str:
-    """Make it, and return its path without links."""
+    """Make the directory, and return its path with links resolved."""
     try:
         return os.fsdecode(prepare_directory(os.fsencode(directory)))
     except OSError as error:

@@ -19,7 +19,8 @@ from recscope._views.summary import print_summary
 if TYPE_CHECKING:
     from recscope._attach.session import Session, Target
 
-# A DataLoader's wait for a batch runs some Python every 5 s, and so does a worker's for a request.
+# How long to wait for the first process to start recording, and then for the others. A process can
+# only start when it runs some Python, which a waiting DataLoader and its workers do every 5 s.
 _PATIENCE_S, _PATIENCE_WITH_THE_REST_S = 12, 3
 _POLL_S = 0.05
 
@@ -49,7 +50,8 @@ def add_to(commands: arguments.Commands) -> None:
 
 
 def _enter(session: "Session") -> bool:
-    """Return whether any process records. It waits for as long as one imports or compiles."""
+    """Wait for the job's processes to start recording, and return whether any has. There is no
+    deadline while a process imports or compiles."""
     leaders = [target for target in session.targets if not target.is_worker]
     deadline_s, has_said = math.inf, False
     while any(target.is_pending for target in leaders) and time.monotonic() < deadline_s:

@@ -56,7 +56,8 @@ def _file_of(snapshot: Snapshot, index: int) -> Path:
 
 
 class _Capture(contextlib.ExitStack):
-    """The requests of one command. A job that is still starting may gain processes."""
+    """The requests for close-ups, one for each process. A job that is still starting may gain
+    processes, so the recording is read again now and then."""
 
     def __init__(self, options: argparse.Namespace, snapshot: Snapshot) -> None:
         super().__init__()
@@ -73,7 +74,8 @@ class _Capture(contextlib.ExitStack):
         return [self.requests[file] for file in running if self.requests[file].num_steps < steps]
 
     def wait(self, patience_s: float) -> None:
-        """Return once all steps have come, their processes have ended, or none comes any more."""
+        """Return once all steps have come, their processes have ended, or no step has come for
+        `patience_s`."""
         steps, progress_s = 0, (looked_s := time.monotonic())
         while self._pending() and time.monotonic() < progress_s + patience_s:
             time.sleep(_POLL_S)
@@ -118,7 +120,7 @@ def _run(options: argparse.Namespace) -> int:
         )
     step_s = facts_of(snapshot, min(running.values())).typical_ns / 1e9
     patience_s = options.timeout or _LEAST_PATIENCE_S + _STEPS_OF_PATIENCE * step_s
-    # The output comes first, so that the job is asked for nothing that could not be written.
+    # Open the output first, so that the job is not asked for steps that cannot be written.
     with terminal.output(output) as file, _Capture(options, snapshot) as capture:
         capture.wait(patience_s)
         if not any(each.num_steps for each in capture.requests.values()):

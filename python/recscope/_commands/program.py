@@ -1,4 +1,4 @@
-"""What `recscope run` makes of the words after its options."""
+"""Turns the words after the options of `recscope run` into the command to execute."""
 
 import ast
 import contextlib
@@ -17,11 +17,12 @@ _PYTHON = re.compile(r"python[\d.]*")
 class Program(NamedTuple):
     name: str
     command: list[str]
-    is_own_python: bool  # It is the Python that runs recscope, or a script for that.
+    is_own_python: bool  # Whether it is the Python that runs recscope, or a script for it.
 
 
 def _python_options() -> list[str]:
-    """Those before the -m of `python -u -m recscope`."""
+    """Return the options that recscope's own Python was given, such as the -u of `python -u -m
+    recscope`."""
     words = sys.orig_argv[1 : -len(sys.argv)]
     if not words or not words[-1].endswith("m"):
         return []
@@ -45,7 +46,8 @@ def _target_of(words: list[str]) -> str:
 
 
 def _interpreter_of(file: str) -> list[str] | None:
-    """Return the words of its first line that follow #!, or nothing for machine code."""
+    """Return the command that interprets a file, as from its #! line. It is empty for machine code,
+    and None for what may be a Python script."""
     if not os.path.isfile(file):  # Reading a pipe would use it up.
         return None
     with open(file, "rb") as opened:
@@ -70,7 +72,8 @@ def _is_python(word: str) -> bool:
 
 
 def _is_ours(python: str) -> bool:
-    """A virtual environment links to the file of another, so the directory must agree too."""
+    """Whether `python` is the one that runs recscope. A virtual environment's Python is a link to
+    another's, so the directories must agree too."""
     pairs = [(python, sys.executable), (os.path.dirname(python), os.path.dirname(sys.executable))]
     return all(os.path.realpath(one) == os.path.realpath(other) for one, other in pairs)
 
@@ -81,7 +84,8 @@ def _in_our_python(words: list[str]) -> Program:
 
 
 def _find(word: str) -> str:
-    """A directory with no __main__.py does not hide a command of its name."""
+    """Return the file that a word names, here or on PATH. A directory with no __main__.py does not
+    hide a command of the same name."""
     is_script = os.path.exists(os.path.join(word, "__main__.py") if os.path.isdir(word) else word)
     path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
     if not is_script and (found := shutil.which(word, path=path)):
@@ -106,7 +110,7 @@ def resolve(words: list[str]) -> Program:
         script = ["--", file] if file.startswith("-") else [file]
         return _in_our_python([*script, *arguments])
     name = Path(file).stem
-    if file != typed:  # `bash run.sh` is named for its script.
+    if file != typed:  # The run of `bash run.sh` is named for its script.
         name = next((Path(each).stem for each in arguments if each.endswith((".py", ".sh"))), name)
     command = [os.path.join(os.curdir, file), *arguments]
     if interpreter and (interpreter == ["sh"] or not os.access(file, os.X_OK)):

@@ -20,7 +20,7 @@ def read(
     attempt: int | None = None,
     since_ns: int | None = None,
 ) -> Snapshot:
-    """Read it with a progress bar, and warn of the files that were left out."""
+    """Read a recording with a progress bar, and warn of the files that were left out."""
     with Progress() as progress:
         reader = Reader(os.fsencode(directory), _tell, rank, since_ns, progress, attempt)
     for problem in reader.problems():

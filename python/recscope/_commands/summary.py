@@ -32,6 +32,7 @@ def _has_running_ranks(snapshot: Snapshot) -> bool:
 
 
 def _touch(directory: Path) -> bool:
+    """Open one file of the directory, which blocks if its file system hangs."""
     with contextlib.suppress(OSError):
         for name in os.listdir(directory)[:1]:
             os.close(os.open(directory / name, os.O_RDONLY | os.O_NONBLOCK))
@@ -39,7 +40,8 @@ def _touch(directory: Path) -> bool:
 
 
 def _note_other_programs(snapshot: Snapshot, since_ns: int, ended_ns: int) -> list[str]:
-    """A script may spend its time in programs that do not use torch."""
+    """Return a sentence if much of the command's time was in no recorded process, as when a script
+    runs programs that do not use torch."""
     missing_ns, until_ns = 0, since_ns
     for first_ns, last_ns in sorted((p.first_ns, p.last_ns) for p in snapshot.processes):
         missing_ns += max(first_ns - until_ns, 0)
@@ -53,7 +55,7 @@ def _note_other_programs(snapshot: Snapshot, since_ns: int, ended_ns: int) -> li
 
 def _run(options: argparse.Namespace) -> int:
     ended_ns = time.time_ns()
-    # The job waits for this process, and must not do so for long.
+    # The job waits for this process, so a directory that hangs must not hold it up.
     if not call_within(_WAIT_FOR_DIRECTORY_S, lambda: _touch(options.directory)):
         print(f"recscope run: no summary, since {escape(str(options.directory))} does not answer")
         return 0

@@ -1,4 +1,5 @@
-"""Runs a command that is no Python, so that there is a process left to print its summary."""
+"""Runs a command other than our own Python as a child, so that a process is left to print the
+summary. Signals are passed on to the child."""
 
 import ctypes
 import os
@@ -20,8 +21,11 @@ _TIME_TO_SIGNAL_ALL_S = 0.02
 
 
 class _SignalProbe:
-    """A process in our group that takes no signal. If it has been sent one too, that was sent to
-    the whole group or job, and so has reached the command already."""
+    """Tells whether a signal was sent to the supervisor alone.
+
+    The probe is a process in the same group, with the signals blocked. If a signal is pending there
+    too, it was sent to the whole group or job, and the command has received it already.
+    """
 
     def __init__(self) -> None:
         quiet = subprocess.DEVNULL
@@ -38,14 +42,16 @@ class _SignalProbe:
 
 
 def supervise(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    """Return its status, which is negative for a signal. Those that were passed on stay blocked."""
+    """Run the command, and return its status, which is negative for a signal. The signals that are
+    passed on stay blocked afterwards."""
     awaited = {*_PASSED_ON, signal.SIGCHLD}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     prctl = ctypes.CDLL(None).prctl
 
     def prepare() -> None:
-        prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))  # That cannot be passed on.
+        # SIGKILL cannot be passed on, so the kernel kills the child when the supervisor dies.
+        prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     child = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=prepare)
@@ -54,7 +60,8 @@ def supervise(command: Sequence[str], environment: Mapping[str, str]) -> int:
         caught = signal.sigwaitinfo(awaited)
         if caught.si_signo == signal.SIGCHLD:
             continue
-        # One from the terminal has no sender.
+        # A positive si_code means that the kernel sent it, as for Ctrl-C, which reaches the whole
+        # group.
         if not probe.has(caught.si_signo) and caught.si_code <= 0:
             child.send_signal(caught.si_signo)
         spent, probe = probe, _SignalProbe()
@@ -64,7 +71,7 @@ def supervise(command: Sequence[str], environment: Mapping[str, str]) -> int:
 
 
 def leave_with(status: int) -> NoReturn:
-    """End as the command did."""
+    """End this process with the command's status, or by the signal that ended the command."""
     if status < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if -status != signal.SIGKILL:

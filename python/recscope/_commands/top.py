@@ -55,7 +55,8 @@ def _run(given: argparse.Namespace) -> int:
         while not now.is_later_than(before) and time.monotonic() < deadline:
             time.sleep(0.2)
             now = sample()
-        before = before if now.is_later_than(before) else None  # Nothing writes this copy.
+        # If nothing has changed, this is a copy that nobody writes to, so show the whole run.
+        before = before if now.is_later_than(before) else None
     lead, table = format_sample(options, before, now, terminal.width())
     terminal.print_sentences(lead)
     terminal.print_table(table)

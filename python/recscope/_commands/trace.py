@@ -68,7 +68,7 @@ def _write_each_rank(snapshot: Snapshot, directory: Path, slowest: bool) -> None
     directory.mkdir(parents=True, exist_ok=True)
     ranks = {process.rank for process in snapshot.processes}
     if len(ranks) > 1:
-        ranks.discard(None)  # A launcher, which would pass for a second rank 0.
+        ranks.discard(None)  # A launcher has no rank, and would pass for a second rank 0.
     names = {f"rank-{rank or 0}.json" for rank in ranks}
     if left := sorted({file.name for file in directory.glob("rank-*.json")} - names):
         print(f"recscope trace: warning: {escape(left[0])} is from another export", file=sys.stderr)

@@ -10,11 +10,12 @@ from recscope._reading.phases import Phase
 from recscope._reading.snapshot import Snapshot
 from recscope._views.ranks import name_process
 
-# The tracks of a process. Those of its threads have Linux's ids, which lie between these.
+# The ids of a process's extra tracks. Linux's thread ids lie between these two.
 _STEPS, _SCOPES = 0, 1 << 23
 
 
 def _fields(**fields: object) -> str:
+    """Return the fields as JSON without braces, to be put into an event."""
     return json.dumps(fields, separators=(",", ":"))[1:-1]
 
 
@@ -28,7 +29,7 @@ def _title(what: str, pid: int, tid: int, name: str) -> str:
 
 
 def _rows(step: CapturedStep) -> dict[Kind, Sequence[str]]:
-    """Return the fields that all events of a row share."""
+    """For each kind of event and each of its rows, return the JSON fields that its events share."""
     places = [{}, *({"line": f"{file}:{n}", "function": name} for file, n, name in step.lines)]
     paths, layers, operators = [""], [""], [""]
     for parent, line, name, module_class in step.layers:
@@ -58,7 +59,8 @@ def _of_process(
         edges += [step.start_ns, end_ns]
         name = f"step {number(step.index)}" + (" (cut short)" if step.is_cut else "")
         yield _slice(_fields(name=name, cat="step"), pid, _STEPS, start_ns, end_ns - step.start_ns)
-        # An event is listed as it ends, and of two that begin at once the outer must come first.
+        # Events are stored as they end. Reversing puts the outer of two that begin at once first,
+        # as viewers need.
         for kind, row, tid, offset_ns, ns in reversed(step.events):
             threads.add(track := _STEPS if kind == Kind.PHASE else tid)
             yield _slice(rows[Kind(kind)][row], pid, track, start_ns + offset_ns, ns)

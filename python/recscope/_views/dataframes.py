@@ -6,7 +6,7 @@ from typing import Any
 
 from recscope._reading.phases import PHASES
 
-# By field, how the columns begin that it is spread over.
+# The fields that become one column for each phase, with the prefix of those columns.
 _SPREAD = {"phases": "", "device_phases": "device_"}
 
 
@@ -17,7 +17,7 @@ def _cells(field: str, value: Any) -> dict[str, Any]:
 
 
 def frame_of(rows: Iterable[Any], fields: Sequence[str]) -> Any:
-    pandas = importlib.import_module("pandas")  # It is optional.
+    pandas = importlib.import_module("pandas")  # pandas is an optional dependency.
     columns = [column for field in fields for column in _cells(field, None)]
     records = [
         [cell for field in fields for cell in _cells(field, getattr(row, field)).values()]

@@ -89,7 +89,7 @@ def for_page(
     title: str,
     notes: Sequence[str],
 ) -> dict[str, Any]:
-    """`nodes` include their parents."""
+    """Return the data of the HTML page. `nodes` must include their parents."""
     index = {node: i for i, node in enumerate(nodes)}
     histograms = snapshot.reader.histograms()
     steps = [

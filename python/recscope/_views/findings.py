@@ -37,7 +37,7 @@ def format_throughput(facts: Facts) -> str:
 
 
 def describe_steps(diagnosis: Diagnosis) -> str:
-    """Return sentences for the title, or nothing."""
+    """Return the sentences on steps and throughput that follow the title, if there are any."""
     facts, sentences = diagnosis.leader, []
     if windows := facts.steps.windows:
         steps = count_of(sum(window.steps for window in windows), "step")
@@ -67,14 +67,14 @@ def format_findings(diagnosis: Diagnosis, limit: int | None) -> list[str]:
 
 
 def _sparkline(values: Sequence[float]) -> str:
-    """The top is the largest value, and at least 1."""
+    """Draw a bar for each value. A full bar is the largest value, or 1 if all are smaller."""
     bars = _BARS if terminal.can_show(_BARS) else _PLAIN_BARS
     top = max(*values, 1)
     return "".join(bars[round(value / top * (len(bars) - 1))] for value in values)
 
 
 def _shares(facts: Facts, times: Mapping[str, int]) -> str:
-    """Like every other, these are shares of the process's life."""
+    """Format the times that reach 0.5%, as shares of the process's life."""
     large = {name: ns for name, ns in times.items() if 200 * ns >= facts.life_ns}
     return "  ".join(f"{name} {ns / facts.life_ns:.0%}" for name, ns in large.items())
 

@@ -1,4 +1,5 @@
-"""The page and the metrics of a directory, from a reading that requests share."""
+"""The live page and the metrics of a recording. Requests that come close together share one reading
+of it."""
 
 import hashlib
 import threading
@@ -16,12 +17,12 @@ from recscope._views.metrics import Exporter
 from recscope._views.page import render
 from recscope._views.report import format_page
 
-# For how long a reading serves after it has ended. Those who waited for it get it in any case.
+# How long a reading is reused after it has finished. A request that waited for it always gets it.
 _FRESH_S = 1.0
 
 
 class _Reading:
-    """A snapshot or the reason why there is none, and its views, each made once."""
+    """A snapshot, or the reason why there is none, with its page and metrics, each made once."""
 
     def __init__(self, directory: Path, found: Snapshot | str, exporter: Exporter) -> None:
         self.snapshot = None if isinstance(found, str) else found
@@ -30,7 +31,8 @@ class _Reading:
 
     @cached_property
     def version(self) -> str:
-        """It changes with every reading of a running job, and stays once the job has ended."""
+        """A hash that changes with every reading of a running job, and stays once the job has
+        ended."""
         state = self.snapshot.processes if self.snapshot else self._found
         return hashlib.sha256(ascii((self._title, state)).encode()).hexdigest()[:16]
 
@@ -49,10 +51,11 @@ class _Reading:
 
 
 class Live:
-    """Any thread may call it. It reads only when it is asked, and does one thing at a time."""
+    """The views of one directory, for any thread. It reads on demand, and one lock serializes all
+    its work."""
 
     def __init__(self, directory: Path | None, read: Callable[[Path], Snapshot]) -> None:
-        """With no `directory`, it moves to the latest run whenever its own is not running."""
+        """With no `directory`, it follows the latest run, and moves on once its own has ended."""
         self._follows = directory is None
         self._directory = directory
         self._read = read
@@ -66,7 +69,7 @@ class Live:
             return self._as_of(asked).version
 
     def page(self) -> tuple[str, bytes]:
-        """Return its version too."""
+        """Return the page's version and the page."""
         asked = time.monotonic()
         with self._lock:
             reading = self._as_of(asked)
@@ -78,12 +81,14 @@ class Live:
             return self._as_of(asked).metrics
 
     def close(self) -> None:
-        """Wait for the work in hand and allow no more, so that Python does not exit during it."""
+        """Wait for the current request and block later ones, so that Python does not exit during
+        one."""
         self._lock.acquire()
 
     def _as_of(self, asked: float) -> _Reading:
         if self._reading is None or self._reading.ended + _FRESH_S < asked:
-            self._reading = None  # One of a large job takes hundreds of megabytes.
+            # Free the old reading first, since one of a large job takes hundreds of megabytes.
+            self._reading = None
             found = self._find()
             self._reading = _Reading(self._directory or RUNS, found, self._exporter)
         return self._reading

@@ -1,4 +1,4 @@
-"""Who held the memory of a process: as lines of a report, and as data."""
+"""The lines and scopes that held a process's memory, as text for a report and as data."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -22,7 +22,8 @@ _KINDS = ("out_of_memory", "memory_growth")
 
 
 def _fullest(snapshot: Snapshot, diagnosis: Diagnosis) -> tuple[str, Facts, list[Device]] | None:
-    """Return the process that a finding on memory is about, or else that with the highest peak."""
+    """Return the name, the facts and the devices of the process to show. It is the one that a
+    finding on memory is about, or else the one with the highest peak."""
     ranks = [finding.rank for finding in diagnosis.findings if finding.kind in _KINDS][:1]
 
     def weight(device: Device) -> tuple[bool, bool, int]:
@@ -62,7 +63,8 @@ def _describe_failure(facts: Facts, failure: Occasion) -> str:
 
 
 def _format_others(facts: Facts, peak: Occasion) -> list[str]:
-    """Layers that differ only in their numbers share a row."""
+    """Format a table of the other tensors at the peak. Layers whose names differ only in their
+    numbers share a row."""
     alike = defaultdict(list)
     for each in holders.others(peak.holdings):
         words = tuple(map(words_of, holders.path_of(facts, each)))

@@ -25,7 +25,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _ROLES = ("main", "rank", "loader worker", "child")
 
-# How many each reading asks for, and how many one server ever has.
+# How many ranks and scopes get series at each scrape, and how many at most in a server's life.
 LOWEST_RANKS, MOST_RANKS = 16, 64
 LARGEST_SCOPES, MOST_SCOPES = 20, 100
 _RECENT_STEPS = 100
@@ -39,7 +39,8 @@ def _name_of(column: Column) -> str:
 
 _OF_SCOPES = {_name_of(column): column for column in TABLE_COLUMNS if column.unit != "text"}
 
-# By name, without the prefix. Those that end in _total are counters, and the others gauges.
+# The help text of each metric, by its name without the prefix. Names that end in _total are
+# counters, and the others are gauges.
 MEANINGS = {
     "recording_readable": "Whether the directory holds a recording that can be read",
     "running": "Whether any process is still recording",
@@ -114,7 +115,8 @@ def _of_job(snapshot: Snapshot) -> Iterator[_Sample]:
 
 
 def _of_findings(findings: Sequence[Finding]) -> Iterator[_Sample]:
-    """A kind that is absent is 0, so that its alert resolves at once."""
+    """Every kind has a series, even at 0, so that its alert resolves as soon as a finding is
+    gone."""
     for kind in FINDING_KINDS:
         costs = [each.cost_ns or 0 for each in findings if each.kind == kind]
         yield _sample("findings", len(costs), kind=kind)
@@ -177,12 +179,13 @@ def _of_tensors(steps: Steps, rank: str) -> Iterator[_Sample]:
 
 
 def _of_rank(snapshot: Snapshot, indices: list[int], rank: str) -> Iterator[_Sample]:
-    """The counters are sums over its processes. The gauges leave out any that others outlived."""
+    """Yield a rank's samples. Counters are summed over all its processes, and gauges only over
+    those that still run, if any do."""
     current = {i for i in indices if snapshot.processes[i].state == State.RUNNING} or set(indices)
     recent: list[tuple[int, int]] = []
     sizes = [0]
     for index in indices:
-        # The snapshot would keep them all, and a server may have a thousand children.
+        # snapshot.steps_of would cache these, and a job may have a thousand children.
         steps = Steps(snapshot.reader.steps(index))
         yield from _of_steps(steps, rank)
         yield from _of_devices(steps, rank, is_current=index == min(current))
@@ -235,7 +238,7 @@ class Exporter:
         return generate_latest(registry)
 
     def _samples(self, snapshot: Snapshot | None) -> Iterator[_Sample]:
-        """Those of one series add up."""
+        """Yield every sample. The caller adds up those with the same name and labels."""
         yield _sample("recording_readable", snapshot is not None)
         yield _sample("running", snapshot is not None and snapshot.is_running)
         findings = diagnose(snapshot).findings if snapshot else []
@@ -259,7 +262,8 @@ class Exporter:
         shown, _, nodes = fold_layers(snapshot)
         refused = self._scopes.admit(map(shown.path, largest(shown, nodes, LARGEST_SCOPES)))
         yield _sample("labels_refused", refused, label="scope")
-        # A scope is admitted after its parent, so only the children of these need a look.
+        # A scope gets its label after its parent, so only the children of labelled scopes can have
+        # one.
         found = {ROOT}
         for node in nodes:
             if shown.parents[node] in found and (

@@ -11,7 +11,7 @@ from recscope._views.findings import MOST_OPPORTUNITIES, describe_steps, format_
 from recscope._views.summary import fold_layers
 from recscope._views.table import format_cells, format_losses
 
-# Every output is saved in the notebook's file.
+# These limits keep the output small, since it is saved in the notebook's file.
 _MOST_FINDINGS = 10
 _MOST_ROWS = 30
 _LONGEST_CELL, _LONGEST_SENTENCE = 120, 1000

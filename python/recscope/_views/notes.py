@@ -18,6 +18,7 @@ NO_SCOPES = (
 
 
 def notes_on(snapshot: Snapshot, kept: list[slow_scopes.SlowScope]) -> list[str]:
+    """Return the sentences on restarts, waiting ranks, the slowest kept step and compiling."""
     sentences = [*ranks.note_attempts(snapshot), *ranks.note_waits(snapshot)]
     for step in kept[:1]:
         sentences.append(

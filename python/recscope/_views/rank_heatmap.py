@@ -8,7 +8,7 @@ from recscope._reading.ranks import Basis
 from recscope._reading.snapshot import Snapshot
 
 _MOST_COLUMNS = 96
-# The ranks share these rows, so that the page of a large job stays small.
+# The ranks share this many rows of scopes, so that the page of a large job stays small.
 _ROWS_IN_ALL = 32_768
 _LEAST_ROWS = 8
 

@@ -14,7 +14,7 @@ def name_process(of: Process | Event) -> str:
 
 
 def facts(snapshot: Snapshot) -> list[str]:
-    """Return what there is to say of the run as a whole, in a few words each."""
+    """Return the short phrases of a report's title, such as "4 ranks" and "running"."""
     processes, ranks = snapshot.processes, snapshot.rank_processes
     found = []
     if ranks:
@@ -30,7 +30,8 @@ def facts(snapshot: Snapshot) -> list[str]:
 
 
 def describe_lag(processes: Sequence[Process]) -> list[str]:
-    """Say how old the files are, of those that went on after their file was written."""
+    """Say how out of date the files are, for processes that went on after their file was
+    written."""
     copies = [each for each in processes if each.behind_ns is not None]
     if running := [each.behind_ns or 0 for each in copies if each.state == State.RUNNING]:
         return [f"{format_duration(max(running))} behind"]
@@ -52,7 +53,7 @@ def note_attempts(snapshot: Snapshot) -> list[str]:
 
 
 def note_waits(snapshot: Snapshot) -> list[str]:
-    """Return what there is to say of ranks that wait for each other, where no finding says it."""
+    """Return a sentence on ranks that wait for each other, unless a finding says it."""
     if len(snapshot.rank_processes) < 2:
         return []
     stuck = collective_wait.find_wait(snapshot)

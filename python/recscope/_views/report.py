@@ -33,7 +33,8 @@ def format_page(
     snapshot: Snapshot, nodes: list[int], title: str, remarks: list[str], version: str | None = None
 ) -> str:
     """A page with a `version` is live: it reloads when its server has another."""
-    from recscope._views.page import render  # Its imports would slow the start of every report.
+    # Imported late, since its own imports would slow the start of every report.
+    from recscope._views.page import render
 
     kept = slow_scopes.kept_steps(snapshot)
     problems = [*snapshot.reader.problems(), *format_losses(snapshot)]

@@ -44,7 +44,8 @@ def _windows(snapshot: Snapshot, facts: Facts) -> list[dict[str, Any]]:
 
 
 def _frames(facts: Facts) -> list[dict[str, Any]]:
-    """Return each frame after its parent. Idle time is left out, and an import is one frame."""
+    """Return the frames of the flame graph, each after its parent. Idle time is left out, and each
+    import of a library is folded into one frame."""
     steps = facts.steps
     own: dict[int, Counter[str]] = defaultdict(Counter)
     for frame, phase, _, is_idle, ns in steps.facts.samples():

@@ -11,7 +11,8 @@ _LONGEST_LABEL = 200
 
 
 class LabelValues(Generic[_Key]):
-    """The values of one label. Prometheus stores every value it has seen, so none ever leaves."""
+    """A bounded set of values for one label. Prometheus stores every value that it has seen, so a
+    value is never replaced by another."""
 
     def __init__(self, size: int, name: Callable[[_Key], str]) -> None:
         self._size = size
@@ -19,7 +20,7 @@ class LabelValues(Generic[_Key]):
         self.labels: dict[_Key, str] = {}
 
     def admit(self, keys: Iterable[_Key]) -> int:
-        """Give each a label of its own, and return for how many there was no room."""
+        """Give each key a label of its own, and return how many keys found no room."""
         new = [key for key in dict.fromkeys(keys) if key not in self.labels]
         room = self._size - len(self.labels)
         for key in new[:room]:
@@ -49,7 +50,7 @@ class HighWater:
         self._highest: dict[Hashable, float] = {}
 
     def follow(self, snapshot: Snapshot) -> None:
-        """Start again if this is another run, or another attempt of it."""
+        """Forget the counters if the snapshot is of another run, or of another attempt."""
         processes = {(each.host, each.pid, each.first_ns) for each in snapshot.processes}
         attempt = max(each.attempt for each in snapshot.processes)
         if attempt != self._attempt or processes.isdisjoint(self._processes):

@@ -50,13 +50,14 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://{_authority(host, self.server_address[1])}/"
 
     def server_bind(self) -> None:
-        """HTTPServer's also looks up the host's full name, which can take long."""
+        """Skip HTTPServer's lookup of the host's full name, which can take long."""
         socketserver.TCPServer.server_bind(self)
 
     def answers_to(self, header: str) -> bool:
-        """A web site can point its own name at 127.0.0.1, but cannot keep it out of the header.
+        """Check the Host header of a request to a local server, against DNS rebinding.
 
-        Any port will do, since that of an SSH tunnel may be another.
+        A web site can point its own name at 127.0.0.1, but that name then shows in the header. Any
+        port is accepted, since an SSH tunnel may use another.
         """
         if not self.is_local:
             return True
@@ -77,7 +78,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         try:
             status, headers, body = self._answer()
-        except Exception as error:  # A recording's next state may well be fine.
+        except Exception as error:  # Keep serving, since the next reading may succeed.
             message = escape(f"cannot show the recording: {error!r}")
             warn(message)
             status, headers, body = self._refusal(HTTPStatus.INTERNAL_SERVER_ERROR, message)
@@ -100,7 +101,7 @@ class _Handler(BaseHTTPRequestHandler):
         if path == "/metrics":
             return HTTPStatus.OK, {"Content-Type": CONTENT_TYPE}, live.metrics()
         if path == "/":
-            # An open page asks for the version alone, which costs no drawing.
+            # An open page polls with HEAD for the version alone, which needs no rendering.
             version, page = (live.version(), b"") if self.command == "HEAD" else live.page()
             return HTTPStatus.OK, {"Content-Type": _HTML, "ETag": f'"{version}"'}, page
         return self._refusal(HTTPStatus.NOT_FOUND, "There are only / and /metrics.")
@@ -113,4 +114,4 @@ class _Handler(BaseHTTPRequestHandler):
         return "recscope"
 
     def log_message(self, format: str, *args: Any) -> None:
-        """A line for every scrape would bury the messages that matter."""
+        """Log nothing, since a line for every scrape would bury the messages that matter."""

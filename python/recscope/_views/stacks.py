@@ -57,7 +57,7 @@ def _lasted(stacks: Sequence[Stack], since_ns: Sequence[int]) -> str:
     lasted = _span([stack.process.last_ns - ns for stack, ns in zip(stacks, since_ns, strict=True)])
     if stacks[0].process.state != State.GONE:
         return f"for {lasted}"
-    # A file has no time of death, only the last moment at which something happened.
+    # A file has no time of death, only that of the process's last activity.
     return f"since {_span([time.time_ns() - ns for ns in since_ns])} ago, for at least {lasted}"
 
 

@@ -12,7 +12,7 @@ from recscope._views import notes, terminal
 from recscope._views.findings import describe_steps, format_findings, format_time
 from recscope._views.table import format_scopes
 
-# So that it fits one screen.
+# These limits make the summary fit one screen.
 _MOST_FINDINGS = 3
 _MOST_ROWS = 10
 _UNATTRIBUTED = (
@@ -46,7 +46,7 @@ def print_summary(snapshot: Snapshot, directory: Path, remarks: list[str]) -> No
 
 
 def format_brief(directory: Path) -> str:
-    """Return no table, for a trainer that prints much of its own."""
+    """Return the summary without its table, for a trainer that prints much of its own."""
     diagnosis = diagnose(read_quietly(directory))
     lines = [describe_steps(diagnosis), *format_findings(diagnosis, _MOST_FINDINGS)]
     lines += format_time(diagnosis.leader)

@@ -9,7 +9,7 @@ from recscope._reading.snapshot import Snapshot
 from recscope._reading.words import abbreviate, escape, format_bytes, format_duration, format_path
 from recscope._views.text import align, format_share, indent
 
-# The headings that a narrow table does without, in turn.
+# The columns that a narrow table drops, in that order.
 DISPENSABLE = [c.heading for c in sorted(COLUMNS, key=lambda c: c.dropped) if c.dropped]
 
 
@@ -62,7 +62,8 @@ def _fields(snapshot: Snapshot, keep: str | None) -> Iterator[_Field]:
 
 
 def _order_of_dropping(fields: list[_Field], keep: str | None) -> list[_Field]:
-    """The details of a call go first, then the shares, and then the figures that had a share."""
+    """Return the fields that a narrow table drops, in turn: the details of a call, then the shares,
+    and then the figures that had a share."""
     with_share = {field.column for field in fields if field.is_share}
 
     def key(field: _Field) -> tuple[bool, bool, bool, float]:

@@ -1,6 +1,6 @@
 """Lays text out in columns that fit a terminal.
 
-Only a text that is not ASCII is worth the time that importing wcwidth takes.
+wcwidth is slow to import, so it is imported only for text that is not ASCII.
 """
 
 import re
@@ -14,7 +14,7 @@ _MAX_INDENTS = 32
 _MIN_NAME_WIDTH = 28
 _PIPE_WIDTH = 160
 _MIN_NAME_WIDTH_IN_A_PIPE = 80
-# The bars of a sparkline take one column each, and every report on steps has them.
+# Characters that are one column wide. Sparklines are included, since most reports have one.
 _NARROW = re.compile(r"[\x00-\x7f▁-█]*")
 
 
@@ -58,7 +58,8 @@ def _as_many_as_fit(letters: Iterable[str], width: int) -> list[str]:
 
 
 def _ends(name: str, width: int) -> tuple[str, str]:
-    """Return a start and a longer end that fit `width` together. A letter keeps its accents."""
+    """Return the start and the end of `name` that together fit `width`, with two thirds for the
+    end. No letter is parted from its accents."""
     if name.isascii():
         return name[: width // 3], name[len(name) - (width - width // 3) :]
     import wcwidth
@@ -114,7 +115,7 @@ def align(
         for column in dict.fromkeys(to_drop):
             room = width - taken(shown)
             is_enough = room >= min(name_width, _MIN_NAME_WIDTH)
-            # Where no width would tell the names apart, they settle for half.
+            # If no width tells the names apart, half of the terminal is enough for them.
             if is_enough and room >= (_width_to_tell_apart(names, room, most) or width // 2):
                 break
             del shown[column]

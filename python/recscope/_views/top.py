@@ -36,7 +36,7 @@ class Sample:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.scopes = {snapshot.path(node): scope for node, scope in snapshot.scopes.items()}
-        # With the scopes that are still open, or a long one would look idle until it ended.
+        # This includes the open scopes, or a long one would look idle until it ended.
         self.busy_ns = Counter({path: scope.total_ns for path, scope in self.scopes.items()})
         self.open_ns: dict[int, int] = {}
         for process, events in zip(snapshot.processes, snapshot.open_events, strict=True):
@@ -47,7 +47,8 @@ class Sample:
                     self.open_ns[event.node] = max(self.open_ns.get(event.node, 0), ns)
 
     def is_later_than(self, other: "Sample") -> bool:
-        """A file from another host changes only every few seconds."""
+        """Whether this reading has anything new. A file from another host changes only every few
+        seconds."""
         return self.snapshot.last_ns > other.snapshot.last_ns or not self.snapshot.is_running
 
 

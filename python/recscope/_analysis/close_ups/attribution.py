@@ -1,4 +1,4 @@
-"""What the rules share that explain a part of each step by its close-ups."""
+"""What rules share to turn the operators of a mean step into a claim to the time of all steps."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,20 +16,21 @@ _LEAST_COST_NS = 100 * MS
 
 
 def timed_step(facts: Facts) -> MeanStep | None:
-    """Return the mean step if the times of its operators are those of their work. On a device that
-    was not timed, they are only those of launching it."""
+    """Return the mean step if it is whole, and its operators' times are those of their work. On a
+    device that was not timed, they only cover the launches."""
     is_timed = bool(facts.groups) and facts.pulse.uses_device == facts.mean_step.is_on_device
     return facts.mean_step if is_timed and facts.mean_step.is_whole else None
 
 
 def least_ns(facts: Facts, share: float = _LEAST_SHARE) -> float:
+    """Return the least cost that is worth a finding, as a share of the steps."""
     return max(share * facts.total_ns, _LEAST_COST_NS)
 
 
 def in_usual_steps(
     facts: Facts, times: Mapping[Phase, float], device_state: DeviceState = DeviceState.BUSY
 ) -> ClaimedTime:
-    """Return what all usual steps have of these times of a mean step."""
+    """Scale the `times` of a mean step, by phase, up to a claim on all the usual steps."""
     step = facts.mean_step
     means = step.idle if device_state is DeviceState.IDLE and facts.knows_idleness else step.work
     return {
@@ -41,7 +42,8 @@ def in_usual_steps(
 
 
 def place_of(calls: Iterable[Call], device_state: DeviceState = DeviceState.BUSY) -> Blame:
-    """Return the line with most of their time, and the deepest layer that has all of that."""
+    """Blame the line with the most time among the calls, and the deepest layer that holds all the
+    calls of that line."""
     calls = [call for call in calls if call.frame]
     lines: Counter[Frame | None] = Counter()
     for call in calls:
@@ -55,6 +57,7 @@ def place_of(calls: Iterable[Call], device_state: DeviceState = DeviceState.BUSY
 
 
 def common_path(calls: Sequence[Call]) -> tuple[str, ...]:
+    """Return the path of the deepest layer that holds all the calls."""
     paths = [call.path for call in calls if call.path] or [()]
     first, last = min(paths), max(paths)
     same = [one == other for one, other in zip(first, last, strict=False)]
@@ -76,6 +79,7 @@ def operator_opportunity(
     share: float = _LEAST_SHARE,
     **evidence: str,
 ) -> Iterator[Claim]:
+    """Claim the work of the calls as an opportunity, if it is at least `share` of the steps."""
     if calls:
         times = by_phase((call, call.work_ns) for call in calls)
         yield Claim(
@@ -93,6 +97,7 @@ def operator_opportunity(
 
 
 def is_under(call: Call, names: Iterable[str]) -> bool:
+    """Whether the call is one of those operators, ran inside one, or is the gradient of one."""
     return any(each.name in names for each in call.ancestors)
 
 

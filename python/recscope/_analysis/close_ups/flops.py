@@ -1,4 +1,4 @@
-"""The arithmetic of an operator, from its name and its arguments. A multiply-add counts twice."""
+"""Counts an operator's FLOPs from its name and its arguments. A multiply-add is two FLOPs."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ _Formula = Callable[[Sequence[Any]], int]
 
 
 def _product(first: int) -> _Formula:
-    """Of the argument at `first` and the next, of which the second may be a vector."""
+    """For the product of the argument at index `first` and the next, which may be a vector."""
 
     def formula(arguments: Sequence[Any]) -> int:
         left, right = arguments[first : first + 2]
@@ -26,7 +26,7 @@ def _linear(weight: int) -> _Formula:
 def _convolution(arguments: Sequence[Any]) -> int:
     inputs, weight, _, stride, padding, dilation, is_transposed = arguments[:7]
     sizes = inputs.shape[2:]
-    if not is_transposed:  # Then each place of the output has the whole weight.
+    if not is_transposed:  # The whole weight is applied at each position of the output.
         settings = (
             each * len(sizes) if len(each) == 1 else each for each in (stride, padding, dilation)
         )
@@ -44,7 +44,7 @@ def _convolution_backward(arguments: Sequence[Any]) -> int:
 
 
 def _attention(arguments: Sequence[Any]) -> int:
-    """A causal mask saves some kernels half of this, and by custom that is not taken off."""
+    """A causal mask lets some kernels skip half of these FLOPs. By convention, all count."""
     query, key, value = arguments[:3]
     return int(
         2 * math.prod(query.shape[:-1]) * key.shape[-2] * (query.shape[-1] + value.shape[-1])
@@ -52,13 +52,13 @@ def _attention(arguments: Sequence[Any]) -> int:
 
 
 def _recurrent(inputs: Tensor, weights: Sequence[Tensor]) -> int:
-    """Each place of each sequence meets each matrix once."""
+    """Each weight matrix is applied once at each position of each sequence."""
     matrices = sum(each.elements for each in weights if len(each.shape) == 2)
     return 2 * math.prod(inputs.shape[:-1]) * matrices
 
 
 def _twice(formula: _Formula) -> _Formula:
-    """A backward pass multiplies for both factors."""
+    """The backward pass of a product computes one product for each of its two factors."""
     return lambda arguments: 2 * formula(arguments)
 
 
@@ -78,7 +78,7 @@ _ATTENTION = [
     )
 ]
 
-# observers/close_ups/trace.cpp must give each of these a row.
+# observers/close_ups/trace.cpp must give each of these operators a row, even inside another.
 _FORMULAS: dict[str, _Formula] = {
     **dict.fromkeys(["aten::mm", "aten::bmm", "aten::mv", "aten::dot"], _product(0)),
     **dict.fromkeys(["aten::_scaled_mm", "aten::_int_mm"], _product(0)),
@@ -105,7 +105,7 @@ _FORMULAS: dict[str, _Formula] = {
 
 
 def flops_of(name: str, arguments: Sequence[Any]) -> int | None:
-    """Return None for an operator that is no product, or whose tensors had no plain shapes."""
+    """Return None for an operator that is no product, or whose arguments have no usable shapes."""
     try:
         return _FORMULAS[name](arguments) if name in _FORMULAS else None
     except (AttributeError, IndexError, TypeError, ValueError, ZeroDivisionError):

@@ -1,4 +1,8 @@
-"""Divides the time that ordinary steps have measured among the rows of close-ups."""
+"""Builds a mean step from close-ups.
+
+Observing a step slows it down. So the time of each phase comes from ordinary steps, and close-ups
+only say how to divide it among layers and operators.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -30,37 +34,43 @@ from recscope._reading.steps import Frame, Group
 
 _SHOWN = (*PASSES, Phase.DATA, Phase.OTHER, Phase.COMMUNICATION)
 _RECURRENT = ("aten::lstm", "aten::gru", "aten::rnn_tanh", "aten::rnn_relu")
+# A close-up that is slower than expected by more than this factor was held up.
 _MOST_DELAY = 1.15
-LEAST_REPEATS = 24  # From so many calls of one line on, that is a loop.
+LEAST_REPEATS = 24  # A line that calls an operator this often is in a loop.
 SLICING = {f"aten::{name}" for name in ("select", "slice", "narrow", "index", "index_select")}
 
-# A slow core's rates, and the most that a call takes to be dispatched and to be reached.
+# The rates of a slow core, from which a call's real work is estimated.
 _FLOPS_IN_A_NS, _ELEMENTS_IN_A_NS = 20, 4
+# The most that counts as overhead for a call: in the dispatcher, and in the Python before it.
 _LONGEST_DISPATCH_NS, _LONGEST_LEAD_NS = 25_000, 50_000
 _LONGEST_LAUNCH_NS = 100_000  # A longer call has waited, as for room in the device's queue.
 
 
 @dataclass(eq=False)
 class Call:
-    """One row of one close-up, as its part of a mean step."""
+    """One row of a close-up, scaled to a mean step: the calls of one operator with the same
+    arguments from one line."""
 
     name: str
     arguments: Sequence[Any]
     phase: Phase
     frame: Frame | None
     path: tuple[str, ...]
-    parent: "Call | None"  # What it ran inside. For a node, what made it.
+    # The call that it ran inside. For an autograd node, the forward call that made the node.
+    parent: "Call | None"
     is_node: bool
     is_rerun: bool
-    repeats: float  # How often its line calls it, with any shapes, for each call of the model.
+    # How often its line calls this operator, with any shapes, in one call of the model.
+    repeats: float
     calls: float
-    ns: float  # On a device, that of its work there.
+    ns: float  # On a device, the time of its work there. Otherwise the same as host_ns.
     host_ns: float
     lead_ns: float
     flops: float | None
     is_on_device: bool
     transfer: Transfer
-    idle_share: float  # If it waits for the device: of that's idle time, the part which follows.
+    # For a call that waits for the device, the share of the device's idle time that follows it.
+    idle_share: float
 
     @cached_property
     def tensors(self) -> list[Tensor]:
@@ -68,7 +78,7 @@ class Call:
 
     @property
     def ancestors(self) -> Iterable["Call"]:
-        """Itself first."""
+        """The call itself, and then each parent in turn."""
         each: Call | None = self
         while each is not None:
             yield each
@@ -81,7 +91,8 @@ class Call:
 
     @cached_property
     def host_work_ns(self) -> float:
-        """The same for the host, which only launches what has a tensor on a device."""
+        """The part of its time on the host that is not overhead. For a call on a device's tensors,
+        that is only what exceeds a launch."""
         if self.is_on_device and not self.is_cpu_only:
             return max(self.host_ns - self.calls * _LONGEST_LAUNCH_NS, 0)
         elements = self.calls * sum(each.elements for each in self.tensors)
@@ -90,12 +101,13 @@ class Call:
 
     @property
     def is_cpu_only(self) -> bool:
-        """Whether it computes on the host's tensors alone, and does not move them."""
+        """Whether it computes on CPU tensors alone, and does not move them to a device."""
         is_moving = self.name == "aten::to" or bool(self.transfer)
         return {each.device for each in self.tensors} == {"cpu"} and not is_moving
 
     @property
     def overhead_ns(self) -> float:
+        """The host's time to reach and dispatch it, which is the same for tensors of any size."""
         return self.host_ns - self.host_work_ns + min(self.lead_ns, self.calls * _LONGEST_LEAD_NS)
 
 
@@ -103,15 +115,19 @@ class Call:
 class LayerSum:
     module_class: str
     frame: Frame | None  # Where it is called.
-    is_called: bool = False  # In training or serving, and not only to evaluate.
+    is_called: bool = False  # Whether it is called outside of evaluation.
     forward_ns: float = 0
     backward_ns: float = 0
     flops: float | None = None
 
 
 def _flops_by_row(close_up: CloseUp) -> tuple[list[int | None], list[int]]:
-    """Return each row's FLOPs for a call, and the row that its time belongs to. A product may call
-    others. Autocast and a tensor's subclass call the same again, with what is really computed."""
+    """Return each row's FLOPs for one call, and the index of the row that its time belongs to.
+
+    A product that calls other operators takes their time, so that no FLOP counts twice. Under
+    autocast or a tensor subclass, a product calls itself again with the arguments that are really
+    computed, so there the inner call counts.
+    """
     rows = close_up.operators
     flops = [flops_of(row.name, arguments_of(row.arguments)) for row in rows]
     owners = list(range(len(rows)))
@@ -133,7 +149,8 @@ def _launching_ns(row: OperatorRow) -> float:
 
 
 class MeanStep:
-    """With no `groups`, it is the longest stretch as it was."""
+    """The layers and operators of a mean step of `groups`. Without any groups, it is the longest
+    close-up, unscaled."""
 
     def __init__(self, close_ups: Sequence[CloseUp], groups: Sequence[Group]) -> None:
         self.steps = steps_in(groups)
@@ -142,7 +159,7 @@ class MeanStep:
         self._host = {x: sum(group.host_phases[x] for group in groups) / steps for x in Phase}
         self.idle = {x: idle_in(groups, [x]) / steps for x in Phase}
         self.phases = self._host
-        self.work = self._host  # What close-ups divide.
+        self.work = self._host  # By phase, the time to divide among the rows.
         if self.is_on_device:
             self.phases = {x: time_in(groups, [x]) / steps for x in Phase}
             self.work = {x: ns - self.idle[x] for x, ns in self.phases.items()}
@@ -157,7 +174,7 @@ class MeanStep:
 
     @property
     def is_whole(self) -> bool:
-        """Whether it stands for whole steps."""
+        """Whether its close-ups cover whole steps, and not only a part of one."""
         return self.steps > 0 and any(each.is_whole for each in self.close_ups)
 
     @cached_property
@@ -171,13 +188,16 @@ class MeanStep:
 
     @cached_property
     def samples_per_row(self) -> float:
-        """The job counts the rows of a model's input. They are its samples, unless the first
-        recurrent or attention layer shows them to be the places of a sequence."""
+        """The samples for each row of the model's input, whose first dimension the job counts.
+
+        It is 1, unless the first recurrent or attention layer shows that the input has time as its
+        first dimension.
+        """
         for call in self.calls:
             shapes = [each.shape for each in call.tensors[:2]]
             ranks = list(map(len, shapes))
             if call.name in _RECURRENT and ranks == [3, 3]:
-                batch = shapes[1][1]  # That of the hidden state.
+                batch = shapes[1][1]  # The hidden state is (layers, batch, features).
                 length = math.prod(shapes[0][:2]) // max(batch, 1)
             elif call.name == "aten::mkldnn_rnn_layer" and ranks[:1] == [3]:
                 length, batch = shapes[0][:2]
@@ -191,22 +211,24 @@ class MeanStep:
         return 1
 
     def _size_of(self, close_up: CloseUp) -> float:
-        """Return how many times as much input a mean step has."""
+        """Return the input of a mean step as a multiple of the close-up's."""
         known = close_up.is_whole and close_up.input_elements and self._elements
         return self._elements / close_up.input_elements if known else 1
 
     def _choose(self, close_ups: Sequence[CloseUp]) -> list[CloseUp]:
+        """Return the close-ups that resemble an ordinary step."""
         if not (whole := whole_steps(close_ups)):
             ranked = sorted(close_ups, key=lambda x: (x.work_in(PASSES), sum(x.phases)))
             return ranked[-1:]
-        # The call for a prompt, or a last short batch, is unlike the rest.
+        # Leave out inputs of unusual size, such as a prompt or a last short batch.
         near = [each for each in whole if 0.5 <= self._size_of(each) <= 2] or whole
-        # One that was held up would lend its shape to all steps.
+        # Leave out close-ups that were held up, or their delay would show in every step.
         times = [each.work_in(PASSES) * self._size_of(each) for each in near]
         most_ns = _MOST_DELAY * max(min(times), sum(self.work[phase] for phase in PASSES))
         return [each for each, ns in zip(near, times, strict=True) if ns <= most_ns]
 
     def _scales(self, close_up: CloseUp) -> dict[Phase, float]:
+        """Return, by phase, the factor from the close-up's host times to those of a mean step."""
         scales = dict.fromkeys(_SHOWN, 1.0)
         for phase in (x for x in _SHOWN if self.steps and close_up.phases[x]):
             ratio = self._host[phase] / close_up.phases[phase]
@@ -214,8 +236,9 @@ class MeanStep:
         return scales
 
     def _device_times(self, close_up: CloseUp) -> list[float]:
-        """Return each row's work in a mean step. A kernel that ends before its operator does is
-        too short to be timed, so those that launch any share the rest of the device's time."""
+        """Return each row's time on the device in a mean step. A kernel that ends before its
+        operator returns is too short to be timed, so the rows that launch kernels share the
+        device's remaining time."""
         rows, times = close_up.operators, [0.0] * len(close_up.operators)
         for phase in _SHOWN:
             own = [i for i, row in enumerate(rows) if row.phase == phase]
@@ -258,7 +281,7 @@ class MeanStep:
                 calls[i].ns += ns
                 calls[i].host_ns += scale * row.self_ns
                 continue
-            # A stretch has seen a part of its phase, and a whole step a part of the mean input.
+            # A close-up of part of a step has seen only some of the calls, so they are scaled up.
             count = weight * row.calls if close_up.is_whole else scale * row.calls
             step_flops = (flops[i] or 0) * count * (size if phase in FORWARD_AND_BACKWARD else 1)
             calls.append(

@@ -8,7 +8,7 @@ from recscope._reading.rows import Layer, Operator
 
 
 def layers_of(facts: Facts) -> list[Layer]:
-    """Return each after its parent."""
+    """Return the layers of a mean step, each after its parent."""
     layers = facts.mean_step.layers
     order = {path: i for i, path in enumerate(layers)}
     return [
@@ -25,7 +25,8 @@ def layers_of(facts: Facts) -> list[Layer]:
 
 
 def operators_of(facts: Facts) -> list[Operator]:
-    """Return the costliest first, each summed over the layers that call it."""
+    """Return the operators of a mean step, costliest first, each summed over the layers that call
+    it."""
     groups = defaultdict(list)
     for call in facts.mean_step.calls:
         location = call.frame and call.frame.location

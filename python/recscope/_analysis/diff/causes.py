@@ -1,4 +1,4 @@
-"""Why one run is slower or faster than another: by which lines, layers and operators."""
+"""Finds the lines, layers and operators that account for the change between two runs."""
 
 import itertools
 import math
@@ -22,6 +22,7 @@ _Thing = TypeVar("_Thing")
 _IN_STEPS = (Stage.STEPS, Stage.DEVICE_IDLE)
 _OUTSIDE = (Stage.OPEN, Stage.STARTUP, Stage.BETWEEN_STEPS, Stage.SHUTDOWN)
 _PARTS = 8
+# The mean time between stack samples, from which the sampling error of a line follows.
 _SAMPLE_NS = 9 * MS
 # Two runs of one job on a quiet machine differ by this much, however steady each is in itself.
 _LEAST_NOISE = 0.03
@@ -31,7 +32,8 @@ _LEAST_PART_OF_A_LINE, _LEAST_PART = 0.1, 0.2
 
 @dataclass(frozen=True)
 class Row(Generic[_Thing]):
-    """Something that takes time in either run."""
+    """A line, a layer or an operator, with its time in each run. It is None in a run that lacks
+    it."""
 
     old: _Thing | None
     new: _Thing | None
@@ -44,13 +46,13 @@ class Row(Generic[_Thing]):
 
 
 class TimeChange(NamedTuple):
-    """A mean step, or all the time outside the steps."""
+    """The change in a mean step, or in all the time outside the steps."""
 
     old_ns: float
     new_ns: float
     noise_ns: float
     lines: list[Row[Frame]]  # The largest change first.
-    reasons: list[Row[Frame]]  # Those that account for the change.
+    reasons: list[Row[Frame]]  # The lines that account for the change.
 
     @property
     def gain_ns(self) -> float:
@@ -74,8 +76,8 @@ class Comparison(NamedTuple):
     outside: TimeChange | None
     layers: list[Row[Layer]]  # In the model's order.
     layer_reasons: list[Row[Layer]]
-    operators: list[Row[list[Call]]]  # Of one name on one line. The largest change first.
-    is_in_part: bool = False  # Both have close-ups, but one has none of a whole step.
+    operators: list[Row[list[Call]]]  # By name and line, the largest change first.
+    is_in_part: bool = False  # Both runs have close-ups, but one has none of a whole step.
 
 
 def _pair(
@@ -90,7 +92,8 @@ def _by_change(rows: list[Row[_Thing]]) -> list[Row[_Thing]]:
 
 
 class _Run:
-    """One run. `key` gives a line the same key in both, and its steps count `scale` times."""
+    """One of the two runs. `key` gives a line the same key in both runs, and the times of steps are
+    multiplied by `scale`."""
 
     def __init__(self, facts: Facts, key: Callable[[SourceLine], Hashable], scale: float) -> None:
         self.facts, self._key, self.scale = facts, key, scale
@@ -98,7 +101,8 @@ class _Run:
         self.step_ns = scale * time_in(groups) / max(steps_in(groups), 1)
 
     def noise_ns(self) -> float:
-        """Return by how much a part of the run differs from the next. A trend is no noise."""
+        """Return how much the mean step varies from one part of the run to the next, leaving out
+        any trend and the largest jump."""
         parts = list(map(groups_of, split_evenly(self.facts.shown_windows, _PARTS)))
         means = [self.scale * time_in(part) / steps_in(part) for part in parts]
         gains = [after - before for before, after in itertools.pairwise(means)]
@@ -116,7 +120,7 @@ class _Run:
 
     @property
     def share_of_a_step(self) -> float:
-        """What turns the wall time of all steps into that of a mean one."""
+        """The factor from the wall time of all steps to the time of a mean step."""
         groups = groups_of(self.facts.steps.windows[LEAST_WARM_UP:])
         return self.step_ns / max(time_in(groups) * self.facts.wall_share, 1)
 
@@ -126,7 +130,8 @@ class _Run:
         return self.facts.life_ns - stages.idle - self.facts.outside.busy_ns
 
     def layers(self, fold: bool) -> dict[Hashable, tuple[Layer, float]]:
-        """With `fold`, layers that differ only in their numbers count as one."""
+        """Return the time of each layer. With `fold`, layers whose names differ only in their
+        numbers count as one."""
         sums: dict[Hashable, tuple[Layer, float]] = {}
         for path, each in self.facts.mean_step.layers.items():
             names = tuple(re.sub(r"\b\d+\b", "*", name) for name in path) if fold else path
@@ -136,7 +141,7 @@ class _Run:
         return sums
 
     def operators(self) -> dict[Hashable, tuple[list[Call], float]]:
-        """A gradient, and all that an operator calls, count as that operator."""
+        """Return the time of each outermost operator, including its gradient and its callees."""
         calls: dict[Hashable, list[Call]] = defaultdict(list)
         times: Counter[Hashable] = Counter()
         for call in self.facts.mean_step.calls:
@@ -152,11 +157,12 @@ class _Run:
 def _time_change(
     totals: Sequence[float], noise_ns: float, rows: list[Row[Frame]], scales: Sequence[float]
 ) -> TimeChange:
-    """`scales` say what a nanosecond of samples counts for in each run."""
+    """Pick the lines whose change is large, and beyond their sampling error. `scales` are the
+    factors by which each run's sampled times were multiplied."""
     change = TimeChange(totals[0], totals[1], noise_ns, _by_change(rows), [])
     for row in change.lines:
         error_ns = math.sqrt(_SAMPLE_NS * (row.old_ns * scales[0] + row.new_ns * scales[1]))
-        # Two large changes may cancel out.
+        # A line can matter though the total has not changed, since two changes may cancel out.
         is_large = change.explains(row, _LEAST_PART_OF_A_LINE) or abs(row.gain_ns) > 2 * noise_ns
         if is_large and abs(row.gain_ns) > 3 * error_ns:
             change.reasons.append(row)
@@ -164,7 +170,8 @@ def _time_change(
 
 
 def _narrowest(step: TimeChange, rows: list[Row[Layer]]) -> list[Row[Layer]]:
-    """Return the layers that explain much, but for those of which a part explains most."""
+    """Return the layers that explain much of the change, unless their children explain most of
+    that."""
 
     def path_of(row: Row[Layer]) -> tuple[str, ...]:
         return (row.new or row.old or Layer((), "")).path[1:]
@@ -179,7 +186,8 @@ def _narrowest(step: TimeChange, rows: list[Row[Layer]]) -> list[Row[Layer]]:
 
 
 def compare(old: Facts, new: Facts, scale: float) -> Comparison:
-    """The new run's steps count `scale` times, so that both are for equally many samples."""
+    """Compare two processes. The new one's steps are multiplied by `scale`, so that both runs have
+    equally many samples in a step."""
     profiles = line_matching.line_profiles_of(old)
     moves = dict.fromkeys(profiles) | line_matching.match(
         profiles, line_matching.line_profiles_of(new)

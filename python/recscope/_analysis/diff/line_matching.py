@@ -1,7 +1,7 @@
-"""Finds which line of one run is which of another, though the source has been edited.
+"""Matches the lines of one run with those of another, though the source has been edited.
 
-A recording has no source. So the lines of each function are aligned in their order, by what they
-call, by how long they take, and by their neighbours having moved equally far.
+A recording holds no source. So the lines of each function are aligned in their order, by what they
+call, by how long they take, and by whether their neighbours have moved equally far.
 """
 
 import itertools
@@ -30,9 +30,9 @@ class SourceLine(NamedTuple):
 
 @dataclass
 class LineProfile:
-    """What is known of a line."""
+    """What a line is recognized by."""
 
-    ns: float = 0  # With all that it calls, for each step.
+    ns: float = 0  # In a step, including its callees.
     callees: set[str] = field(default_factory=set)
     is_library: bool = False
 
@@ -68,6 +68,8 @@ def _likeness(old: LineProfile, new: LineProfile) -> float:
 
 
 class _Chain(NamedTuple):
+    """An alignment so far, as a linked list that begins with its last pair of lines."""
+
     score: float = 0
     pair: tuple[SourceLine, SourceLine] | None = None
     before: "_Chain | None" = None
@@ -76,13 +78,17 @@ class _Chain(NamedTuple):
 def _align(
     old: Sequence[tuple[SourceLine, LineProfile]], new: Sequence[tuple[SourceLine, LineProfile]]
 ) -> Iterator[tuple[SourceLine, SourceLine]]:
-    """Yield the pairs of the best chain in which both sides keep their order."""
+    """Yield the pairs of the best alignment that keeps the lines of both runs in order.
+
+    This is dynamic programming, as for an edit distance. `by_shift` has the best chain for each
+    distance that its last line has moved, since changing that distance costs some score.
+    """
 
     def score_of(chain: _Chain) -> float:
         return chain.score
 
     by_shift: dict[int, _Chain] = {}
-    above = [_Chain()] * (len(new) + 1)  # The best with the first so many of the new lines.
+    above = [_Chain()] * (len(new) + 1)  # The best chain for each prefix of the new lines.
     for place, profile in old:
         row = [_Chain()]
         for j, (other, its_profile) in enumerate(new):
@@ -104,7 +110,8 @@ def _align(
 def _match_files(
     old: Mapping[SourceLine, LineProfile], new: Mapping[SourceLine, LineProfile]
 ) -> dict[str, str]:
-    """The runs may be from two checkouts, and a script may have been copied to another name."""
+    """Return the new name of each old file. The runs may be from two checkouts, and a script may
+    have been copied to another name."""
 
     def contents(profiles: Mapping[SourceLine, LineProfile]) -> dict[str, set[str]]:
         names: dict[str, set[str]] = defaultdict(set)
@@ -146,7 +153,7 @@ def match(
     """Return the new place of each old line that has one."""
     files, before, after = _match_files(old, new), _by_function(old), _by_function(new)
     owners = {key: (files.get(key[0], ""), key[1]) for key in before}
-    # A function that is in no matching file has moved, if only one other has its name.
+    # A function that its file no longer has may have moved. Match it by name, if that is unique.
     left = after.keys() - owners.values()
     counts = Counter(function for _, function in left)
     moved = {key[1]: key for key in left if counts[key[1]] == 1}

@@ -1,4 +1,4 @@
-"""What has changed between two runs."""
+"""Compares the scopes, the memory and the mean steps of two runs, and judges `--fail-above`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,16 +8,19 @@ from recscope._analysis.steps.totals import groups_of, steps_in, time_in
 from recscope._reading.phases import Phase, by_name
 from recscope._reading.snapshot import Snapshot
 
+# A path, and what is measured of it: "cpu", or the heading of another column.
 Key = tuple[tuple[str, ...], str]
 
 STEP: Key = ("step",), "cpu"
 
 
 class Figure(NamedTuple):
+    """One measure of one path in one run. `ns` is the statistic that is compared."""
+
     ns: float
     count: int  # type: ignore[assignment]
     total_ns: int
-    share: float  # Of the largest total of its kind in the run.
+    share: float  # Its share of the largest total of that measure in the run.
 
 
 class Change(NamedTuple):
@@ -34,7 +37,7 @@ class Change(NamedTuple):
 
     @property
     def effect_ns(self) -> float:
-        """What the change adds to the second run."""
+        """The time that the change adds to the new run."""
         if self.new is None:
             return -self.old.total_ns if self.old else 0
         if self.old is None or self.new.ns == 0:
@@ -65,8 +68,11 @@ class Verdict(NamedTuple):
 
 
 def figures_of(snapshot: Snapshot, nodes: Sequence[int], by: str) -> dict[Key, Figure]:
-    """Return each path's own time, and each time that is charged to it, by mean, percentile or
-    total. What is charged has no percentiles."""
+    """Return each path's CPU time, and each time that is charged to it, such as backward time.
+
+    `by` is "mean", "total" or a percentile. Charged times have no percentiles, and are then left
+    out.
+    """
     is_percentile = by not in ("mean", "total")
     figures = {}
     for column in snapshot.columns:
@@ -87,13 +93,13 @@ def figures_of(snapshot: Snapshot, nodes: Sequence[int], by: str) -> dict[Key, F
 
 
 def compare(old: dict[Key, Figure], new: dict[Key, Figure]) -> list[Change]:
-    """Return the largest change first."""
+    """Return the change of every path, the largest first."""
     changes = (Change(*key, old.get(key), new.get(key)) for key in old | new)
     return sorted(changes, key=lambda change: -abs(change.effect_ns))
 
 
 def bytes_of(snapshot: Snapshot, nodes: Sequence[int], by: str) -> dict[Key, int]:
-    """What a path has allocated is for each of its calls, unless `by` is "total"."""
+    """Return each path's figures of memory. Allocations are per call, unless `by` is "total"."""
     figures = {}
     for column in (column for column in snapshot.columns if column.unit == "bytes"):
         is_per_call = column.name == "allocated_bytes" and by != "total"
@@ -105,7 +111,7 @@ def bytes_of(snapshot: Snapshot, nodes: Sequence[int], by: str) -> dict[Key, int
 
 
 def compare_bytes(old: dict[Key, int], new: dict[Key, int]) -> list[MemoryChange]:
-    """Return the largest change first, and nothing unless both runs tracked their memory."""
+    """Return the changes, the largest first, or none unless both runs tracked their memory."""
     changes = (MemoryChange(*key, old.get(key), new.get(key)) for key in old | new)
     return sorted(changes, key=lambda change: -abs(change.gain)) if old and new else []
 
@@ -125,7 +131,7 @@ def judge(changes: list[Change], fail_above: float, min_share: float) -> Verdict
 
 class Batches(NamedTuple):
     steps: int
-    samples: float  # Of a mean step after the warm-up, or 0.
+    samples: float  # In a mean step after the warm-up, or 0 if that is unknown.
 
 
 def batches_of(snapshot: Snapshot) -> Batches:
@@ -137,7 +143,8 @@ def batches_of(snapshot: Snapshot) -> Batches:
 def for_equal_samples(
     old: dict[Key, Figure], new: dict[Key, Figure], before: Batches, after: Batches
 ) -> dict[Key, Figure]:
-    """Return `new`, with each time that recurs scaled to the samples that an old call had."""
+    """For runs with different batch sizes: return `new`, with the time of each call scaled to the
+    samples that an old call had. Paths that run in under half of the steps stay as they are."""
 
     def scaled(figure: Figure, peer: Figure | None) -> Figure:
         if peer is None or min(peer.count / before.steps, figure.count / after.steps) < 0.5:

@@ -1,4 +1,4 @@
-"""The facts in which two runs differ, such as versions, settings and hardware."""
+"""Compares the settings, versions and hardware of two runs."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -50,7 +50,8 @@ def _of_loader(facts: Facts) -> Iterator[tuple[str, str]]:
 
 
 def _known(snapshot: Snapshot) -> dict[str, str | float]:
-    """A fact that is missing here is unknown, as in a recording of an earlier release."""
+    """Return the run's settings by name. One that is missing is unknown, as it is in a recording
+    from an earlier release."""
     facts = diagnose(snapshot).leader
     notes, gpus = facts.steps.notes, facts.accelerators
     known: dict[str, str | float] = dict([*_of_steps(facts), *_of_loader(facts)])
@@ -81,7 +82,7 @@ def _text(value: str | float) -> str:
 
 
 def side_by_side(old: Snapshot, new: Snapshot) -> list[tuple[Setting, bool]]:
-    """Return each fact that both runs know, with whether it differs."""
+    """Return each setting that is known of both runs, with whether it differs."""
     before, after = _known(old), _known(new)
     first, second = (diagnose(each).leader.steps.notes.environment for each in (old, new))
     for name in {**first, **second} if first and second else ():

@@ -1,7 +1,7 @@
-"""Ranks wait in a collective at which others have not arrived, or did until they were killed.
+"""Finds ranks that wait in a collective for other ranks, or did so until they were killed.
 
-The members of a group launch the same collectives in the same order, so one that has launched fewer
-than another has not arrived.
+The members of a process group launch the same collectives in the same order. So a rank that has
+launched fewer than another has not arrived.
 """
 
 from collections import defaultdict
@@ -17,7 +17,7 @@ from recscope._reading.snapshot import Process, Snapshot, State
 from recscope._reading.words import escape, format_duration, name_ranks
 
 _MESSAGE = "a send or a receive"
-# A wait that ended in an error cannot have been a step that was only slow.
+# A wait that ended in an error was no slow step, so a shorter one counts as a hang.
 _LEAST_FAILED_NS = 2 * SECOND
 MOST_NAMED = 3
 # A process may have lived for so long after its file was last written.
@@ -26,11 +26,11 @@ _LONGEST_LAG_NS = 10 * SECOND
 
 class CollectiveWait(NamedTuple):
     waiting: dict[str, list[int]]  # The ranks, by what they wait in.
-    absent: list[int]  # Those that have not arrived, and wait for nobody.
-    ended: list[int]  # Those that had ended by then.
-    missing: list[int]  # Those that have no file.
+    absent: list[int]  # Ranks that have not arrived, and wait for nobody themselves.
+    ended: list[int]  # Ranks that had ended before they arrived.
+    missing: list[int]  # Ranks that have no file.
     ns: int
-    has_failed: bool  # The longest wait has ended without its collective.
+    has_failed: bool  # The longest wait ended in an error, such as a timeout.
 
 
 def _name(group: Membership, ranks: int) -> str:
@@ -39,6 +39,8 @@ def _name(group: Membership, ranks: int) -> str:
 
 
 def _waited_ns(snapshot: Snapshot, index: int, waiting: Waiting, is_ahead: bool) -> int | None:
+    """Return how long a rank has waited, or None if it does not wait. It `is_ahead` if it has
+    launched a collective that another rank has not."""
     process = snapshot.processes[index]
     if waiting.since_ns and not waiting.until_ns:
         return process.last_ns - waiting.since_ns
@@ -47,14 +49,16 @@ def _waited_ns(snapshot: Snapshot, index: int, waiting: Waiting, is_ahead: bool)
     if not is_ahead:
         return None
     if snapshot.pulse_of(index).uses_device and process.state != State.STOPPED:
-        # The host has gone on, as far as the next line that needs a result.
+        # A device waits in the host's place, and the host blocks at some later line. So the wait
+        # counts from the launch.
         return process.last_ns - max(group.latest_ns for group in waiting.groups)
     return None
 
 
 def _has_ended_first(process: Process, start_ns: int, end_ns: int, has_failed: bool) -> bool:
-    """Whether it was gone early in another rank's wait."""
-    # Hosts' clocks differ a little, and a rank that dies has its last heartbeat before that.
+    """Whether a process had ended early in another rank's wait, which lasted from `start_ns` to
+    `end_ns`."""
+    # Allow half of the wait, since hosts' clocks differ and a last heartbeat is inexact.
     if process.state == State.RUNNING or process.last_ns >= (start_ns + end_ns + SECOND) // 2:
         return False
     is_sure = process.behind_ns is None or has_failed
@@ -62,6 +66,7 @@ def _has_ended_first(process: Process, start_ns: int, end_ns: int, has_failed: b
 
 
 def find_wait(snapshot: Snapshot) -> CollectiveWait | None:
+    """Return which ranks wait and for which others, or None if no rank waits."""
     indices = snapshot.rank_processes
     waitings = {rank: snapshot.waiting_of(index) for rank, index in indices.items()}
     counts: dict[int, dict[int, int]] = defaultdict(dict)
@@ -135,7 +140,8 @@ def list_waits(wait: CollectiveWait) -> str:
 
 
 def describe_wait(wait: CollectiveWait) -> str | None:
-    """For a wait that is no hang, or not yet. Ranks wait for a moment in every step."""
+    """Describe a wait that is no hang, or not yet. Waits under a second happen in every step, and
+    get no sentence."""
     if not wait.absent or wait.ns < SECOND:
         return None
     return (

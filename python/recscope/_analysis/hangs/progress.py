@@ -7,12 +7,13 @@ from recscope._analysis.steps.totals import SECOND
 from recscope._reading.phases import Phase
 
 LEAST_NS = 5 * SECOND
-# The first step, and any that compiles or saves, has nothing to be compared with.
+# The first step, a compilation and a first save have nothing to be compared with, so they get far
+# longer.
 _LEAST_WITHOUT_A_PEER_NS = 600 * SECOND
 
 
 def least_idle_ns(facts: Facts) -> float:
-    """Return for how long its present phase may last before that is a hang."""
+    """Return how long the process may stay in its present phase before that is a hang."""
     phase, windows = Phase(facts.pulse.phase), facts.steps.windows
     has_peer = bool(windows) and phase is not Phase.COMPILE
     if phase is Phase.CHECKPOINT:
@@ -23,11 +24,12 @@ def least_idle_ns(facts: Facts) -> float:
 
 
 def open_step(facts: Facts) -> int:
-    """A step is in the history only once its device has finished it."""
+    """Return the index of the open step. It comes from the recent steps, since a step enters the
+    history only once its device has finished it."""
     return facts.steps.recent[-1].number + 1 if facts.steps.recent else 0
 
 
 def open_time(facts: Facts) -> ClaimedTime:
-    """Return the time since the last step, which a hang leaves to no other claim."""
+    """Return all the time since the last step, which a hang claims so that no other rule does."""
     group = facts.outside.tail if facts.life.first_step_ns else facts.outside.startup
     return {(group, phase): math.inf for phase in Phase}

@@ -1,4 +1,4 @@
-"""Where each thread is, with the processes that are in the same place grouped."""
+"""Groups the processes whose threads are inside the same scopes, for `recscope stacks`."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,7 +9,8 @@ from recscope._reading.snapshot import Event, Process, Snapshot, State, is_colle
 
 
 class Place(NamedTuple):
-    """Where a thread or task is. With no `nodes`, `last` is the scope that it left last."""
+    """The open scopes of a thread or a task. If it has none, `last` is the scope that it left
+    last."""
 
     kind: str
     nodes: tuple[int, ...]
@@ -50,7 +51,8 @@ def _stacks_of(snapshot: Snapshot, index: int) -> list[tuple[Place, Stack]]:
 
 
 def stack_groups_of(snapshot: Snapshot, by_line: bool) -> list[StackGroup]:
-    """With `by_line`, ranks must also be on the same line, as those of a job that hangs stay."""
+    """With `by_line`, the ranks of a group must also be on the same line. That only makes sense in
+    a job that hangs, whose lines do not change."""
     groups: dict[object, StackGroup] = {}
     for index, process in enumerate(snapshot.processes):
         open_events = snapshot.open_events[index]

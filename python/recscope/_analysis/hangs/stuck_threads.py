@@ -1,4 +1,4 @@
-"""Follows the wait of a stuck thread to what it waits for."""
+"""Finds what a stuck thread waits for: another thread, a child process or native code."""
 
 import itertools
 import os
@@ -12,25 +12,28 @@ from recscope._reading.notes import Death, Stuck, StuckThread, Waker
 from recscope._reading.words import escape
 
 _MOST_THREADS, _MOST_FUNCTIONS = 3, 4
-# These poll for other threads and processes of the job's, and only to see whether those live.
+# These modules wait with a timeout, but only to check that the job's other threads and processes
+# are alive. The timeout does not end their wait.
 _POLLING = ("torch/utils/data/", "multiprocessing/", "subprocess.py", "concurrent/futures/")
+# How the names of the interpreter's native functions begin.
 _OF_PYTHON = ("Py", "_Py", "cfunction", "method_", "ffi_", "libffi", "_ctypes", "python")
 
 
 def _waits_for_the_job(facts: Facts, thread: StuckThread) -> bool:
+    """Whether only another thread or process of the job can wake the thread."""
     stack = facts.steps.stack(thread.frame)
     if thread.waker in (Waker.LOCK, Waker.PIPE, Waker.CHILD):
         return True
     called = list(itertools.takewhile(lambda each: each.is_library, reversed(stack)))
     if any(frame.module.startswith(_POLLING) for frame in called):
         return thread.waker != Waker.ANYTHING
-    # A library's own timer, such as a progress bar's, does nothing for the job.
+    # A timer in a library's own thread, such as a progress bar's, cannot unblock the job.
     is_a_librarys = len(called) == len(stack) and any(x.module != "threading.py" for x in stack)
     return thread.waker in (Waker.TIMER, Waker.TIMED_LOCK) and is_a_librarys
 
 
 def is_deadlock(facts: Facts) -> bool:
-    """Whether all of its threads and descendants wait, and only for each other."""
+    """Whether all of the process's threads and descendants wait, and only for each other."""
     stuck = facts.steps.notes.stuck
     if stuck is None or stuck.free or not stuck.threads:
         return False
@@ -38,7 +41,7 @@ def is_deadlock(facts: Facts) -> bool:
 
 
 def native_stack(facts: Facts) -> list[str]:
-    """Return the stuck thread's native functions, without the interpreter's on the way to them."""
+    """Return the stuck thread's native functions, from the innermost up to the interpreter."""
     names = facts.steps.notes.stuck.native if facts.steps.notes.stuck else ()
     own = itertools.takewhile(lambda name: not name.startswith(_OF_PYTHON), names)
     return [escape(name) for name, _ in itertools.groupby(own)]
@@ -56,13 +59,15 @@ def _error(death: Death) -> str:
 
 
 def _ended_children(facts: Facts, stuck: Stuck) -> list[tuple[int, int]]:
-    """A pool replaces a worker that is killed, and then waits for its result for ever."""
+    """Return the pid and the status of each ended child that may explain the wait. That includes a
+    killed worker of a multiprocessing pool, which the pool replaces and then awaits for ever."""
     killed = facts.steps.notes.killed_child
     is_in_a_pool = any(frame.module == "multiprocessing/pool.py" for frame in facts.stuck_stack)
     return [*stuck.ended, *([killed] if killed and is_in_a_pool else [])]
 
 
 def _others(facts: Facts, stuck: Stuck) -> Iterator[tuple[str, Frame | None]]:
+    """Yield a sentence on each child and thread that may be involved, with any line to blame."""
     first, *others = stuck.threads
     for pid, status in _ended_children(facts, stuck)[:2]:
         if death := facts.peers.deaths.get(pid):
@@ -84,16 +89,18 @@ def _others(facts: Facts, stuck: Stuck) -> Iterator[tuple[str, Frame | None]]:
 
 
 def _waits_for_a_thread(facts: Facts) -> bool:
-    """Whether it waits on a queue, an event or the like. A bare lock may be anyone's."""
+    """Whether the stuck thread waits on a queue, an event or the like, which another thread must
+    serve. A bare lock does not count, since anyone may hold it."""
     if any(frame.module.startswith("multiprocessing/") for frame in facts.stuck_stack[-4:]):
         return False
     return any(frame.module == "threading.py" for frame in facts.stuck_stack[-1:])
 
 
 def describe(facts: Facts) -> tuple[str, Frame | None, str | None]:
-    """Return sentences, and the line and the advice if they lead further than the wait."""
+    """Return sentences about the wait. If its cause is elsewhere, such as in a thread that has
+    died, also return the line of that cause and advice."""
     notes = facts.steps.notes
-    # Whoever waits for a task's own future gets its exception.
+    # A failed task only explains a wait on a queue, since a wait for its future would have raised.
     is_on_a_queue = any(frame.module == "queue.py" for frame in facts.stuck_stack[-2:])
     stuck, dead = notes.stuck, notes.dead_thread or (notes.failed_task if is_on_a_queue else None)
     if dead and _waits_for_a_thread(facts):
@@ -106,7 +113,7 @@ def describe(facts: Facts) -> tuple[str, Frame | None, str | None]:
     if not stuck or not stuck.threads:
         return "", None, None
     found = list(_others(facts, stuck))
-    # Python's own waits say all in their line.
+    # A wait in a library's Python, as for a queue, needs no native stack to explain it.
     is_plain = stuck.threads[0].waker != Waker.ANYTHING and any(
         frame.is_library for frame in facts.stuck_stack[-1:]
     )

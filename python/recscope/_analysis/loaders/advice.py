@@ -16,13 +16,14 @@ from recscope._reading.notes import LoaderSettings
 from recscope._reading.phases import Phase
 from recscope._reading.words import count_of, format_duration
 
-# Indexing a few tensors and stacking the rows takes no longer, and nor does handing them over.
+# A fetch that takes less than this for each row only indexes tensors and stacks the rows.
 _LONGEST_ROW_NS = 40_000
 _LEAST_ROWS = 16
 
 
 def fetching_ns(facts: Facts, fetches: Sequence[Fetch], loader: LoadedBy) -> float:
-    """Only some of many workers are read."""
+    """Return the time of the fetches. Only a sample of the workers is read, so their time is scaled
+    up to all of them."""
     scale = facts.workers.number / max(len(facts.workers.sampled), 1)
     return sum(each.ns for each in fetches) * (scale if loader is LoadedBy.WORKERS else 1)
 

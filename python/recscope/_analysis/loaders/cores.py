@@ -16,7 +16,7 @@ _START_NS, _HANDOVER_NS = 25 * MS, MS / 2
 
 
 def cores_of(facts: Facts) -> int:
-    """Return its share of those of its host, or 0 if that is unknown."""
+    """Return the process's share of the cores of its host, or 0 if that is unknown."""
     notes, life = facts.steps.notes, facts.life
     middle_ns = ((life.first_step_ns or life.birth_ns) + life.last_ns) // 2
     beside = sum(first_ns <= middle_ns <= last_ns for first_ns, last_ns, _ in facts.peers.spans)
@@ -24,7 +24,7 @@ def cores_of(facts: Facts) -> int:
 
 
 def threads_of(facts: Facts) -> int:
-    """Return how many keep a core busy while the model runs."""
+    """Return how many of its threads keep a core busy while the model runs."""
     return 1 if facts.pulse.uses_device else max(facts.steps.notes.settings.threads, 1)
 
 
@@ -36,13 +36,18 @@ def advise_on_workers(
     rest_ns: float,
     is_waiting: bool,
 ) -> str | None:
-    """Return the settings with which fetching would hide best behind the rest of the steps, if any
-    would gain much. A fetch that `is_waiting`, as for a disk, needs no core."""
+    """Return the DataLoader settings that would best overlap fetching with the rest of the steps,
+    or None if none would gain much.
+
+    `loads` batches took `fetch_ns` to fetch, and all else took `rest_ns`. A fetch that
+    `is_waiting`, as for a disk, needs no core.
+    """
     cores, threads = cores_of(facts), threads_of(facts)
+    # More workers cannot help a job that already waits for a free CPU.
     if not is_waiting and 10 * total_of(facts.groups, "queued_ns") > facts.total_ns:
         return None
     batches = max(loader.batches or loads // loader.starts or _MOST_WORKERS, 1)
-    first_ns = fetch_ns / batches  # Nothing hides the first batch of a pass.
+    first_ns = fetch_ns / batches  # The first batch of each pass overlaps nothing.
 
     def time_with_workers(number: int) -> float:
         if number == 0:
@@ -73,11 +78,12 @@ class Remedy(NamedTuple):
     """What to try against a lack of free cores."""
 
     advice: str
-    slowdown: float = 1  # The most by which the model's operators then take longer.
+    slowdown: float = 1  # The largest factor by which following it slows the model's operators.
 
 
 def remedy_for_contention(facts: Facts, busy_workers: float) -> Remedy:
-    """The loader keeps those workers that it needs, which are `busy_workers` on average."""
+    """Advise fewer threads or workers. The DataLoader keeps the workers that it needs, of which
+    `busy_workers` are busy on average."""
     cores, threads = cores_of(facts), threads_of(facts)
     workers = most_workers(facts)
     if not cores:
@@ -88,7 +94,7 @@ def remedy_for_contention(facts: Facts, busy_workers: float) -> Remedy:
             "processes, or for threads that a library starts."
         )
     fitting = min(workers, max(cores - 1, math.ceil(busy_workers), 1))
-    # Threads beyond the cores compute nothing more, so dropping those comes first and is free.
+    # Dropping the threads that exceed the cores costs nothing, so that comes first.
     left = cores if threads > cores else min(max(cores - fitting, 1), threads)
     changes, has = [], count_of(threads, "thread")
     if fitting < workers:

@@ -15,11 +15,14 @@ from recscope._reading.steps import Frame, Group
 
 
 def _shared(one: Sequence[Frame], other: Sequence[Frame]) -> int:
+    """Return how many outer frames two stacks have in common."""
     pairs = zip(one, other, strict=False)
     return len(list(itertools.takewhile(lambda pair: pair[0].location == pair[1].location, pairs)))
 
 
 class Fetch(NamedTuple):
+    """The samples of one stack inside a dataset or a collate function."""
+
     stack: list[Frame]
     ns: int
     waiting_ns: int
@@ -30,9 +33,11 @@ def _timed(fetches: Iterable[Fetch]) -> list[tuple[Sequence[Frame], int]]:
 
 
 def worker_fetches(facts: Facts, phase: Phase) -> list[Fetch]:
-    """Return the stacks of the workers that serve a phase of data, with their times."""
+    """Return the fetches of the workers that serve a phase, which is that of training data or of
+    evaluation data."""
     loading = facts.steps.loading()
-    # A forked worker's stack begins with that of the loop which started it.
+    # A forked worker's stack begins with that of the loop which started it, and so shows whether it
+    # serves training or evaluation.
     waits = {each.phase: facts.steps.stack(each.frame) for each in reversed(loading)}
     training, evaluation = (waits.get(each, []) for each in (Phase.DATA, Phase.EVALUATION_DATA))
     fetches = [
@@ -50,6 +55,7 @@ def worker_fetches(facts: Facts, phase: Phase) -> list[Fetch]:
 
 
 def own_fetches(facts: Facts, phase: Phase) -> list[Fetch]:
+    """Return the fetches that the process runs itself, for a DataLoader with no workers."""
     here = (x for x in facts.steps.loading() if x.phase == phase and x.is_fetch)
     return [Fetch(facts.steps.stack(x.frame), x.ns, x.waiting_ns) for x in here]
 
@@ -63,14 +69,14 @@ def collecting_ns(facts: Facts, groups: Sequence[Group], phase: Phase) -> float:
 
 
 def settings_of(facts: Facts, phase: Phase) -> LoaderSettings | None:
-    """Return those of the loader that a phase of data mostly waits for."""
+    """Return the settings of the DataLoader that a phase of data mostly waits for."""
     waits = [(facts.steps.stack(x.frame), x) for x in facts.steps.loading() if x.phase == phase]
     has_workers = 2 * sum(x.ns for _, x in waits if x.is_fetch) <= sum(x.ns for _, x in waits)
 
     def fit(loader: LoaderSettings) -> tuple[bool, int, float]:
         line = loader.line.location if loader.line else ""
         ns = sum(x.ns for stack, x in waits if line in (frame.location for frame in stack))
-        # A trainer starts all from one line, and its evaluation usually has the fewer batches.
+        # A trainer starts every loader from one line. Its evaluation usually has fewer batches.
         size = (loader.batches or 0) * (1 if phase is Phase.DATA else -1)
         return bool(loader.workers) == has_workers, ns, size
 
@@ -86,7 +92,8 @@ class LoadedBy(enum.Enum):
 
 
 def _is_in_sampler(stack: Sequence[Frame]) -> bool:
-    """A sampler is the only code of the user's that a DataLoader calls outside a fetch."""
+    """For a stack outside any fetch: whether it is in a sampler, which is the only other code of
+    the user's that a DataLoader calls."""
     called = itertools.dropwhile(lambda f: not f.module.startswith("torch/utils/data/"), stack)
     return any(not frame.is_library or frame.module.endswith("/sampler.py") for frame in called)
 
@@ -106,7 +113,7 @@ def loading_line(facts: Facts, phase: Phase) -> tuple[Blame, LoadedBy]:
         if 2 * sum(ns for _, ns in stacks) > total_ns:
             return _busiest_or_first(stacks), loader
     fetches = _timed(worker_fetches(facts, phase))
-    # Workers that were mostly idle are not what it waited for.
+    # If the workers were mostly idle, their lines do not explain the wait.
     if 3 * sum(ns for _, ns in fetches) > total_ns:
         return _busiest_or_first(fetches), LoadedBy.WORKERS
     where = Blame(own_frame(here[0][0] if here else []))
@@ -114,9 +121,10 @@ def loading_line(facts: Facts, phase: Phase) -> tuple[Blame, LoadedBy]:
 
 
 def into_workers(facts: Facts, where: Blame, excess_ns: float) -> Blame:
-    """Move the blame for some extra waiting to a worker's line, if only one fits its length.
+    """Move the blame for `excess_ns` of waiting to a line in the workers.
 
-    A worker's samples do not say in which step they were taken.
+    A worker's samples do not say in which step they were taken. So a line is blamed only if it is
+    the one whose time matches the excess.
     """
     lines: Counter[Frame] = Counter()
     for stack, ns, _ in worker_fetches(facts, Phase.DATA):
@@ -132,6 +140,6 @@ def most_workers(facts: Facts) -> int:
 
 
 def workers_own_bytes(facts: Facts) -> int:
-    """Return what the workers of its largest loader add to its memory."""
+    """Return the memory that the workers of the largest DataLoader add to the process's."""
     sizes = (worker.steps.notes.pages.own_bytes for worker in facts.workers.sampled)
     return most_workers(facts) * max(sizes, default=0) if most_workers(facts) else 0

@@ -36,6 +36,7 @@ class Growth(NamedTuple):
         )
 
     def describe_time_left(self, limits: dict[str, Limit]) -> str:
+        """Return a sentence on when the nearest of the limits will be reached."""
         if not limits:
             return ""
         name, limit = min(limits.items(), key=lambda named: named[1].room)
@@ -50,13 +51,14 @@ def _gains(points: Sequence[Point]) -> list[int]:
 
 
 def _at_the_rate(first: Point, last: Point, earlier: Point, latest: Point) -> Growth:
+    """Return the growth from `first` to `last`, at the rate between `earlier` and `latest`."""
     gain = latest.size - earlier.size
     steps, ns = max(latest.step - earlier.step, 1), max(latest.ns - earlier.ns, 1)
     return Growth(first, last, gain / steps, gain / ns)
 
 
 def was_cleared(points: Sequence[Point]) -> bool:
-    """Whether it has once lost most of what it had gained, and has not grown far past that."""
+    """Whether the size once lost most of what it had gained, and has not grown far past that."""
     sizes = [point.size for point in points]
     highs, lows = itertools.accumulate(sizes, max), itertools.accumulate(sizes, min)
     fall, rise = max(
@@ -66,7 +68,7 @@ def was_cleared(points: Sequence[Point]) -> bool:
 
 
 def has_levelled_off(points: Sequence[Point]) -> bool:
-    """Whether it has stood still for longer than it ever paused while it grew."""
+    """Whether the size has stood still for longer than it ever paused while it grew."""
     gains = _gains(points)
     least = max(gains) / 20
     pauses: list[int] = []  # For each gain, for how many periods the size stood still after it.
@@ -82,7 +84,7 @@ def has_levelled_off(points: Sequence[Point]) -> bool:
 
 def steady(points: Sequence[Point], least_bytes: float) -> Growth | None:
     """Find growth that has gone on for the last two fifths of the run, or longer."""
-    # The least of each part of the run, since what is freed again is no leak.
+    # Take the minimum of each part of the run, since memory that is freed again is no leak.
     edges = [part * len(points) // PARTS for part in range(PARTS + 1)]
     floors = [
         min(points[start:end], key=lambda point: point.size)
@@ -98,7 +100,8 @@ def steady(points: Sequence[Point], least_bytes: float) -> Growth | None:
 
 
 def late(points: Sequence[Point], least_bytes: float) -> Growth | None:
-    """Find growth in each of the last periods. It needs sizes that are exact."""
+    """Find growth that began late, and has gone on in every period since. That needs exact sizes,
+    such as those of tensors."""
     rising = len(list(itertools.takewhile(lambda n: n > least_bytes / 8, _gains(points)[::-1])))
     first, last = points[-1 - rising], points[-1]
     is_enough = last.size - first.size >= least_bytes

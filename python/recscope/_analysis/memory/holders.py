@@ -23,7 +23,7 @@ def frame_of(facts: Facts, holding: Holding) -> Frame | None:
 
 def path_of(facts: Facts, holding: Holding) -> tuple[str, ...]:
     path = () if holding.node == ROOT else facts.path_of(holding.node)
-    # Lightning runs the whole step inside the optimizer's, whose scope then says nothing.
+    # Lightning runs the whole step as the optimizer's closure, so that scope locates nothing.
     is_closure = len(path) == 1 and path[0].startswith("Optimizer.step#")
     return () if is_closure and holding.phase != Phase.OPTIMIZER else path
 
@@ -33,6 +33,7 @@ def place_of(facts: Facts, holding: Holding) -> Blame:
 
 
 def _deepest_path(facts: Facts, holdings: Sequence[Holding]) -> tuple[str, ...] | None:
+    """Return the deepest scope that holds most of the memory."""
     inside = [(path_of(facts, each), each.size) for each in holdings]
     path: tuple[str, ...] = ()
     while True:
@@ -58,7 +59,7 @@ def blame(facts: Facts, holdings: Sequence[Holding]) -> Blame:
 
 
 def phase_of(holdings: Sequence[Holding]) -> Phase | None:
-    """Return the phase that made most of them, if there is one."""
+    """Return the phase that allocated most of the memory, if there is one."""
     phases: Counter[Phase] = Counter()
     for holding in holdings:
         phases[Phase[Phase(holding.phase).shown.upper()]] += holding.size
@@ -66,7 +67,7 @@ def phase_of(holdings: Sequence[Holding]) -> Phase | None:
 
 
 def others(holdings: Sequence[Holding]) -> list[Holding]:
-    """Return those that are neither parameters, gradients nor an optimizer's state."""
+    """Return the holdings that are neither parameters, gradients nor an optimizer's state."""
     return [holding for holding in holdings if holding.use == Use.OTHER]
 
 

@@ -1,4 +1,4 @@
-"""Finds what a late rank does for longer than a typical one: the phase, the scope and the line."""
+"""Finds what a straggler does for longer than a typical rank: the phase, the scope and the line."""
 
 import bisect
 import math
@@ -29,11 +29,12 @@ class Cause(NamedTuple):
     where: Blame
     phase: Phase | None = None
     is_backward: bool = False
-    ns: float = 0  # How much longer it takes there.
+    ns: float = 0  # How much longer the straggler takes there.
 
 
 def _line(own: _Stacks, other: _Stacks, ns: float) -> Blame:
-    """Samples say nothing of time that passed on a device."""
+    """Blame the line at which the straggler's `own` samples exceed the `other` rank's. If the
+    samples explain little of `ns`, that time passed on a device, and no line is blamed."""
     stacks = [*own, *((stack, -each) for stack, each in other)]
     gains: dict[str, float] = defaultdict(float)
     for stack, each in stacks:
@@ -44,6 +45,7 @@ def _line(own: _Stacks, other: _Stacks, ns: float) -> Blame:
 def _late_windows(
     paces: Paces, savings: Sequence[float], windows: Sequence[Window]
 ) -> list[Window]:
+    """Return the windows in which the delay was above half of its average."""
     firsts = [each.first for each in paces.rounds]
 
     def saving_a_step(window: Window) -> float:
@@ -79,7 +81,8 @@ def _in_steps(snapshot: Snapshot, stragglers: Stragglers) -> Cause:
     same = groups_of(window for window in peer.steps.windows if window.first_step in firsts)
     if not own or not same:
         return Cause(Blame(), phase, ns=ns)
-    # Ranks that take turns within a window look alike in it, so there the phase stands alone.
+    # Ranks that take turns look alike in a window of several steps. So no baseline is subtracted
+    # there, and the line is the busiest of the phase.
     is_mixed = stragglers.is_in_turns and steps_in(own) > len(windows)
     ours, theirs = scaled(own, steps_in(own)), scaled(same, 0 if is_mixed else steps_in(own))
     where = _line(_stacks(facts, ours, phase), _stacks(peer, theirs, phase), ns)
@@ -90,7 +93,7 @@ def _in_steps(snapshot: Snapshot, stragglers: Stragglers) -> Cause:
         scopes = facts.steps.break_down(ours).scopes
         scopes += [(node, b, -each) for node, b, each in peer.steps.break_down(theirs).scopes]
         path = deepest_path(facts, scopes, is_backward, ns)
-    if path and path[-1].startswith("enumerate(DataLoader)"):  # The phase says as much.
+    if path and path[-1].startswith("enumerate(DataLoader)"):  # That scope only repeats the phase.
         path = path[:-1] or None
     return Cause(where._replace(path=path), phase, is_backward, ns)
 
@@ -109,11 +112,12 @@ def _all_stacks(snapshot: Snapshot, process: int) -> _Stacks:
 
 
 def _in_whole_run(snapshot: Snapshot, stragglers: Stragglers) -> Cause:
-    """Without steps there is no history, and only the figures of the whole run."""
+    """Find the cause for a job with no steps, from the scopes and samples of the whole run."""
     late, peer = (snapshot.paces.ranks[i] for i in (stragglers.late[0], stragglers.peer))
     ns = late.excess_ns
     theirs = {each.node: each for each in snapshot.scopes_of(peer.process, _MOST_SCOPES)}
-    # A far larger loss, such as a save at the end, kept nobody waiting.
+    # Take the scope whose difference is closest to the excess. A far larger one, such as a save at
+    # the end, kept nobody waiting.
     best = _MOST_MISMATCH, Cause(Blame())
     for own in snapshot.scopes_of(late.process, _MOST_SCOPES):
         other = theirs.get(own.node, own._replace(self_ns=0, backward_ns=0))
@@ -138,7 +142,7 @@ def is_for_lack_of_a_cpu(snapshot: Snapshot, stragglers: Stragglers) -> bool:
 
 
 def causes_of(snapshot: Snapshot, stragglers: Stragglers) -> list[tuple[Cause, list[int]]]:
-    """Return the different causes among some of the late ranks, each with those that have it."""
+    """Return the distinct causes among the latest few ranks, each with the ranks that have it."""
     find = _in_steps if snapshot.paces.basis is Basis.STEPS else _in_whole_run
     if stragglers.is_in_turns:
         return [(find(snapshot, stragglers), stragglers.late)]

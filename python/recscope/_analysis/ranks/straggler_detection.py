@@ -1,4 +1,8 @@
-"""Decides which ranks the others wait for, from how long each works in each round."""
+"""Decides which ranks the others wait for.
+
+Ranks are compared in rounds, which are steps or the stretches between collectives. A rank's excess
+is how much longer it works in them than the others do.
+"""
 
 import enum
 import statistics
@@ -12,25 +16,27 @@ from recscope._reading.ranks import Pace, Paces
 _LEAST_COST_NS = 250 * MS
 _LEAST_SHARE = 0.05
 _LEAST_SHARE_SINCE_ONSET = 0.1
-# Some rank is always last, by the machine's noise alone.
+# Noise alone makes some rank last in every round, so taking turns must cost more to count.
 _LEAST_SHARE_IN_TURNS = 0.2
-# How many times the excess of any other rank that of a late one must be.
+# A late rank's excess must be this many times that of any rank that is not late.
 _LEAST_GAP = 2.5
 _LEAST_ONSET = 4
 _SHARE_OF_SLOW_COMMUNICATION = 0.3
 
 
 class Stragglers(NamedTuple):
+    """The ranks that are late. With `is_in_turns`, every rank is late in some rounds."""
+
     late: list[int]  # Indices into Paces.ranks, the latest first.
     peer: int  # A typical rank.
     is_in_turns: bool
-    savings: Sequence[float]  # By round.
-    onset: int  # An index into the rounds.
+    savings: Sequence[float]  # By round, the time that the job would save if they were not late.
+    onset: int  # The index of the round from which they have been late.
     cost_ns: float
 
 
 class NoStraggler(enum.Enum):
-    """Why no rank is late."""
+    """Why no rank is reported as late."""
 
     EVEN = enum.auto()
     SLOW_COMMUNICATION = enum.auto()
@@ -51,14 +57,15 @@ def _standing_out(paces: Paces, excess: Callable[[Pace], float]) -> list[int]:
 
 
 def _onset(paces: Paces, savings: Sequence[float]) -> int:
-    """Return the round before which the savings were furthest behind half of their average."""
+    """Return the index of the round from which the savings have been large."""
     half = sum(savings) / sum(each.count for each in paces.rounds) / 2
     onset = onset_of(ns - half * x.count for ns, x in zip(savings, paces.rounds, strict=True))
-    # A gap between two late rounds may come first.
+    # An onset in the first few rounds may only be a gap between two late rounds.
     return onset if sum(each.count for each in paces.rounds[:onset]) >= _LEAST_ONSET else 0
 
 
 def _judge_candidates(paces: Paces, late: list[int], is_in_turns: bool) -> Stragglers | NoStraggler:
+    """Decide whether the `late` ranks cost enough, and whether the others really wait for them."""
     savings = paces.native.saving(late)
     onset, least_ns = _onset(paces, savings), max(_LEAST_COST_NS, _LEAST_SHARE * paces.wall_ns)
     share = _LEAST_SHARE_IN_TURNS if is_in_turns else _LEAST_SHARE_SINCE_ONSET
@@ -67,7 +74,7 @@ def _judge_candidates(paces: Paces, late: list[int], is_in_turns: bool) -> Strag
         return NoStraggler.EVEN
     others = sorted(set(range(len(paces.ranks))) - set(late)) or late[1:]
     waits = [paces.ranks[i].wait_ns for i in others]
-    # In turns, one rank's waits are only a part of the whole.
+    # When ranks take turns, each one's waits are only a part of the whole.
     waited_ns = sum(waits) + paces.ranks[late[0]].wait_ns if is_in_turns else max(waits)
     if 2 * waited_ns < ns:
         return NoStraggler.UNCOUPLED
@@ -76,7 +83,7 @@ def _judge_candidates(paces: Paces, late: list[int], is_in_turns: bool) -> Strag
 
 
 def judge(paces: Paces) -> Stragglers | NoStraggler:
-    """`paces` has at least two ranks."""
+    """Find the stragglers among two or more ranks."""
     lengths = [each.wall_ns / each.count for each in paces.ranks]
     if max(lengths) > 1.5 * min(lengths):
         return NoStraggler.OUT_OF_STEP
@@ -85,7 +92,7 @@ def judge(paces: Paces) -> Stragglers | NoStraggler:
     everyone = sorted(range(len(paces.ranks)), key=lambda i: -paces.ranks[i].excess_ns)
     verdict: Stragglers | NoStraggler = NoStraggler.EVEN
     for late in (steady, _standing_out(paces, lambda each: each.excess_ns), everyone):
-        # A few rounds cannot show turns.
+        # The last candidate is that all ranks take turns, which one round cannot show.
         if late and verdict is NoStraggler.EVEN and (late is not everyone or len(paces.rounds) > 1):
             verdict = _judge_candidates(paces, late, is_in_turns=late is everyone)
     if verdict is NoStraggler.EVEN and least_wait_share(paces) >= _SHARE_OF_SLOW_COMMUNICATION:

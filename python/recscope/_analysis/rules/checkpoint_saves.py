@@ -1,4 +1,5 @@
-"""Saving checkpoints takes a large part of the steps."""
+"""Saving checkpoints takes a large part of the steps. That is a stall if few steps save, and
+otherwise a hot spot."""
 
 from collections.abc import Iterator
 
@@ -19,7 +20,7 @@ def find(facts: Facts) -> Iterator[Claim]:
     if not (saves := total_of(groups, "saves")):
         return
     ns = time_in(groups, [phase])
-    # The save that follows the last step is one of them.
+    # A save after the last step has the same cause, so it is claimed too.
     claimed = all_time_in([*groups, facts.outside.tail], [phase])
     where = blame(facts, [(group, 1) for group in groups], [phase], ns)
     if 3 * saves <= steps_in(facts.groups):

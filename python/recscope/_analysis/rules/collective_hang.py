@@ -46,6 +46,7 @@ def _blame(snapshot: Snapshot, frame: Frame | None, rank: int) -> Blame:
 
 
 def _absences(snapshot: Snapshot, wait: CollectiveWait) -> Iterator[tuple[str, Blame]]:
+    """Yield a sentence for each group of ranks that ended, never arrived or has no file."""
     for ranks, verb in ((wait.ended, "ended first"), (wait.absent, "never arrived")):
         groups = sorted(_by_line(snapshot, ranks).items(), key=lambda pair: len(pair[1]))
         for frame, same in groups[:MOST_NAMED]:
@@ -74,7 +75,7 @@ def _is_inside(facts: Facts, loader: LoaderSettings) -> bool:
 
 
 def _difference(snapshot: Snapshot, wait: CollectiveWait) -> tuple[str, str]:
-    """For ranks that wait in different collectives. Return a sentence, and advice."""
+    """Return a sentence on why ranks wait in different collectives, and advice."""
     ranks = [each[0] for each in wait.waiting.values()][:2]
     one, other = (facts_of(snapshot, snapshot.rank_processes[rank]) for rank in ranks)
     loaders = [facts.steps.notes.loaders for facts in (one, other)]

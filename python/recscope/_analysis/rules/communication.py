@@ -1,4 +1,5 @@
-"""Every rank waits for the network, since no computing hides its communication."""
+"""Every rank waits for the network, since no computing overlaps its communication. One cause has a
+kind of its own: DDP reduces the gradients of every micro-batch."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,13 +22,15 @@ _LEAST_SHARE_OF_REPEATS = 0.1
 
 
 def _size(call: Call) -> float:
-    """A reduction's tensors are all sent. Other collectives have their inputs and outputs."""
+    """Return the bytes that a row sends in a step. An all-reduce sends all its tensors. The others
+    list both inputs and outputs, so only their largest tensor counts."""
     sizes = [each.size for each in call.tensors]
     return call.calls * (sum(sizes) if "allreduce" in call.name else max(sizes, default=0))
 
 
 def _advise(facts: Facts, name: str, by_name: Mapping[str, list[Call]]) -> str:
-    """`name` is that of the collective that sends most. What the job does already is left out."""
+    """Advise on the collective `name`, which sends the most, leaving out what the job does
+    already."""
     calls = by_name.get(name, [])
     is_float32 = any(x.tensors and x.tensors[0].dtype == "float32" for x in calls)
     advice = ["Send less, or less often."]
@@ -63,11 +66,11 @@ def _in_each_micro_batch(facts: Facts, calls: list[Call], waits: ClaimedTime) ->
 
 
 def _claims(snapshot: Snapshot, facts: Facts) -> Iterator[Claim]:
-    """It is the time for which even the last rank to arrive waits. On a CPU, where the network
-    competes for the cores, sending less is only a trade."""
+    """Claim the time for which even the last rank to arrive waits. On a CPU, communication competes
+    with computing for the cores, so sending less is only an opportunity."""
     if not facts.groups or not straggler.judgement_of(snapshot).is_coupled:
         return
-    # Where the device idles in that phase, it waits for the host and not for the network.
+    # A device that idles during communication waits for the host, and not for the network.
     waits = all_time_in(facts.groups, [Phase.COMMUNICATION], DeviceState.BUSY)
     least_wait_ns = least_wait_share(snapshot.paces) * facts.total_ns
     share = min(least_wait_ns / max(time_in(facts.groups, [Phase.COMMUNICATION]), 1), 1)

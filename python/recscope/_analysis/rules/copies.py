@@ -21,13 +21,12 @@ _LEAST_SHARE = 0.2
 def find(facts: Facts) -> Iterator[Claim]:
     if not (step := timed_step(facts)):
         return
-    calls = without_products(step)
     yield from operator_opportunity(
         facts,
         "copies",
         "Copying tensors costs about {cost}{mostly}.",
         "Keep them in one layout and dtype, and use views, expand() or a buffer that is made once.",
-        [call for call in calls if call.name in _COPIES],
+        [call for call in without_products(step) if call.name in _COPIES],
         _LEAST_SHARE,
     )
 

@@ -1,4 +1,4 @@
-"""One operator or gradient takes much of each step, and does little arithmetic."""
+"""One operator that is no matrix product takes much of each step, with its gradient."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ def find(facts: Facts) -> Iterator[Claim]:
     by_name = defaultdict(list)
     for call in calls:
         *_, first = call.ancestors
-        # A region, such as a compiled graph, has kernels that no close-up sees.
+        # A name without "::" is a region, such as a compiled graph, whose kernels are unknown.
         if "::" in first.name and not first.is_node and first.name not in multipliers:
             by_name[first.name].append(call)
     for name, same in by_name.items():

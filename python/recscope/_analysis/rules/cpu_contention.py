@@ -17,12 +17,13 @@ _LEAST_SHARE = 0.15
 
 
 def _busy_workers(facts: Facts) -> float:
+    """Return how many of the DataLoader's workers are fetching, on average."""
     return fetching_ns(facts, worker_fetches(facts, Phase.DATA), LoadedBy.WORKERS) / facts.total_ns
 
 
 def _unavoidable_ns(facts: Facts) -> float:
-    """Return the delay from the computing of its workers for which no core is spare. That has to be
-    done with any settings."""
+    """Return the delay from the workers' computing that does not fit on the spare cores. No setting
+    avoids it, since that work has to be done somewhere."""
     if not facts.workers.number or not (cores := cores_of(facts)):
         return 0
     fetches = [x._replace(ns=x.ns - x.waiting_ns) for x in worker_fetches(facts, Phase.DATA)]
@@ -38,6 +39,7 @@ def find(facts: Facts) -> Iterator[Claim]:
         unavoidable_ns = _unavoidable_ns(facts) if any(group.steps for group in groups) else 0
         remedy = remedy_for_contention(facts, _busy_workers(facts))
         computing_ns = time_in(groups, (*PASSES, Phase.EVALUATION)) * (1 - ns / time_in(groups))
+        # Count only what following the advice would give back.
         lost_ns = unavoidable_ns + max(computing_ns, 0) * (remedy.slowdown - 1)
         if (avoidable := 1 - lost_ns / ns) * ns < least_ns:
             continue
@@ -46,8 +48,8 @@ def find(facts: Facts) -> Iterator[Claim]:
             costly = all_time_in([group], device_state=DeviceState.IDLE)
             share = min(avoidable * share * sum(group.phases) / max(sum(costly.values()), 1), 1)
             claimed |= {part: part_ns * share for part, part_ns in costly.items()}
-        # A cgroup's figure is a sum over its CPUs. A throttled thread counts as queued, so that is
-        # all that the job can have lost.
+        # A cgroup sums its throttling over its CPUs, which overstates it. A throttled thread also
+        # counts as queued, so the queued time bounds the loss.
         throttled = (
             min(g.series.get("throttled_ns", 0), total_of([g], "queued_ns")) for g in groups
         )

@@ -16,7 +16,8 @@ _LEAST_SHARE = 0.05
 
 
 def _anomaly_detection(facts: Facts) -> Claim:
-    """It formats a stack for each operator in the forward pass, and checks each gradient."""
+    """Claim what anomaly detection adds: it formats a stack for each forward operator, and checks
+    each gradient for NaN."""
     times: Counter[Phase] = Counter()
     for frame, phase, stage, _, ns in facts.steps.facts.samples():
         stack = facts.steps.stack(frame) if stage == Stage.STEPS else ()

@@ -17,7 +17,8 @@ _LEAST_ROWS_FOR_EACH_INDEX = 20
 
 
 def find(facts: Facts) -> Iterator[Claim]:
-    """Accumulating the gradient and updating the table go through all of it too."""
+    """Claim the table's gradient, and the later operators on tensors of its shape, since
+    accumulating and updating go through the whole table too."""
     if not (step := timed_step(facts)):
         return
     tables = defaultdict(list)
@@ -31,7 +32,7 @@ def find(facts: Facts) -> Iterator[Claim]:
                 table, indices = lookup.tensors[:2]
                 if table.shape[0] >= _LEAST_ROWS_FOR_EACH_INDEX * indices.elements:
                     tables[table.shape].append(call)
-    # A table that is also the output's weight has a dense gradient anyway.
+    # A table that is tied to the output layer's weight has a dense gradient anyway.
     products = {each.shape for call in step.calls if call.flops for each in call.tensors}
     shapes = {shape for shape in tables if products.isdisjoint([shape, shape[::-1]])}
     later = (

@@ -1,4 +1,5 @@
-"""The host waits for the device, which then has nothing queued while the host goes on."""
+"""The host waits for the device, which empties its queue. The device then idles until the host has
+launched more work."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -36,7 +37,7 @@ _FOR_A_RESULT = (
 
 
 class _Wait(NamedTuple):
-    gain_ns: float  # In a mean step, if the host did not wait.
+    gain_ns: float  # What a mean step would gain if the host did not wait.
     where: Blame
     what: str
     advice: str
@@ -56,7 +57,8 @@ def _describe(call: Call) -> tuple[str, str]:
 
 
 def _in_operators(step: MeanStep, idle_ns: float) -> Iterator[_Wait]:
-    """Without a wait, the host would be as far ahead as it has waited."""
+    """Yield the waits inside operators, by line. Removing a wait lets the host run ahead by as long
+    as it waited, so that bounds the gain."""
     by_line = defaultdict(list)
     for call in step.calls:
         if Transfer.WAITS in call.transfer:
@@ -64,7 +66,8 @@ def _in_operators(step: MeanStep, idle_ns: float) -> Iterator[_Wait]:
     for calls in by_line.values():
         gain_ns = idle_ns * sum(call.idle_share for call in calls)
         what, advice = _describe(max(calls, key=lambda call: call.idle_share))
-        if (count := sum(call.calls for call in calls)) >= LEAST_REPEATS:  # The loop would go too.
+        # Removing the waits of a loop removes the loop too, so the bound does not apply.
+        if (count := sum(call.calls for call in calls)) >= LEAST_REPEATS:
             what += f", {count:,.0f} times a step"
         else:
             gain_ns = min(gain_ns, sum(max(call.host_ns - call.ns, 0) for call in calls))
@@ -72,7 +75,7 @@ def _in_operators(step: MeanStep, idle_ns: float) -> Iterator[_Wait]:
 
 
 def _in_synchronize(facts: Facts, idle_ns: float) -> Iterator[_Wait]:
-    """That is no operator, so only samples show it."""
+    """Yield the wait in synchronize(). That is no operator, so only stack samples show it."""
     lines: dict[Frame | None, float] = defaultdict(float)
     for frame, _, stage, _, ns in facts.steps.facts.samples():
         stack = facts.steps.stack(frame) if stage == Stage.STEPS else []
@@ -81,13 +84,14 @@ def _in_synchronize(facts: Facts, idle_ns: float) -> Iterator[_Wait]:
             lines[own and own._replace(parent=0)] += ns / steps_in(facts.groups)
     for line, wait_ns in lines.items():
         if wait_ns < 0.8 * sum(lines.values()):
-            continue  # Of several, it cannot be told after which the device idles.
+            continue  # With several such lines, the one that causes the idling is unknown.
         advice = "Leave it out if it only serves to time. To order streams, use wait_stream()."
         yield _Wait(min(wait_ns, idle_ns), Blame(line), "synchronize()", advice)
 
 
 def _in_a_library(facts: Facts, where: Blame) -> Frame | None:
-    """Return the library's line that most samples below the user's are on."""
+    """If the wait under the user's line is inside a library, return the library's line. A method of
+    a tensor does not count, since the user called that directly."""
     lines: Counter[Frame] = Counter()
     for frame, _, stage, _, ns in facts.steps.facts.samples():
         stack = facts.steps.stack(frame) if stage == Stage.STEPS else []
@@ -106,7 +110,7 @@ def find(facts: Facts) -> Iterator[Claim]:
     waits = list(_in_operators(step, idle_ns)) if timed_step(facts) else []
     waits = waits or list(_in_synchronize(facts, idle_ns))
     gain_ns = sum(each.gain_ns for each in waits)
-    # If the host's work is far longer than the device's, that is what to mend first.
+    # If removing the waits would leave most of the idling, the host's own work is the real cause.
     if not waits or 2 * gain_ns < idle_ns - step.idle[Phase.DATA]:
         return
     _, where, what, advice = most = max(waits, key=lambda each: each.gain_ns)

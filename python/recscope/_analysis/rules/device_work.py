@@ -1,4 +1,4 @@
-"""The device is busy with something other than the model: copies, or work outside its passes."""
+"""The device spends much of each step on work outside the model's passes."""
 
 from collections import defaultdict
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""A process that is alive, or was until it was killed, has stopped stepping."""
+"""One process has stopped making progress. It is alive, or was until it was killed."""
 
 from collections.abc import Iterator
 

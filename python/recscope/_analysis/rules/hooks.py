@@ -13,7 +13,8 @@ _LEAST_HOOKS = 200
 
 
 def find(facts: Facts) -> Iterator[Claim]:
-    """Twice the calls have left about twice the hooks, twice over."""
+    """The hooks are counted each time that the model's calls have doubled. They pile up if the last
+    three gains grow about as fast as the calls."""
     counts, line = facts.steps.notes.hooks
     gains = [after - before for before, after in itertools.pairwise(counts)][-3:]
     if len(gains) < 3 or not 0 < 1.5 * gains[0] <= gains[1] <= gains[2] / 1.5:

@@ -1,4 +1,4 @@
-"""A line that takes a large part of the steps, and is not the model's own computing."""
+"""A line that is not the model's own computing takes a large part of the job."""
 
 import functools
 import itertools
@@ -37,13 +37,14 @@ _LEAST_COST_NS = 250 * MS
 
 def least_hot_spot_ns(facts: Facts, share: float = _LEAST_SHARE) -> float:
     total_ns = facts.total_ns + sum(facts.outside.between.phases)
-    # Beside a tiny model, any line has a fair share.
+    # Beside a tiny model, any line has a large share, so it must also take some time in each step.
     per_step_ns = min(_LEAST_PER_STEP_NS * steps_in(facts.groups), max(_MOST * total_ns, SECOND))
     return max(share * total_ns, _LEAST_COST_NS, per_step_ns)
 
 
 def has_all_passes(facts: Facts) -> bool:
-    """Without that, an operator outside them may be the model's, or update its weights by hand."""
+    """Whether the phases cover all of the model's work. If they do not, an operator outside them
+    may be part of the model, or of an update that is written by hand."""
     if facts.trains:
         return time_in(facts.groups, [Phase.OPTIMIZER]) > 0
     return 5 * time_in(facts.groups, PASSES) >= facts.total_ns
@@ -53,18 +54,20 @@ def _spots(facts: Facts, stage: Stage) -> list[Spot]:
     spare = Operators.ALL if has_all_passes(facts) else Operators.OF_LIBRARIES
     if facts.knows_idleness and stage is Stage.STEPS:
         return facts.steps.spots(Stage.DEVICE_IDLE, spare)
-    # On a device, an operator takes long when it waits for the work of others.
+    # On a device, an operator may only be waiting for earlier kernels, so none is blamed.
     return facts.steps.spots(stage, Operators.NONE if facts.pulse.uses_device else spare)
 
 
 def _line_of(facts: Facts, spot: Spot) -> Frame:
-    """A line of the user's above the spot runs the whole loop, and so says nothing."""
+    """Return the user's innermost line within the spot's call, or else the library's. A line of the
+    user's above that call runs the whole loop, and locates nothing."""
     stack = facts.steps.stack(spot.frame)
     return own_frame(stack[len(facts.steps.stack(spot.call)) - 1 :]) or stack[-1]
 
 
 def _time_by_group(facts: Facts, spots: Sequence[Spot], ns: float) -> dict[Group, float]:
-    """Return their time in each group, as far as the few lines that a group keeps tell."""
+    """Divide the spots' `ns` among the groups of steps. A group keeps only its largest lines, so
+    where those miss the spots, the time goes by the length of the phase."""
     phase = spots[0].phase
     calls = [facts.steps.stack(spot.call) for spot in spots]
     lines = {frame.location for frame in map(own_frame, calls) if frame}
@@ -81,7 +84,7 @@ def _time_by_group(facts: Facts, spots: Sequence[Spot], ns: float) -> dict[Group
     weights = {group: time_of(group) for group in groups}
     if 2 * sum(weights.values()) < ns:
         weights = {group: group.costly_phases[phase] for group in groups}
-    # A sample may stand for longer than its step took, and then for the steps before it too.
+    # A sample may stand for more time than its step took. The rest belongs to earlier steps.
     owed_ns = 0.0
     for group in reversed(groups):
         owed_ns += weights[group]
@@ -92,7 +95,7 @@ def _time_by_group(facts: Facts, spots: Sequence[Spot], ns: float) -> dict[Group
 
 
 def _steps_spanned(facts: Facts, amounts: Mapping[Group, float], margin: float) -> range:
-    """Return the steps that have all of `amounts`, but for a share at either end."""
+    """Return the steps over which the amounts lie, leaving out the share `margin` at each end."""
     groups = [group for group, ns in amounts.items() if ns]
     sums = list(itertools.accumulate(map(amounts.__getitem__, groups)))
     first, last = (
@@ -103,7 +106,8 @@ def _steps_spanned(facts: Facts, amounts: Mapping[Group, float], margin: float) 
 
 
 def _is_temporary(facts: Facts, amounts: Mapping[Group, float]) -> bool:
-    """Whether the line runs in at most half of the run. A stall on it is another matter."""
+    """Whether the line is slow in less than half of the run, which makes it a stall. Stalled steps
+    are left out if the usual steps have the line too."""
     usual = {group: amounts[group] for group in facts.usual_groups if amounts[group]}
     chosen = usual if 20 * sum(usual.values()) > sum(amounts.values()) else amounts
     return len(_steps_spanned(facts, chosen, 0.05)) <= 0.45 * steps_in(facts.groups)
@@ -152,6 +156,7 @@ def _in_steps(facts: Facts) -> Iterator[Claim]:
 
 
 def _cpu_operators(facts: Facts, step: MeanStep) -> Iterator[Claim]:
+    """Claim the time for which the device idles while the passes compute on CPU tensors."""
     calls = [call for call in step.calls if call.phase in PASSES and call.is_cpu_only]
     if times := by_phase((call, call.host_work_ns) for call in calls):
         yield Claim(
@@ -168,7 +173,8 @@ def _cpu_operators(facts: Facts, step: MeanStep) -> Iterator[Claim]:
 
 
 def _without_steps(facts: Facts) -> Iterator[Claim]:
-    """Any operator may be the job's own computing."""
+    """For a job that ended with no steps. Any operator may be its real work, so only the time
+    outside operators is claimed."""
     groups = [facts.outside.startup, facts.outside.tail]
     lines = own_work([line for group in groups for line in facts.outside.lines_of(group)])
     spare = sorted((x._replace(ns=x.ns - x.operator_ns) for x in lines), key=lambda x: -x.ns)

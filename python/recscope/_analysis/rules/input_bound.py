@@ -21,11 +21,12 @@ _NAMES = {Phase.DATA: "data", Phase.EVALUATION_DATA: "evaluation data"}
 
 
 def _is_in_most_steps(facts: Facts) -> bool:
-    """Slow workers deliver in bursts, so that of N of them only every Nth step waits."""
+    """Whether the waits recur, and are not a few stalls. N slow workers deliver in bursts, so that
+    only every Nth step waits, and with workers fewer steps are enough."""
     usual = [*facts.usual_groups, facts.outside.between]
     if time_in(usual, [Phase.DATA]) >= _LEAST_SHARE * time_in(usual):
         return True
-    # The fewest steps that hold most of the waiting.
+    # Count the fewest steps that hold most of the waiting.
     steps, left_ns = 0, 0.6 * time_in(facts.groups, [Phase.DATA])
     for group in sorted(facts.groups, key=lambda each: -mean_of([each], [Phase.DATA])):
         if left_ns <= 0:
@@ -36,7 +37,8 @@ def _is_in_most_steps(facts: Facts) -> bool:
 
 
 def _waiting(facts: Facts, phase: Phase) -> list[Group]:
-    """A wait that is far longer than even a burst of slow workers explains is a stall."""
+    """Return the groups whose waits to claim. A wait that is far longer than a burst of slow
+    workers explains is left to the rule `stall`."""
     if phase is Phase.EVALUATION_DATA:
         return [*facts.groups, facts.outside.between, facts.outside.tail]
     longest_ns = 20 * mean_of(facts.groups, [phase])
@@ -49,7 +51,8 @@ def find(facts: Facts) -> Iterator[Claim]:
     both_ns = sum(time_in(groups, [phase]) for phase, groups in waits.items())
     for phase, groups in waits.items():
         claimed, what = all_time_in(groups, [phase]), _NAMES[phase]
-        # The two add up, so each needs only its part of what is worth a finding.
+        # Waits for training data and for evaluation data add up, so each needs only its part of the
+        # threshold.
         part = max(time_in(groups, [phase]) / max(both_ns, 1), 1 / 2)
         total_ns = facts.total_ns + time_in(group for group in groups if not group.steps)
         floor_ns: float = max(_LEAST_COST_NS, _LEAST_PER_STEP_NS * steps_in(facts.groups))

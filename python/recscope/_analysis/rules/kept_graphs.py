@@ -1,4 +1,8 @@
-"""Autograd graphs outlive their step, or are built for nothing."""
+"""Autograd graphs outlive their step, or are built and never used.
+
+This rule also reports the claims of `memory_growth.py`, so that growth which graphs explain makes
+one finding and not two.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -18,7 +22,7 @@ _LEAST_TIMES_THE_CALLS = 5
 
 
 def _rises(counts: Sequence[int]) -> bool:
-    """It may fall once, as an epoch ends."""
+    """Whether the number of live graphs rises in each step. It may fall once, as an epoch ends."""
     return sum(after <= before for before, after in itertools.pairwise(counts)) <= 1
 
 
@@ -53,8 +57,12 @@ def _kept_graphs(facts: Facts, growth: Claim | None) -> Iterator[Claim]:
 
 
 def _calls_in_training_mode(facts: Facts) -> dict[Group, int]:
-    """An evaluation that leaves the model in training mode is in `forward`. Its step has far more
-    calls than usual, and a backward pass that is no longer."""
+    """Estimate the calls of an evaluation that leaves the model in training mode.
+
+    The job counts such a call as `forward` and not as an unused graph, since a later backward pass
+    might still use it. Its step gives it away: that has far more batches and calls than usual, but
+    a backward pass of the usual length.
+    """
     if not facts.trains or not facts.groups:
         return {}
     calls = quantile(facts.groups, lambda group: group.series["calls"])
@@ -71,7 +79,8 @@ def _calls_in_training_mode(facts: Facts) -> dict[Group, int]:
 
 
 def _unused_graphs(facts: Facts, growth: Claim | None) -> Iterator[Claim]:
-    """A job that never trains may have its reasons, so there it takes growth too."""
+    """Claim calls whose graphs no backward pass used. A job that never trains may want gradients
+    for another purpose, so there its memory must grow too."""
     counts = {g: g.series["unused_graphs"] for g in facts.all_groups if g.series["unused_graphs"]}
     phase = Phase.EVALUATION if facts.trains and counts else Phase.FORWARD
     counts = counts or _calls_in_training_mode(facts)
@@ -89,9 +98,9 @@ def _unused_graphs(facts: Facts, growth: Claim | None) -> Iterator[Claim]:
 
 
 def find(facts: Facts) -> Iterator[Claim]:
-    """Yield the claims about memory, with graphs as the cause of its growth if any are kept."""
+    """Yield the claims of growing memory, or in their place one that names graphs as the cause."""
     growths = list(memory_growth.find(facts))
-    # With --memory, such a claim has the line that made the tensors.
+    # With --memory, a claim of growth names the line that allocates, and then it is the better one.
     growth = next((each for each in growths if not each.where.frame), None)
     causes = [*_kept_graphs(facts, growth), *_unused_graphs(facts, growth)]
     if any(each.where.frame for each in growths) or not causes:

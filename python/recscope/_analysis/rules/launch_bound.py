@@ -50,15 +50,17 @@ def find(facts: Facts) -> Iterator[Claim]:
     detail = ""
     if timed_step(facts):
         calls = [call for call in step.calls if call.phase in PASSES]
-        # Where launching is most of the host's time, it is all of the device's idling.
+        # Overheads count double: where launching is most of the host's time, it explains all the
+        # idling.
         overheads = by_phase((call, 2 * call.overhead_ns) for call in calls)
-        # Between the nodes of a backward pass, only autograd's engine runs.
+        # Only autograd's engine runs between the nodes of a backward pass, so that is overhead too.
         work_ns = sum(call.host_work_ns for call in calls if call.phase is Phase.BACKWARD)
         overheads[Phase.BACKWARD] = max(overheads[Phase.BACKWARD], times[Phase.BACKWARD] - work_ns)
         times = {phase: min(ns, overheads.get(phase, 0)) for phase, ns in times.items()}
         count = sum(call.calls for call in calls if not call.is_node and not call.is_cpu_only)
         detail = f" A step calls {count:,.0f} operators."
-    times[Phase.COMMUNICATION] = step.idle[Phase.COMMUNICATION]  # As in FSDP's hooks.
+    # A device that idles in communication waits for the host's launches, as in FSDP's hooks.
+    times[Phase.COMMUNICATION] = step.idle[Phase.COMMUNICATION]
     if kernels := facts.kernels:
         detail += f" A kernel takes {format_duration(kernels.mean_ns)} on average."
     where = model_call(facts)

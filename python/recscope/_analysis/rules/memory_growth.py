@@ -1,4 +1,4 @@
-"""Tensors keep growing, or resident memory does."""
+"""Tensors keep growing, or resident memory does. The rule in `kept_graphs.py` reports these."""
 
 import bisect
 import copy
@@ -15,7 +15,7 @@ from recscope._reading.phases import Phase
 from recscope._reading.words import format_bytes
 
 _LEAST_RESIDENT_BYTES = 48 << 20
-# Tensors are counted exactly, so less of them is no noise.
+# Tensors are counted exactly, so their threshold can be lower.
 _LEAST_TENSOR_BYTES = 8 << 20
 _LEAST_SHARE_OF_THE_PEAK = 0.01
 _LEAST_FLOORS = 8
@@ -24,7 +24,7 @@ _KEEPS = "a list or a cache that keeps something of each step"
 
 
 def _without_the_end(points: list[Point]) -> list[Point]:
-    """A job may let go of everything as it ends, and that is in its last period."""
+    """Drop the last point if it fell, since a job may free everything as it ends."""
     return points[:-1] if len(points) > 1 and points[-1].size < points[-2].size else points
 
 
@@ -55,7 +55,8 @@ def _leak_in(points: Sequence[Point], device: Device, may_be_late: bool) -> Grow
 
 
 def _leak_of_holders(device: Device) -> tuple[Growth, list[Holding]] | None:
-    """Look only at those that have grown, since others may have let go of more meanwhile."""
+    """Find a leak among the holders that have grown. Others may have freed more meanwhile, and
+    would hide the leak in the total."""
     floors = device.floors
     every = _without_the_end([Point(f.first_step, f.start_ns, size_of(f.holdings)) for f in floors])
     if len(every) < _LEAST_FLOORS:
@@ -70,7 +71,7 @@ def _leak_of_holders(device: Device) -> tuple[Growth, list[Holding]] | None:
         for point, floor in zip(every, floors, strict=True)
     ]
     found = _leak_in(points, device, may_be_late=True)
-    # What only moves from one line to another is no leak.
+    # Memory that only moves from one line to another is no leak, so the total must grow too.
     if found is None or 2 * (every[-1].size - every[-4].size) < points[-1].size - points[-4].size:
         return None
     gains = _gains(floors[points.index(found.first)], floors[-1])
@@ -78,7 +79,8 @@ def _leak_of_holders(device: Device) -> tuple[Growth, list[Holding]] | None:
 
 
 def _leak_of_total(device: Device, periods: Sequence[Floor]) -> tuple[Growth, list[Holding]] | None:
-    """For a tensor that passes from line to line as it grows, and for a worker."""
+    """Find a leak in a device's total. That catches a tensor that is reallocated on several lines
+    as it grows, and a worker, which has no figures by step."""
     found = _leak_in(_totals(device, periods), device, may_be_late=False)
     return (found, holders.others(device.peak.holdings)) if found and device.peak else None
 
@@ -86,7 +88,7 @@ def _leak_of_total(device: Device, periods: Sequence[Floor]) -> tuple[Growth, li
 def _limits_on(facts: Facts, device: Device | None) -> dict[str, Limit]:
     if device is None or device.is_host:
         return {f"the {name}": limit for name, limit in facts.pressure.limits.items()}
-    # A step needs room for its peak, and not only for what is left of it.
+    # A step needs room for its peak, and not only for the tensors that outlive it.
     limit = Limit(device.capacity_bytes, device.peak_bytes)
     return {device.name: limit} if limit.size else {}
 
@@ -116,8 +118,8 @@ def _find_in_tensors(facts: Facts) -> Iterator[Claim]:
 
 
 def _find_in_workers(facts: Facts) -> Iterator[Claim]:
-    """A worker has no steps, so it goes by those of its parent. One that lives for less than half
-    of them has too few."""
+    """A worker has no steps, so its memory is read at those of its parent. A worker that lives for
+    less than half of those steps gives too few points to judge."""
     if not facts.pressure.tracks_tensors:
         return
     starts = [window.first_step for window in facts.windows]
@@ -135,7 +137,8 @@ def _find_in_workers(facts: Facts) -> Iterator[Claim]:
 
 
 def _collects_results(facts: Facts, found: Growth) -> bool:
-    """One pass of inference keeps its results. That is no leak if they stay small to its end."""
+    """Whether the job is one pass of inference that keeps its results. That is no leak, if they
+    will still be small at the end of the pass."""
     loaders = facts.steps.notes.loaders
     if facts.trains or not loaders or any(x.starts > 1 or not x.batches for x in loaders):
         return False

@@ -15,8 +15,8 @@ from recscope._reading.phases import Phase
 
 
 def _shortest_call_ns(facts: Facts) -> float:
-    """Return what a call would take with one new token: where the line through the calls' lengths
-    and times begins."""
+    """Estimate what a call would take with one new token: the intercept of a straight line through
+    the calls' lengths and times. If the lengths hardly vary, it is a call's overhead."""
     groups = [group for group in facts.groups if group.series["calls"]]
     lengths = [group.series["tokens"] / group.series["calls"] for group in groups]
     times = [group.phases[Phase.FORWARD] / group.series["calls"] for group in groups]

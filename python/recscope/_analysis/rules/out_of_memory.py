@@ -40,7 +40,8 @@ def _advise(holdings: Sequence[Holding]) -> str:
 
 
 def _was_a_trial(facts: Facts, steps_before: int, steps_since: int) -> bool:
-    """A search for the largest batch, or cuDNN's for the fastest algorithm, fails on purpose."""
+    """Whether the failure was early, and the job went on. A search for the largest batch, or
+    cuDNN's search for the fastest algorithm, fails on purpose."""
     is_training = any(window.phases[Phase.BACKWARD] for window in facts.steps.windows)
     most = _MOST_STEPS_OF_A_SEARCH if is_training else LEAST_WARM_UP
     return steps_before <= most and steps_since >= _STEPS_TO_RECOVER
@@ -49,7 +50,7 @@ def _was_a_trial(facts: Facts, steps_before: int, steps_since: int) -> bool:
 def _claim(
     facts: Facts, text: str, advice: str, phase: Phase | None, where: Blame, step: int | None
 ) -> Claim:
-    """The step that fills the memory is slow for that reason."""
+    """Claim all of the failing step too, so that its slowness is not reported as a stall."""
     groups = [each for each in facts.all_groups if (each.first_step, each.steps) == (step, 1)]
     return Claim("out_of_memory", text, advice, all_time_in(groups), phase, where, step)
 
@@ -98,7 +99,8 @@ def failures(facts: Facts) -> Iterator[Claim]:
 
 
 def nearest_limit(pressure: Pressure) -> str | None:
-    """Return the limit that it was about to reach. Its address space gets no process killed."""
+    """Return the name of the limit that the process was about to reach. A limit on the address
+    space is left out, since it makes allocations fail and kills nothing."""
     near = {}
     for name, limit in pressure.limits.items():
         margin = max(
@@ -110,7 +112,8 @@ def nearest_limit(pressure: Pressure) -> str | None:
 
 
 def kill(facts: Facts, who: str = "The process", was_counted: bool = False) -> Iterator[Claim]:
-    """For a process that is gone. `was_counted` if its cgroup has counted a kill."""
+    """Claim that a process which is gone was killed for lack of memory, if it was near a limit.
+    `was_counted` says that its cgroup has counted such a kill."""
     pressure, pulse = facts.pressure, facts.pulse
     if (name := nearest_limit(pressure)) is None:
         return
@@ -149,13 +152,13 @@ def _claims(snapshot: Snapshot) -> list[tuple[int, Claim]]:
     processes = snapshot.processes
     pressures = dict(enumerate(map(snapshot.pressure_of, range(len(processes)))))
     failed = [i for i, pressure in pressures.items() if pressure.failures]
-    # Ranks mostly fail alike. One that has failed more often, or ended first, is the odd one.
+    # Ranks mostly fail alike, so report one: that which failed most often, or else ended first.
     failed.sort(key=lambda i: (-pressures[i].failures, processes[i].last_ns))
     every = ((i, f) for i in failed[:_MOST_PROCESSES] for f in failures(facts_of(snapshot, i)))
     found = list(itertools.islice(every, 1))
 
     was_counted = any(pressure.kills for pressure in pressures.values())
-    # A worker leaves without a word in any case.
+    # A worker never stops its recording, so it is suspected only if a kill was counted.
     suspects = [
         i
         for i, pressure in pressures.items()
@@ -163,7 +166,7 @@ def _claims(snapshot: Snapshot) -> list[tuple[int, Claim]]:
         and (was_counted or not processes[i].is_worker)
         and nearest_limit(pressure)
     ]
-    if suspects:  # The kernel picks the largest.
+    if suspects:  # The kernel kills the largest process.
         index = max(suspects, key=lambda i: pressures[i].rss_bytes)
         process = processes[index]
         who = f"The {process.role} with pid {process.pid}" if process.is_worker else "The process"

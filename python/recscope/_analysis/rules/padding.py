@@ -1,4 +1,4 @@
-"""The model is given tokens that it need not compute: padding, or those of its last call."""
+"""Much of the model's input is padding."""
 
 from collections.abc import Iterator
 
@@ -26,7 +26,7 @@ def _is_attention(call: Call) -> bool:
 
 
 def _with_length(calls: list[Call], lengths: set[int]) -> list[Call]:
-    """Return those that work on sequences of such a length, with their products and gradients."""
+    """Return the calls on sequences of one of those lengths, with their callees and gradients."""
 
     def has_it(call: Call) -> bool:
         return any(len(x.shape) > 2 and not lengths.isdisjoint(x.shape[:-1]) for x in call.tensors)
@@ -41,12 +41,14 @@ def find(facts: Facts) -> Iterator[Claim]:
     if not step.is_whole or not (tokens := sum(each.tokens for each in close_ups)):
         return
     padding = sum(each.padding for each in close_ups) / tokens
+    # Spare padding is what even the longest sample of a batch has.
     spare = sum(each.spare_padding for each in close_ups) / tokens
     if padding < _LEAST_PADDING:
         return
     is_spare = spare >= _LEAST_PADDING
     left = 1 - (spare if is_spare else padding)
-    # A model may pack its input, or flatten it. Attention goes with the square of the length.
+    # Only calls on the padded shape gain, since a model may pack or flatten its input. Attention
+    # gains with the square of the length.
     calls = [call for call in step.calls if call.phase in FORWARD_AND_BACKWARD]
     padded = _with_length(calls, {each.padded_length for each in step.close_ups})
     gains = [(call, 1 - left ** (2 if _is_attention(call) else 1)) for call in padded]

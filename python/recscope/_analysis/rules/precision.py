@@ -13,14 +13,17 @@ from recscope._reading.close_ups import Precision
 from recscope._reading.steps import Accelerators
 
 _HALVES = {"bfloat16": Precision.BFLOAT16, "float16": Precision.FLOAT16}
-# What one core without special units reaches in float32.
+# What one core reaches in float32, with no special units.
 _FLOPS_IN_A_NS = 50
-_LEAST_FLOPS_TO_GAIN = 50_000_000  # In one call, or converting takes what is saved.
-# CUDA's capabilities from which there are tensor cores, and those have TF32 and bfloat16.
+# In a smaller product, converting the inputs takes what the lower precision saves.
+_LEAST_FLOPS_TO_GAIN = 50_000_000
+# The CUDA capabilities that brought tensor cores, and then TF32 and bfloat16.
 _VOLTA, _AMPERE = 70, 80
 
 
 class _Change(NamedTuple):
+    """A change of precision to advise, with the time that each call would gain."""
+
     sentence: str
     advice: str
     gains: Sequence[tuple[Call, float]]

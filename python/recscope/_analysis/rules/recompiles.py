@@ -1,4 +1,4 @@
-"""torch.compile keeps compiling after the warm-up, or compiles for most of the run."""
+"""torch.compile keeps compiling after the warm-up."""
 
 from collections.abc import Iterator
 

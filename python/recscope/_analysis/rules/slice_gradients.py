@@ -18,14 +18,17 @@ from recscope._reading.phases import Phase
 def find(facts: Facts) -> Iterator[Claim]:
     if not (step := timed_step(facts)):
         return
-    calls = without_products(step)
     yield from operator_opportunity(
         facts,
         "slice_gradients",
         "The gradient of each slice fills a tensor as large as the whole{mostly}, which costs "
         "about {cost}.",
         "Take all the slices at once, with unbind() or split().",
-        [call for call in calls if call.phase is Phase.BACKWARD and is_under(call, SLICING)],
+        [
+            call
+            for call in without_products(step)
+            if call.phase is Phase.BACKWARD and is_under(call, SLICING)
+        ],
     )
 
 

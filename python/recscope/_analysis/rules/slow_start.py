@@ -1,4 +1,4 @@
-"""A line takes long before the steps have begun, or after they have ended."""
+"""Imports, or the job's own setup, take long before the first step."""
 
 from collections.abc import Iterator
 

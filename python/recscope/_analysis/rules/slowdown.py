@@ -32,7 +32,7 @@ class _Period(NamedTuple):
 
     groups: Sequence[Group]
     usual: Sequence[Group]
-    means: dict[Phase, float]  # Of a usual step.
+    means: dict[Phase, float]  # By phase, the time of a usual step.
     first_step: int
     middle: float
 
@@ -60,7 +60,7 @@ def _queued_ns_a_step(periods: Sequence[_Period]) -> float:
 
 
 def _is_device_bound(facts: Facts) -> bool:
-    """Whether a device's work sets the pace, and no neighbour on the host."""
+    """Whether the device's work sets the pace, so that a busy host cannot explain a slowdown."""
     return facts.is_on_device and 2 * idle_in(facts.groups) < facts.total_ns
 
 
@@ -76,8 +76,8 @@ def _growth(facts: Facts, before: _Means, after: _Means) -> _Means:
 def _onset_and_cost(
     periods: Sequence[_Period], phases: Sequence[Phase]
 ) -> tuple[Trend, list[float]]:
-    """Return the trend, and what it adds to a step of each period. The phases that did not grow
-    show how fast the machine was at each moment."""
+    """Return the trend of the `phases` that grew, and what it adds to a step in each period. The
+    other phases show how fast the machine was at each moment, and that is divided out."""
     others = [phase for phase in WORK if phase not in phases]
     grown = smoothed([each.time_in(phases) for each in periods], 2)
     pace = smoothed([each.time_in(others) for each in periods], 2)
@@ -91,8 +91,8 @@ def _onset_and_cost(
 
 
 def _grown_operator(facts: Facts, step: int, gained_ns: float) -> tuple[str, Blame]:
-    """Compare the last close-up with the last from before that step, or else the first. Return a
-    sentence, and the line at which the operator has grown most."""
+    """Find the operator that has grown most, by comparing the last close-up with the last one
+    before `step`, or else with the first. Return a sentence, and the operator's line."""
     whole = whole_steps(facts.steps.close_ups)
     if len(whole) < 2 or facts.pulse.uses_device != whole[-1].is_timed_on_device:
         return "", Blame()
@@ -116,7 +116,7 @@ def _claim(facts: Facts, periods: Sequence[_Period]) -> Claim | None:
     values = smoothed([each.time_in(WORK) for each in periods], 2)
     trend = fit([each.middle for each in periods], values)
     count, first = len(periods), trend.first
-    # What climbs from the start is compared with its first steps.
+    # A climb that begins at once has no level before it, so it is compared with its first steps.
     early = slice(0, max(first, count // 8) if trend.is_gradual else first)
     late = slice(count - max((count - first) // 4, count // 10), None)
     if early.stop < 5:
@@ -129,10 +129,10 @@ def _claim(facts: Facts, periods: Sequence[_Period]) -> Claim | None:
     if not is_apart or gained < _LEAST_GROWTH * base:
         return None
     if min(values[first + (count - first) // 3 :]) < base + gained / 8:
-        return None  # They have been quick again, as at the start of each prompt.
+        return None  # Steps were quick again in between, as at the start of each prompt.
     queued_ns = _queued_ns_a_step(periods[late]) - _queued_ns_a_step(periods[early])
     if 2 * queued_ns > sum(after.values()) - base and not _is_device_bound(facts):
-        return None  # That is contention.
+        return None  # The rule `cpu_contention` explains this.
     phases = [phase for phase in phases if growth[phase] >= gained / 5]
     trend, added = _onset_and_cost(periods, phases)
     weights = {phase: growth[phase] / sum(map(growth.__getitem__, phases)) for phase in phases}
@@ -146,7 +146,8 @@ def _claim(facts: Facts, periods: Sequence[_Period]) -> Claim | None:
     steps = steps_in(_usual(periods[late]))
     weighted = scaled(_usual(periods[late]), steps) + scaled(_usual(periods[early]), -steps)
     where = blame(facts, weighted, phases, steps * sum(after[p] - before[p] for p in phases))
-    # Operators also feel the machine unevenly, as when a neighbour fills the memory bus.
+    # A busy machine slows some operators more than others, as when it fills the memory bus. So a
+    # slight slowdown inside operators, in no particular scope, is not reported.
     is_slight = gained < base / 2 and after[phases[0]] < 3 * before[phases[0]]
     if where.native_share > 0.5 and not where.path and is_slight and not _is_device_bound(facts):
         return None

@@ -25,11 +25,12 @@ from recscope._reading.words import format_bytes
 _LEAST_OVERHEAD = 0.6
 _FACTOR_ON_A_CPU = 8
 _LEAST_GAIN_OF_A_BATCH = 0.1
-_SHORTEST_KERNEL_NS = 5000  # One takes about so long for any small batch.
+_SHORTEST_KERNEL_NS = 5000  # A kernel takes about this long, however small the batch.
 
 
 def _on_a_cpu(facts: Facts, step: MeanStep) -> Iterator[Claim]:
-    """The same samples then take a fraction of the steps. An optimizer's work is that of a step."""
+    """Claim the operators' overhead and the optimizer's time. Both are paid once in a step, and a
+    larger batch needs fewer steps for the same samples."""
     calls = [call for call in step.calls if call.phase in PASSES]
     fixed = by_phase((call, call.overhead_ns) for call in calls)
     fixed[Phase.OPTIMIZER] = step.phases[Phase.OPTIMIZER]
@@ -61,7 +62,7 @@ def _on_a_cpu(facts: Facts, step: MeanStep) -> Iterator[Claim]:
 
 
 def _on_a_device(facts: Facts, step: MeanStep) -> Iterator[Claim]:
-    """An update of the weights and the shortest kernels take as long for any batch."""
+    """Claim the optimizer's work and the shortest kernels, which take as long for any batch."""
     calls = [call for call in step.calls if call.phase in FORWARD_AND_BACKWARD]
     fixed = by_phase((call, min(call.ns, call.calls * _SHORTEST_KERNEL_NS)) for call in calls)
     fixed[Phase.OPTIMIZER] = step.work[Phase.OPTIMIZER]

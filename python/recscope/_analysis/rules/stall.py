@@ -22,7 +22,8 @@ _LEAST_COST_NS = 400 * MS
 # Shorter stalls must add up to more, since every job saves and logs now and then.
 _LONG_NS = 150 * MS
 _LEAST_SHARE_OF_SHORT_ONES = 0.12
-# Operators take longer on a larger batch, and while the machine is busy.
+# Operators take longer on a larger batch and on a busy machine, so a stall inside them must
+# multiply the step's time by this.
 _LEAST_FACTOR_IN_OPERATORS = 4
 # In less time there are too few samples to tell a stall's line.
 _LEAST_SAMPLED_NS = 80 * MS
@@ -35,7 +36,7 @@ _ELSEWHERE = "Look at what those steps do or wait for that the others do not."
 class _Stall(NamedTuple):
     excess: Excess
     gains: dict[Phase, float]
-    ns: float  # Without the time for which it had no CPU, and a close-up's own.
+    ns: float  # The excess, less any wait for a CPU and the overhead of a close-up.
 
     @property
     def ns_a_step(self) -> float:
@@ -43,12 +44,14 @@ class _Stall(NamedTuple):
 
 
 def least_ns(facts: Facts, mean_ns: float) -> float:
+    """Return the least cost that is worth a finding, for stalls that last `mean_ns` each."""
     share = _LEAST_SHARE if mean_ns >= _LONG_NS else _LEAST_SHARE_OF_SHORT_ONES
     return max(_LEAST_COST_NS, share * facts.total_ns)
 
 
 def _without_small_ones(stalls: Sequence[_Stall]) -> list[_Stall]:
-    """Steps that are only a little slow would blur the count and the first step."""
+    """Drop the stalls that are much shorter than those which make up most of the cost. They would
+    blur the count and the first step."""
     longest_first = sorted(stalls, key=lambda each: -each.ns_a_step)
     sums = list(itertools.accumulate(each.ns for each in longest_first))
     last_that_matters = longest_first[bisect.bisect_left(sums, 0.8 * sums[-1])]
@@ -56,7 +59,8 @@ def _without_small_ones(stalls: Sequence[_Stall]) -> list[_Stall]:
 
 
 def _launcher(facts: Facts, phase: Phase, ns: float) -> Frame | None:
-    """Return the line that has launched most of a step's `ns` on a device, if a close-up saw it."""
+    """Return the line whose work on the device explains most of a stall of `ns`, by comparing the
+    slowest close-up with the fastest."""
     lines: Counter[Frame] = Counter()
     close_ups = [each for each in whole_steps(facts.steps.close_ups) if each.is_timed_on_device]
     ranked = sorted(close_ups, key=lambda each: each.work_in([phase]))
@@ -86,7 +90,7 @@ def _claim(facts: Facts, phase: Phase, stalls: Sequence[_Stall]) -> Claim | None
     for excess, gains, own_ns in stalls:
         share = own_ns / sum(gain for gain in gains.values() if gain > 0)
         claimed |= {(excess.group, each): gain * share for each, gain in gains.items() if gain > 0}
-    # What holds up every so many steps may also follow the last.
+    # Periodic work, such as logging, may run once more after the last step.
     tail = facts.outside.tail
     lines = (x for x in facts.outside.lines_of(tail) if x.phase == phase and x.frame)
     same = (x.ns for x in lines if facts.steps.stack(x.frame)[-1].location == where.location)
@@ -114,7 +118,7 @@ def _clear_line(facts: Facts, phase: Phase, stall: _Stall) -> str | None:
 
 
 def _by_cause(facts: Facts, phase: Phase, stalls: Sequence[_Stall]) -> Iterator[Claim]:
-    """A line that is enough for a finding gets its own, and the other stalls share one."""
+    """Yield a claim for each line whose stalls are worth a finding, and one for all the rest."""
     by_line = defaultdict(list)
     for stall in stalls:
         by_line[_clear_line(facts, phase, stall)].append(stall)
@@ -126,7 +130,7 @@ def _by_cause(facts: Facts, phase: Phase, stalls: Sequence[_Stall]) -> Iterator[
         else:
             rest += own
     if rest and (claim := _claim(facts, phase, rest)):
-        # They may be shorter stalls on a line that has longer ones.
+        # The rest may be shorter stalls on a line that has a claim already, and then join that.
         same = next(
             (x for x in found if claim.where.location in (None, found[x].where.location)), None
         )
@@ -146,7 +150,7 @@ def find(facts: Facts) -> Iterator[Claim]:
             - min(total_of([excess.group], "queued_ns"), sum(excess.group.costly_phases))
             - total_of([excess.group], "close_up_ns")
         )
-        # What surrounds a compilation belongs to that.
+        # A step that mostly compiles is left to the rule `recompiles`.
         if ns > excess.group.phases[Phase.COMPILE]:
             by_phase[max(WORK, key=gains.__getitem__)].append(_Stall(excess, gains, ns))
     for phase, stalls in by_phase.items():

@@ -44,7 +44,7 @@ _WHY_NONE = {
 
 
 class Judgement(NamedTuple):
-    """There is a claim, or else a sentence that says why not."""
+    """A claim about the stragglers, or else a sentence that says why there is none."""
 
     claim: Claim | None = None
     late: tuple[int, ...] = ()
@@ -53,7 +53,8 @@ class Judgement(NamedTuple):
 
 
 def _is_pipeline(snapshot: Snapshot) -> bool:
-    """The ranks of a ring send too, but all equally often, and they also reduce together."""
+    """Whether the ranks are the stages of a pipeline, which send in every round. The ranks of a
+    ring send too, but all equally often, and they also reduce together."""
     paces = snapshot.paces
     ranks = [snapshot.waiting_of(pace.process).groups for pace in paces.ranks]
     messages = [sum(each.messages for each in groups) for groups in ranks]
@@ -86,7 +87,7 @@ def _ranks(snapshot: Snapshot, indices: list[int]) -> list[int]:
 
 
 def numbering_of(snapshot: Snapshot) -> Numbering:
-    """Return what the rounds by which ranks are compared are called."""
+    """Return the numbers under which to show the rounds in which ranks are compared."""
     paces = snapshot.paces
     is_steps = paces.basis is Basis.STEPS
     return snapshot.numbering_of(paces.ranks[0].process) if is_steps else Numbering()
@@ -98,7 +99,8 @@ def _place(cause: Cause) -> str:
 
 
 def _excess_over(late: Facts, peer: Facts) -> ClaimedTime:
-    """Return what a rank's steps take beyond those in which a typical rank is not late itself."""
+    """Return the time of a late rank's steps beyond a typical rank's. The baseline is that rank's
+    lower quartile, since it may be late itself in some steps."""
     claimed: dict[tuple[Group, Phase], float] = {}
     for phase in (*WORK, Phase.GC):
         usual_ns = quantile(peer.groups, lambda group: group.phases[phase], 0.25)  # noqa: B023
@@ -107,7 +109,7 @@ def _excess_over(late: Facts, peer: Facts) -> ClaimedTime:
 
 
 def _unevenness(stragglers: Stragglers, peer: Facts, late: list[Facts]) -> float:
-    """Return by how much the late input is larger than a typical rank's, in the recent steps."""
+    """Return the late rank's input as a multiple of a typical rank's, in the recent steps."""
     ranks = dict.fromkeys([peer, *late])
     sizes = [dict(each.steps.facts.inputs()) for each in ranks]
     steps = [[each[index] for each in sizes] for index in set(sizes[0]).intersection(*sizes)]
@@ -155,7 +157,8 @@ def _describe(
     if is_in_model and (factor := _unevenness(stragglers, peer, examined)) >= _LEAST_UNEVENNESS:
         uneven = f" The late rank's batch has {factor:.1f} times as much input as the others'."
         advice = _EVEN_OUT
-    # Work that is shared out, or done by all at once, still takes each rank its share.
+    # Spreading the extra work over the ranks, or doing it on all at once, does not remove it. So
+    # the cost leaves out what each rank would still do.
     if is_in_model and (uneven or stragglers.is_in_turns):
         ns *= 1 - (1 if stragglers.is_in_turns else len(late)) / len(paces.ranks)
     elif stragglers.is_in_turns and cause.phase is not Phase.DATA:

@@ -10,7 +10,8 @@ from recscope._analysis.steps.totals import share_by_group
 from recscope._reading.phases import Phase
 from recscope._reading.steps import Group
 
-# NVML's bits, each with a cause and what to do. A slowdown by the hardware has a second bit.
+# NVML's reasons for throttling, as bits, each with its cause and advice. The hardware's general bit
+# 0x08 comes with a more specific one, so the order matters.
 _REASONS = {
     0x20 | 0x40: ("its temperature", "Have its cooling looked at, or use another GPU."),
     0x80 | 0x08: ("its power supply or its temperature", "Have the host looked at."),
@@ -18,7 +19,7 @@ _REASONS = {
 }
 _POWER_LIMIT = 0x04
 _LEAST_SHARE = 0.1
-# A busy GPU reaches its usual limit on power, and runs up to a third below its highest clock.
+# A busy GPU normally reaches its limit on power, and then runs up to a third below its top clock.
 _LEAST_SHARE_FOR_POWER = 0.4
 
 

@@ -1,4 +1,4 @@
-"""Operators are so small that calling them takes longer than their work."""
+"""A Python loop calls operators so small that the calls take longer than their work."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -20,8 +20,8 @@ _LEAST_SHARE_OF_A_LOOP = 0.2
 
 
 def _loops(step: MeanStep) -> Iterator[list[Call]]:
-    """Yield the calls of each function's loop, with their gradients. Many layers that run one line
-    are no loop, and nor is an optimizer's walk over them."""
+    """Yield the calls of each function that has a loop, with their gradients. Many layers that run
+    the same line are no loop, and nor is an optimizer's walk over the parameters."""
     by_function = defaultdict(list)
     for call in step.calls:
         *_, first = call.ancestors
@@ -32,7 +32,8 @@ def _loops(step: MeanStep) -> Iterator[list[Call]]:
 
 
 def _goes_through_items(step: MeanStep) -> bool:
-    """Without that, or with a recurrent cell, each turn of a loop needs the one before."""
+    """Whether the loop takes independent items from a tensor, and so can be vectorized. Otherwise,
+    as with a recurrent cell, each iteration needs the one before."""
     names = {call.name for call in step.calls if call.repeats >= LEAST_REPEATS}
     takes_apart = any(call.name in ("aten::unbind", "aten::split") for call in step.calls)
     has_cell = any(name.endswith("_cell") for name in names)

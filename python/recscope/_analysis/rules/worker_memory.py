@@ -15,7 +15,8 @@ _LEAST_SHARE = 0.15
 
 
 def find(facts: Facts) -> Iterator[Claim]:
-    """A lone worker also comes to own the pages that its parent has written to."""
+    """This needs two workers or more. A lone worker also comes to own the pages that its parent has
+    written to, which would look like copying."""
     if (number := most_workers(facts)) < 2 or not facts.steps.windows:
         return
     size = max((x.steps.notes.pages.copied_bytes for x in facts.workers.sampled), default=0)

@@ -18,8 +18,11 @@ _LEAST_SHARE, _LEAST_COST_NS = 0.1, 250 * MS
 
 
 def _share_of_starting(facts: Facts, phase: Phase, workers: int) -> float:
-    """No sample is taken while the process forks, so that is what the samples of its waits for
-    batches leave. Those waits are for the start too, beyond the time that fetching took."""
+    """Return the share of a phase that goes into starting workers.
+
+    No sample is taken while the process forks, so that share is the rest, once the waits for
+    batches are taken out. Those waits count only up to the time that the workers spent fetching.
+    """
     waiting_ns = sum(
         each.ns
         for each in facts.steps.loading()

@@ -13,7 +13,7 @@ from recscope._reading.steps import Frame
 
 @functools.lru_cache(maxsize=64)
 def _loops_in(file: str) -> list[range] | None:
-    """Return the lines of each, or None if the file is gone."""
+    """Return the range of lines of each loop in a file, or None if it cannot be parsed."""
     with contextlib.suppress(OSError, SyntaxError, ValueError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if os.path.isfile(file):
@@ -26,11 +26,13 @@ def _loops_in(file: str) -> list[range] | None:
 
 
 def _from_the_users(stack: Sequence[Frame]) -> Sequence[Frame]:
-    """What starts the user's code, such as a notebook's kernel, has loops of its own."""
+    """Drop the frames that start the user's code. They have loops of their own, such as that of a
+    notebook's kernel."""
     return stack[next((i for i, frame in enumerate(stack) if not frame.is_library), 0) :]
 
 
 def _may_share_a_loop(one: Sequence[Frame], other: Sequence[Frame]) -> bool:
+    """Whether two stacks may be inside one loop. Where the source is gone, they may."""
     for frame, peer in zip(_from_the_users(one), _from_the_users(other), strict=False):
         if (frame.file, frame.function) != (peer.file, peer.function):
             return False
@@ -45,7 +47,8 @@ def _may_share_a_loop(one: Sequence[Frame], other: Sequence[Frame]) -> bool:
 
 
 def has_left_the_loop(stack: Sequence[Frame], steps: Iterable[Sequence[Frame]]) -> bool:
-    """`steps` are stacks from inside the steps. Without any, every loop may be theirs."""
+    """Whether `stack` is outside the loop of the steps. `steps` are stacks that were sampled inside
+    steps. If there are none, any loop of the user's may be that loop."""
     if not stack or stack[0].module == "threading.py":  # A server's thread has no such loop.
         return False
     if peers := list(filter(None, steps)):
@@ -55,6 +58,6 @@ def has_left_the_loop(stack: Sequence[Frame], steps: Iterable[Sequence[Frame]]) 
 
 
 def may_be_inside(stack: Sequence[Frame], start: Frame) -> bool:
-    """Whether the stack may be in the loop whose header is at that line."""
+    """Whether the stack may be inside the loop whose header is at the line `start`."""
     loop = next((each for each in _loops_in(start.file) or () if each.start == start.line), None)
     return loop is None or not stack or any(x.file == start.file and x.line in loop for x in stack)

@@ -1,4 +1,4 @@
-"""Divides a process's life into its stages."""
+"""Divides a process's life into its stages: startup, steps, idle and shutdown."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -19,7 +19,11 @@ class Stages(NamedTuple):
 
 
 class OutsideSteps:
-    """The time of a process that is in none of its steps, which only samples divide."""
+    """The time of a process that is in none of its steps. Only stack samples say where it went.
+
+    `startup`, `between` and `tail` are groups with no steps, so that rules can claim their time as
+    they claim that of steps.
+    """
 
     def __init__(
         self,
@@ -51,14 +55,15 @@ class OutsideSteps:
         self.tail = self._group(TAIL, self.tail_ns, {})
 
     def is_idle(self, line: SampledLine) -> bool:
-        """Until it has left its loop, a job that trains waits for nothing but its own work."""
+        """Whether samples show a wait for work. A training job gets no work from outside, so its
+        waits before the first step and in an open step are not idle."""
         is_own_wait = line.stage == Stage.STARTUP or (
             line.stage in TAIL and not self._has_left_the_steps
         )
         return line.is_idle and not (self._trains and is_own_wait)
 
     def lines_in(self, stages: Collection[int]) -> list[SampledLine]:
-        """Return the job's own work there, which is neither idling nor importing a library."""
+        """Return the sampled lines of those stages, without idling and the imports of libraries."""
         lines = (x for x in self._lines if x.stage in stages)
         return [x for x in lines if not x.is_import and not self.is_idle(x)]
 
@@ -67,7 +72,8 @@ class OutsideSteps:
         return self.lines_in(stages.get(group, TAIL))
 
     def wall_share(self, stage: Stage) -> float:
-        """What a sample there is in wall time. Other threads are sampled beside the steps too."""
+        """Return the wall time for each sampled nanosecond of a stage. It can be below 1 between
+        the steps, where several threads are sampled at once."""
         if stage is not Stage.BETWEEN_STEPS:
             return 1
         return sum(self.between.phases) / max(sum(x.ns for x in self.lines_in([stage])), 1)
@@ -85,6 +91,7 @@ class OutsideSteps:
         return Stages(startup_ns, steps_ns, idle_ns, shutdown_ns)
 
     def _split(self, stages: Collection[int], ns: int) -> tuple[int, int]:
+        """Split the `ns` of those stages into working time and idle time."""
         idle_ns = min(sum(x.ns for x in self._lines if x.stage in stages and self.is_idle(x)), ns)
         return ns - idle_ns, idle_ns
 

@@ -12,8 +12,9 @@ from recscope._analysis.steps.totals import WORK, mean_of, quantile, scaled, ste
 from recscope._reading.phases import Phase
 from recscope._reading.steps import Group
 
-SLOW = 1.5  # Times the usual step.
+SLOW = 1.5  # A step is slow if it takes this many times as long as a usual one.
 _NEAR_WINDOWS = 5
+# The phases that take longer for a larger input.
 _BY_INPUT = (Phase.DATA, Phase.FORWARD, Phase.BACKWARD)
 
 
@@ -32,9 +33,10 @@ class Excess(NamedTuple):
     """What a slow group takes beyond the usual steps near it."""
 
     group: Group
-    usual: list[tuple[Group, float]]  # With weights that make them stand for its steps.
+    usual: list[tuple[Group, float]]  # The baseline, weighted to as many steps as the group has.
 
     def of(self, phase: Phase) -> float:
+        """Return the excess in one phase, less what a larger input explains."""
         usual_ns = sum(g.phases[phase] * weight for g, weight in self.usual)
         excess_ns = self.group.phases[phase] - usual_ns
         if phase in _BY_INPUT and excess_ns > 0 and (size := self._input_size) > SLOW:
@@ -43,17 +45,20 @@ class Excess(NamedTuple):
 
     @property
     def _input_size(self) -> float:
-        """As a multiple of the usual. A prompt takes longer than each token that follows it."""
+        """The group's input as a multiple of the usual. For example, a prompt is larger than each
+        token that follows it."""
         usual = sum(g.series["input_elements"] * weight for g, weight in self.usual)
         return self.group.series["input_elements"] / usual if usual else 1
 
     @property
     def weighted(self) -> list[tuple[Group, float]]:
+        """The group less its baseline, as weights for `Steps.break_down`."""
         return [(self.group, 1.0), *((group, -weight) for group, weight in self.usual)]
 
 
 class StepKind:
-    """Steps that have one source, and run the same models about equally often."""
+    """Steps that can be compared: the same event ends them, and they call the same models about
+    equally often."""
 
     def __init__(self, groups: Sequence[Group]) -> None:
         self.groups = groups
@@ -61,10 +66,11 @@ class StepKind:
         self.windows = [list(g) for _, g in itertools.groupby(groups, lambda g: g.place[0])]
 
     def size_of(self, group: Group) -> float:
-        """Return how many usual steps it amounts to, since more calls take longer."""
+        """Return how many usual steps a group amounts to, since more calls take longer."""
         return max(group.steps, _calls(group) / self._calls)
 
     def level_of(self, groups: Sequence[Group], phases: Iterable[int] = WORK) -> float:
+        """Return the groups' mean time for a step of the usual size."""
         return mean_of(groups, phases) * steps_in(groups) / sum(map(self.size_of, groups))
 
     @cached_property
@@ -79,12 +85,13 @@ class StepKind:
 
     @cached_property
     def excesses(self) -> list[Excess]:
+        """The groups that are slow for their kind, each with the usual steps to compare it with."""
         levels = list(map(self.level_of, self.usual))
         baselines = list(_baselines(levels))
         steady = [i for i, level in enumerate(levels) if level <= 1.25 * baselines[i]]
         found = []
         for index, groups in enumerate(self.windows):
-            # The steps after it, or a lasting slowdown would begin with a stall.
+            # Compare with later steps, or the start of a lasting slowdown would look like a stall.
             start = max(min(bisect.bisect(steady, index), len(steady) - _NEAR_WINDOWS), 0)
             near = [group for i in steady[start : start + _NEAR_WINDOWS] for group in self.usual[i]]
             for group in groups:
@@ -95,8 +102,9 @@ class StepKind:
 
 
 def _baselines(levels: Sequence[float]) -> Iterator[float]:
-    """A level is the usual one if it lasts to either end of the run, for a tenth of it or more.
-    One that rises and falls again is a stall, however long."""
+    """Yield the usual step time at each window. A higher level becomes the usual one if it lasts to
+    either end of the run, and for a tenth of the run or more. A level that rises and falls again is
+    a stall, however long it is."""
     near, median, tenth = smoothed(levels, 7), statistics.median(levels), len(levels) // 10
     before = list(itertools.accumulate(near, min))
     after = list(itertools.accumulate(reversed(near), min))
@@ -105,7 +113,8 @@ def _baselines(levels: Sequence[float]) -> Iterator[float]:
 
 
 def step_kinds_of(groups: Iterable[Group]) -> list[StepKind]:
-    """Steps that also run a cycle of calls, as a rollout or an evaluation is, are a kind too."""
+    """Sort groups into kinds. Steps with many more calls than usual, such as those that include a
+    rollout or an evaluation, are a kind of their own."""
     by_source = defaultdict(list)
     for group in groups:
         by_source[group.kind].append(group)

@@ -1,4 +1,4 @@
-"""Sums over groups of steps."""
+"""Totals, means and quantiles over groups of steps."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
@@ -14,7 +14,8 @@ SECOND = 1000 * MS
 # The phases whose time should be the same from step to step. Of the rest, saving, compiling and
 # garbage collection have rules of their own, and communication is mostly another rank's fault.
 WORK = (Phase.DATA, Phase.FORWARD, Phase.BACKWARD, Phase.OPTIMIZER, Phase.OTHER)
-# Outside the steps, the rest are the model's computing, its evaluation or a wait for other ranks.
+# The phases that count as the job's own overhead before and after the steps. The others are the
+# model's computing, its evaluation, or a wait for other ranks.
 OWN_WORK = (Phase.OTHER, Phase.CHECKPOINT, Phase.DATA, Phase.GC)
 PASSES = (Phase.FORWARD, Phase.BACKWARD, Phase.OPTIMIZER)
 FORWARD_AND_BACKWARD = (Phase.FORWARD, Phase.BACKWARD)
@@ -46,7 +47,8 @@ def groups_of(windows: Iterable[Window]) -> list[Group]:
 
 
 def quantile(groups: Iterable[Group], total: Callable[[Group], float], share: float = 0.5) -> float:
-    """Return what a step has of `total`, such that this share of the steps have no more."""
+    """Return a quantile over steps. `total` gives a group's figure, which its steps share
+    equally."""
     values = sorted((total(group) / group.steps, group.steps) for group in groups)
     left = share * sum(steps for _, steps in values)
     for value, steps in values:
@@ -57,21 +59,23 @@ def quantile(groups: Iterable[Group], total: Callable[[Group], float], share: fl
 
 
 def scaled(groups: Sequence[Group], steps: float) -> list[tuple[Group, float]]:
-    """Return weights that make `groups` stand for so many steps."""
+    """Return the groups with weights that make them add up to that many `steps`."""
     weight = steps / max(steps_in(groups), 1)
     return [(group, weight) for group in groups]
 
 
 def split_evenly(items: Sequence[_Item], most: int) -> list[Sequence[_Item]]:
-    """Cut `items` into at most so many runs of about one length."""
+    """Split `items` into at most `most` consecutive parts of about equal length."""
     count = min(len(items), most)
     return [items[i * len(items) // count : (i + 1) * len(items) // count] for i in range(count)]
 
 
 def share_by_group(groups: Sequence[Group], series: str) -> Iterator[tuple[Group, float]]:
-    """Yield the share of each group's time that a series of times takes, the last group first.
+    """Yield each group, the last first, with the share of its time that a series of durations
+    takes.
 
-    The heartbeat measures it, so a short step may have that of those before it too.
+    The heartbeat measures such a series, and adds it to the step that is open then. What does not
+    fit into that step therefore belongs to the steps before it.
     """
     owed_ns = 0.0
     for group in reversed(groups):

@@ -1,4 +1,4 @@
-"""Finds where a series begins to grow."""
+"""Finds where a sequence of values begins to grow."""
 
 import itertools
 import statistics
@@ -14,14 +14,16 @@ class Trend(NamedTuple):
 
 
 def fit(steps: Sequence[float], values: Sequence[float]) -> Trend:
-    """Fit a level that jumps, and one that begins to climb, at each place, by least squares."""
+    """Return the best fit by least squares among two shapes: a level that jumps, and a level that
+    begins to climb in a straight line. Each is tried at every index."""
     count, mean = len(values), statistics.fmean(values)
     spread = sum((value - mean) ** 2 for value in values)
     best = Trend(0, False, mean, spread)
-    n = sx = sxx = sy = sxy = 0.0  # Over the values from `first` on.
+    n = sx = sxx = sy = sxy = 0.0  # Running sums over the values from `first` on.
     for first in reversed(range(count)):
         x, y = steps[first], values[first] - mean
         n, sx, sxx, sy, sxy = n + 1, sx + x, sxx + x * x, sy + y, sxy + x * y
+        # For each shape: the sum of its regressor, of its squares, and of its products with y.
         jump = (False, n, n, sy)
         climb = (True, sx - n * x, sxx - 2 * x * sx + n * x * x, sxy - x * sy)
         for is_gradual, total, squares, product in (jump, climb):
