@@ -45,7 +45,7 @@ def names(*args):
 def test_the_table_is_that_of_the_library_with_findings_and_losses(run):
     output = recscope("report", f"{run}/").stdout
     assert load(run).table().split("\n\n")[0] in output
-    assert re.search(r"The largest excess, \d+\.\d ms, is in step > load\.", output)
+    assert re.search(r"Most of the excess, \d+\.\d ms, is in step > load\.", output)
     assert "1 open scope" in output
     assert output.endswith("\nnames cut: 1\n")
 
@@ -89,7 +89,7 @@ def test_the_page_of_a_real_run(run, tmp_path):
 
 
 def test_the_page_takes_recent_steps_apart_where_none_were_kept(tmp_path):
-    from recscope._analysis import slowest
+    from recscope._analysis import slow_scopes
     from recscope._commands import reading
 
     with record(tmp_path):
@@ -99,16 +99,27 @@ def test_the_page_takes_recent_steps_apart_where_none_were_kept(tmp_path):
                 if step == 4:
                     pause("checkpoint", 200)
     snapshot = reading.read(tmp_path)
-    step = slowest.recent_steps(snapshot)[0]
+    step = slow_scopes.recent_steps(snapshot)[0]
     parts = {snapshot.names[part.node]: part for part in step.parts}
     assert step.culprit == parts["checkpoint"]
     assert (parts["checkpoint"].typical_ns, parts["checkpoint"].count) == (0, 1)
     assert 9 * MS < parts["usual"].typical_ns <= parts["step"].typical_ns < 200 * MS
 
 
+def test_an_excess_that_is_spread_over_siblings_is_blamed_on_their_parent(tmp_path):
+    with record(tmp_path, keep_slowest="step"):
+        for step in range(9):
+            with record_function("step"), record_function("model"):
+                for name in "abcd":
+                    pause(name, 100 if step == 4 else 1)
+    assert re.search(
+        r"Most of the excess, .*, is in step > model\.", recscope("report", tmp_path).stdout
+    )
+
+
 @pytest.mark.parametrize("later_events", [0, 300_000], ids=["in the rings", "overwritten"])
 def test_a_kept_step_is_taken_apart_from_its_own_events_alone(tmp_path, later_events):
-    from recscope._analysis import slowest
+    from recscope._analysis import slow_scopes
     from recscope._commands import reading
 
     with record(tmp_path, keep_slowest="step"):
@@ -120,7 +131,7 @@ def test_a_kept_step_is_taken_apart_from_its_own_events_alone(tmp_path, later_ev
             with record_function("later"):
                 pass
     snapshot = reading.read(tmp_path)
-    (step,) = slowest.kept_steps(snapshot, limit=1)
+    (step,) = slow_scopes.kept_steps(snapshot, limit=1)
     counts = {snapshot.names[part.node]: part.count for part in step.parts}
     assert counts == {"step": 1, "layer": 3}
     assert step.culprit.total_ns >= 210 * MS

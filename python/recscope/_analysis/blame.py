@@ -1,8 +1,8 @@
-"""Finds the narrowest line and scope that explain most of some time."""
+"""Narrows some time down to the line and the scope that explain most of it."""
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from recscope._analysis.facts import Facts
@@ -11,16 +11,19 @@ from recscope._reading.snapshot import ROOT
 from recscope._reading.steps import Frame, Group, SampledLine
 from recscope._reading.words import escape, format_path
 
+# The share of the time that a scope or a calling line needs to be blamed for all of it.
 _MOST = 0.6
 _LEAST_SHARE_OF_A_LINE = 0.35
 _MOST_LINES = 256
 
 
 class Blame(NamedTuple):
+    """The line and the scope that are responsible for some time or memory, where known."""
+
     frame: Frame | None = None
     path: tuple[str, ...] | None = None
-    native_share: float = 0  # Of the time, how much was in operators and other compiled code.
-    is_most: bool = True  # Without, the line only has more of the time than any other.
+    native_share: float = 0  # The share of the time in operators and other compiled code.
+    is_most: bool = True  # False if the line has the largest part, but less than half.
 
     @property
     def location(self) -> str | None:
@@ -34,12 +37,13 @@ class Blame(NamedTuple):
 
     @property
     def clause(self) -> str:
+        """Return the same as the end of a sentence, such as ", mostly at train.py:7"."""
         how = "mostly" if self.is_most else "partly"
         return f", {how} {self.words}" if self.words else ""
 
 
 def name_place(frame: Frame) -> str:
-    """A library has many files of one name, so its files get their directory."""
+    """Return "FILE:LINE". A library has many files of one name, so they get their directory."""
     directory, name = os.path.split(frame.file)
     file = (
         os.path.join(os.path.basename(directory), name)
@@ -60,8 +64,11 @@ def own_frame(stack: Sequence[Frame]) -> Frame | None:
 
 
 def busiest(stacks: Iterable[tuple[Sequence[Frame], float]]) -> Blame:
-    """Blame the innermost frame with the most time. If no line has a fair share, blame the
-    innermost line of the user's through which most of the time passes."""
+    """Blame the innermost line with the most time. If the time is spread over too many lines for
+    that, blame the innermost line of the user's code that calls most of them.
+
+    A stack's time is negative if it belongs to a baseline that is subtracted.
+    """
     at: dict[str, float] = defaultdict(float)
     through: dict[str, float] = defaultdict(float)
     frames: dict[str, tuple[int, Frame]] = {}
@@ -82,30 +89,40 @@ def busiest(stacks: Iterable[tuple[Sequence[Frame], float]]) -> Blame:
     return Blame(max(enough)[1] if enough else None)
 
 
+def deepest_scope(
+    times: Mapping[int, float], total_ns: float, depth_of: Callable[[int], int]
+) -> int | None:
+    """Return the node of the deepest scope that has most of `total_ns`. The `times` are by node,
+    and each includes the scope's children."""
+    enough = [node for node, ns in times.items() if ns and ns >= _MOST * total_ns and node != ROOT]
+    return max(enough, key=lambda node: (depth_of(node), times[node]), default=None)
+
+
 def deepest_path(
     facts: Facts, scopes: Iterable[tuple[int, bool, float]], is_backward: bool, ns: float
 ) -> tuple[str, ...] | None:
-    """Return the deepest scope that has most of `ns`. `scopes` may have a node several times."""
-    sums: dict[int, float] = defaultdict(float)
+    """Return the path of the deepest scope that has most of `ns` in one pass. `scopes` are those of
+    a `Breakdown`, or of several."""
+    times: dict[int, float] = defaultdict(float)
     for node, in_backward, part_ns in scopes:
-        sums[node] += part_ns * (in_backward == is_backward)
-    enough = [
-        (len(path := facts.path_of(node)), part_ns, path)
-        for node, part_ns in sums.items()
-        if part_ns and part_ns >= _MOST * ns and node != ROOT
-    ]
-    return max(enough)[2] if enough else None
+        if in_backward == is_backward:
+            times[node] += part_ns
+    node = deepest_scope(times, ns, lambda node: len(facts.path_of(node)))
+    return None if node is None else facts.path_of(node)
 
 
 def blame(
     facts: Facts, weighted: Iterable[tuple[Group, float]], phases: Collection[int], ns: float
 ) -> Blame:
-    """`weighted` has `ns` in `phases`, of which the first has the most."""
+    """Blame a line and a scope for `ns`, which the `weighted` groups spend in `phases`.
+
+    Groups with negative weights are a baseline to subtract. The first of `phases` is the largest.
+    """
     parts = facts.steps.break_down(weighted)
     lines = [line for line in parts.lines if line.phase in phases]
     largest = sorted(lines, key=lambda line: -abs(line.ns))[:64]
     sampled_ns = sum(line.ns for line in lines)
-    # Samples say nothing of a device's work.
+    # Samples only see the host. If they cover little of the time, it passed on a device.
     is_seen = sampled_ns >= ns / 3 and sampled_ns > 0
     path = deepest_path(facts, parts.scopes, next(iter(phases)) == Phase.BACKWARD, ns)
     if not is_seen:
@@ -115,12 +132,13 @@ def blame(
 
 
 def blame_lines(facts: Facts, lines: Sequence[SampledLine]) -> Blame:
-    """`lines` have the largest first."""
+    """Blame a line for some samples, which must be sorted with the largest first."""
     return busiest((facts.steps.stack(x.frame), x.ns) for x in lines[:_MOST_LINES] if x.frame)
 
 
 def line_of_phase(facts: Facts, groups: Sequence[Group], phase: Phase) -> Blame:
-    """For a phase that may strike inside any scope."""
+    """Blame a line, but no scope, for a phase that can interrupt any scope, such as garbage
+    collection."""
     lines = facts.steps.break_down((group, 1) for group in groups).lines
     stacks = [(x.frame, x.ns) for x in lines if x.phase == phase]
     for group in groups:

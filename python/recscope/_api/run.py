@@ -1,4 +1,4 @@
-"""A recording, read back."""
+"""`load`, and the `Run` that it returns."""
 
 import os
 import warnings
@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from recscope._analysis.findings import diagnose
+from recscope._analysis.close_ups.tables import layers_of, operators_of, throughput_of
+from recscope._analysis.diagnosis import diagnose
 from recscope._analysis.lines import lines_of
-from recscope._analysis.model_rows import layers_of, operators_of, throughput_of
 from recscope._analysis.processes import facts_of
 from recscope._common.output import file_path, writing_text
 from recscope._reader import Reader
@@ -24,7 +24,7 @@ from recscope._reading.rows import Step as Step
 from recscope._reading.rows import Window as Window
 from recscope._reading.selection import Selection
 from recscope._reading.snapshot import Event, Snapshot
-from recscope._views import frames, notebook
+from recscope._views import dataframes, notebook
 from recscope._views.report import format_page
 from recscope._views.table import format_losses, format_scopes
 
@@ -82,23 +82,27 @@ class Run:
         return diagnose(self._snapshot).leader.stages._asdict()
 
     def lines(self) -> list[Line]:
-        """Return the sampled lines of that process, costliest first, without imports or idling."""
+        """Return the leading process's sampled lines, costliest first, without imports or
+        idling."""
         return lines_of(diagnose(self._snapshot).leader)
 
     def layers(self) -> list[Layer]:
-        """Return that process's modules in a mean step, each after its parent, from close-ups."""
+        """Return the leading process's modules in a mean step, each after its parent. The figures
+        come from close-ups."""
         return layers_of(diagnose(self._snapshot).leader)
 
     def operators(self) -> list[Operator]:
-        """Return its operators in a mean step, costliest first, from close-ups."""
+        """Return the leading process's operators in a mean step, costliest first, from
+        close-ups."""
         return operators_of(diagnose(self._snapshot).leader)
 
     def throughput(self) -> dict[str, float]:
-        """Return its steps_per_s, samples_per_s, tokens_per_s and flops_per_s, if known."""
+        """Return those of steps_per_s, samples_per_s, tokens_per_s and flops_per_s that are known
+        for the leading process."""
         return throughput_of(diagnose(self._snapshot).leader)
 
     def opportunities(self) -> list[Finding]:
-        """Return the trades that would make the job faster, with what each should give back."""
+        """Return the trade-offs that would make the job faster, with what each should save."""
         return list(diagnose(self._snapshot).opportunities)
 
     def findings(self) -> list[Finding]:
@@ -169,7 +173,7 @@ class Run:
         }
         if rows not in fields:
             raise ValueError(f"rows must be one of {', '.join(fields)}, not {rows!r}")
-        return frames.frame_of(getattr(self, rows)(), fields[rows])
+        return dataframes.frame_of(getattr(self, rows)(), fields[rows])
 
     def export_chrome_trace(self, path: StrPath) -> None:
         """Write the events for Perfetto, gzipped if `path` ends in .gz."""
@@ -193,7 +197,7 @@ class Run:
                 by_name(step.phases),
                 by_name(step.device_phases) if step.device_phases else None,
                 step.rss_bytes or None,
-                round(step.rows * facts.mean_step.samples_in_a_row) if step.rows else None,
+                round(step.rows * facts.mean_step.samples_per_row) if step.rows else None,
                 step.tokens or None,
                 step.device_idle_ns,
             )

@@ -4,11 +4,11 @@ import json
 import sys
 from collections.abc import Sequence
 
-from recscope._analysis.diff import Change, MemoryChange, Verdict
+from recscope._analysis.diff.scopes import Change, MemoryChange, Verdict
 from recscope._reading.snapshot import Snapshot
 from recscope._reading.words import count_of, format_bytes, format_duration, format_path
 from recscope._views import terminal
-from recscope._views.reasons import format_gain
+from recscope._views.diff_sentences import format_gain
 from recscope._views.table import format_losses
 from recscope._views.text import align, indent
 
@@ -54,7 +54,7 @@ def print_memory(changes: list[MemoryChange]) -> None:
             [
                 label_of(change),
                 *("-" if size is None else format_bytes(size) for size in sizes),
-                "-+"[change.gain > 0] + format_bytes(abs(change.gain)),
+                ("+" if change.gain > 0 else "-") + format_bytes(abs(change.gain)),
             ]
         )
     if len(rows) > 1:

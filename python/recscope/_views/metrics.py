@@ -8,7 +8,8 @@ from typing import NamedTuple
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
-from recscope._analysis.findings import Diagnosis, diagnose
+from recscope._analysis.diagnosis import Diagnosis, diagnose
+from recscope._analysis.rules import FINDING_KINDS, OPPORTUNITY_KINDS
 from recscope._reading.columns import TABLE_COLUMNS, Column
 from recscope._reading.memory import size_of
 from recscope._reading.phases import PHASES, by_name
@@ -17,40 +18,14 @@ from recscope._reading.selection import largest
 from recscope._reading.snapshot import ROOT, Snapshot, State
 from recscope._reading.steps import Steps
 from recscope._reading.words import format_path
-from recscope._views.series import HighWater, Roster
+from recscope._views.scrape_state import HighWater, LabelValues
 from recscope._views.summary import fold_layers
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-KINDS = (
-    "input_bound",
-    "hot_spot",
-    "stall",
-    "slowdown",
-    "gc",
-    "recompiles",
-    "compiling",
-    "slow_start",
-    "slow_shutdown",
-    "cpu_contention",
-    "straggler",
-    "hang",
-    "memory_growth",
-    "out_of_memory",
-    "tiny_operators",
-    "no_cache",
-    "emulated_precision",
-    *("launch_bound", "device_wait", "transfer", "device_work", "communication", "throttled"),
-    *("worker_restarts", "worker_memory", "kept_graphs", "hooks", "debugging"),
-    "repeated_reduction",
-)
-OPPORTUNITIES = (
-    *("small_batch", "tiny_operators", "padding", "precision", "recomputation", "dense_gradient"),
-    *("attention_fallback", "slice_gradients", "copies", "costly_operator", "communication"),
-)
 _ROLES = ("main", "rank", "loader worker", "child")
 
-# How many each reading asks for, and how many one server ever has.
+# How many ranks and scopes get series at each scrape, and how many at most in a server's life.
 LOWEST_RANKS, MOST_RANKS = 16, 64
 LARGEST_SCOPES, MOST_SCOPES = 20, 100
 _RECENT_STEPS = 100
@@ -59,12 +34,13 @@ _RECENT_STEPS = 100
 def _name_of(column: Column) -> str:
     stem = {"count": "calls", "total_ns": "seconds"}.get(column.name, column.name)
     is_counter = column.sum in ("total", "charged") or column.name == "allocated_bytes"
-    return f"scope_{stem.replace('_ns', '_seconds')}{'_total' * is_counter}"
+    return f"scope_{stem.replace('_ns', '_seconds')}{'_total' if is_counter else ''}"
 
 
 _OF_SCOPES = {_name_of(column): column for column in TABLE_COLUMNS if column.unit != "text"}
 
-# By name, without the prefix. Those that end in _total are counters, and the others gauges.
+# The help text of each metric, by its name without the prefix. Names that end in _total are
+# counters, and the others are gauges.
 MEANINGS = {
     "recording_readable": "Whether the directory holds a recording that can be read",
     "running": "Whether any process is still recording",
@@ -139,15 +115,16 @@ def _of_job(snapshot: Snapshot) -> Iterator[_Sample]:
 
 
 def _of_findings(findings: Sequence[Finding]) -> Iterator[_Sample]:
-    """A kind that is absent is 0, so that its alert resolves at once."""
-    for kind in KINDS:
+    """Every kind has a series, even at 0, so that its alert resolves as soon as a finding is
+    gone."""
+    for kind in FINDING_KINDS:
         costs = [each.cost_ns or 0 for each in findings if each.kind == kind]
         yield _sample("findings", len(costs), kind=kind)
         yield _sample("finding_cost_seconds", sum(costs) / 1e9, kind=kind)
 
 
 def _of_close_ups(diagnosis: Diagnosis) -> Iterator[_Sample]:
-    for kind in OPPORTUNITIES:
+    for kind in OPPORTUNITY_KINDS:
         costs = [each.cost_ns or 0 for each in diagnosis.opportunities if each.kind == kind]
         yield _sample("opportunity_seconds", sum(costs) / 1e9, kind=kind)
     if (step := diagnosis.leader.mean_step).is_whole and step.flops:
@@ -202,12 +179,13 @@ def _of_tensors(steps: Steps, rank: str) -> Iterator[_Sample]:
 
 
 def _of_rank(snapshot: Snapshot, indices: list[int], rank: str) -> Iterator[_Sample]:
-    """The counters are sums over its processes. The gauges leave out any that others outlived."""
+    """Yield a rank's samples. Counters are summed over all its processes, and gauges only over
+    those that still run, if any do."""
     current = {i for i in indices if snapshot.processes[i].state == State.RUNNING} or set(indices)
     recent: list[tuple[int, int]] = []
     sizes = [0]
     for index in indices:
-        # The snapshot would keep them all, and a server may have a thousand children.
+        # snapshot.steps_of would cache these, and a job may have a thousand children.
         steps = Steps(snapshot.reader.steps(index))
         yield from _of_steps(steps, rank)
         yield from _of_devices(steps, rank, is_current=index == min(current))
@@ -238,8 +216,8 @@ class Exporter:
     """Formats the readings of one server, one at a time."""
 
     def __init__(self) -> None:
-        self._ranks = Roster[int](MOST_RANKS, str)
-        self._scopes = Roster[tuple[str, ...]](MOST_SCOPES, format_path)
+        self._ranks = LabelValues[int](MOST_RANKS, str)
+        self._scopes = LabelValues[tuple[str, ...]](MOST_SCOPES, format_path)
         self._counters = HighWater()
 
     def format(self, snapshot: Snapshot | None) -> bytes:
@@ -260,7 +238,7 @@ class Exporter:
         return generate_latest(registry)
 
     def _samples(self, snapshot: Snapshot | None) -> Iterator[_Sample]:
-        """Those of one series add up."""
+        """Yield every sample. The caller adds up those with the same name and labels."""
         yield _sample("recording_readable", snapshot is not None)
         yield _sample("running", snapshot is not None and snapshot.is_running)
         findings = diagnose(snapshot).findings if snapshot else []
@@ -284,7 +262,8 @@ class Exporter:
         shown, _, nodes = fold_layers(snapshot)
         refused = self._scopes.admit(map(shown.path, largest(shown, nodes, LARGEST_SCOPES)))
         yield _sample("labels_refused", refused, label="scope")
-        # A scope is admitted after its parent, so only the children of these need a look.
+        # A scope gets its label after its parent, so only the children of labelled scopes can have
+        # one.
         found = {ROOT}
         for node in nodes:
             if shown.parents[node] in found and (

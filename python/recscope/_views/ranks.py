@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from recscope._analysis import standstill, straggler
-from recscope._analysis.ranks import missing_ranks
+from recscope._analysis.hangs import collective_wait
+from recscope._analysis.ranks.missing import missing_ranks
+from recscope._analysis.rules import straggler
 from recscope._reading.snapshot import Event, Process, Snapshot, State
 from recscope._reading.words import capital, count_of, format_duration, name_ranks
 
@@ -13,7 +14,7 @@ def name_process(of: Process | Event) -> str:
 
 
 def facts(snapshot: Snapshot) -> list[str]:
-    """Return what there is to say of the run as a whole, in a few words each."""
+    """Return the short phrases of a report's title, such as "4 ranks" and "running"."""
     processes, ranks = snapshot.processes, snapshot.rank_processes
     found = []
     if ranks:
@@ -29,7 +30,8 @@ def facts(snapshot: Snapshot) -> list[str]:
 
 
 def describe_lag(processes: Sequence[Process]) -> list[str]:
-    """Say how old the files are, of those that went on after their file was written."""
+    """Say how out of date the files are, for processes that went on after their file was
+    written."""
     copies = [each for each in processes if each.behind_ns is not None]
     if running := [each.behind_ns or 0 for each in copies if each.state == State.RUNNING]:
         return [f"{format_duration(max(running))} behind"]
@@ -46,18 +48,18 @@ def note_attempts(snapshot: Snapshot) -> list[str]:
     if not (others := sorted(snapshot.reader.other_attempts())):
         return []
     attempt = max(process.attempt for process in snapshot.processes)
-    listed = f"attempt{'s' * (len(others) > 1)} {', '.join(map(str, others))}"
+    listed = f"attempt{'s' if len(others) > 1 else ''} {', '.join(map(str, others))}"
     return [f"The job was restarted, and this is attempt {attempt}. For {listed}, give --attempt."]
 
 
 def note_waits(snapshot: Snapshot) -> list[str]:
-    """Return what there is to say of ranks that wait for each other, where no finding says it."""
+    """Return a sentence on ranks that wait for each other, unless a finding says it."""
     if len(snapshot.rank_processes) < 2:
         return []
-    stuck = standstill.of(snapshot)
-    if stuck and standstill.is_hang(snapshot, stuck):
+    stuck = collective_wait.find_wait(snapshot)
+    if stuck and collective_wait.is_hang(snapshot, stuck):
         return []
-    sentence = standstill.describe_wait(stuck) if stuck else None
+    sentence = collective_wait.describe_wait(stuck) if stuck else None
     sentence = sentence or straggler.judgement_of(snapshot).sentence
     if stuck and stuck.ended:
         left = name_ranks(rank for ranks in stuck.waiting.values() for rank in ranks)

@@ -4,8 +4,8 @@ import itertools
 from collections import Counter, defaultdict
 from typing import Any
 
+from recscope._analysis.diagnosis import Diagnosis
 from recscope._analysis.facts import Facts
-from recscope._analysis.findings import Diagnosis
 from recscope._reading.phases import PHASES, Phase, by_name
 from recscope._reading.snapshot import Snapshot
 from recscope._views.ranks import name_process
@@ -44,7 +44,8 @@ def _windows(snapshot: Snapshot, facts: Facts) -> list[dict[str, Any]]:
 
 
 def _frames(facts: Facts) -> list[dict[str, Any]]:
-    """Return each frame after its parent. Idle time is left out, and an import is one frame."""
+    """Return the frames of the flame graph, each after its parent. Idle time is left out, and each
+    import of a library is folded into one frame."""
     steps = facts.steps
     own: dict[int, Counter[str]] = defaultdict(Counter)
     for frame, phase, _, is_idle, ns in steps.facts.samples():

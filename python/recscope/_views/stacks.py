@@ -3,10 +3,17 @@
 import time
 from collections.abc import Sequence
 
-from recscope._analysis import standstill, waits
 from recscope._analysis.blame import name_line, own_frame
+from recscope._analysis.hangs import collective_wait, stuck_threads
+from recscope._analysis.hangs.stack_groups import (
+    Place,
+    Stack,
+    StackGroup,
+    outliers_of,
+    stack_groups_of,
+)
 from recscope._analysis.processes import facts_of
-from recscope._analysis.stacks import Group, Place, Stack, groups_of, outliers_of
+from recscope._analysis.rules import collective_hang
 from recscope._reading.snapshot import Snapshot, State
 from recscope._reading.words import count_of, escape, format_duration, format_path, name_ranks
 from recscope._views import ranks, terminal
@@ -26,7 +33,7 @@ def _some(numbers: Sequence[int]) -> str:
     return named + (", ..." if len(numbers) > _MAX_NAMED else "")
 
 
-def _title(group: Group) -> str:
+def _title(group: StackGroup) -> str:
     first, processes = group.processes[0], group.processes
     numbers = [process.rank for process in processes if process.rank is not None]
     if first.is_worker:
@@ -36,7 +43,7 @@ def _title(group: Group) -> str:
         who = name_ranks(numbers) if numbers else "main process"
     hosts = {process.host for process in processes}
     where = escape(first.host) if len(hosts) == 1 else count_of(len(hosts), "host")
-    pids = f"pid{'s' * (len(processes) > 1)} {_some([process.pid for process in processes])}"
+    pids = f"pid{'s' if len(processes) > 1 else ''} {_some([process.pid for process in processes])}"
     state = ", ".join([_STATES[State(first.state)], *ranks.describe_lag(processes)])
     return f"{who} ({where}, {pids}): {state}"
 
@@ -50,7 +57,7 @@ def _lasted(stacks: Sequence[Stack], since_ns: Sequence[int]) -> str:
     lasted = _span([stack.process.last_ns - ns for stack, ns in zip(stacks, since_ns, strict=True)])
     if stacks[0].process.state != State.GONE:
         return f"for {lasted}"
-    # A file has no time of death, only the last moment at which something happened.
+    # A file has no time of death, only that of the process's last activity.
     return f"since {_span([time.time_ns() - ns for ns in since_ns])} ago, for at least {lasted}"
 
 
@@ -80,18 +87,18 @@ def _format_place(snapshot: Snapshot, place: Place, stacks: Sequence[Stack]) -> 
     return lines
 
 
-def _format_lines(snapshot: Snapshot, group: Group) -> list[str]:
+def _format_lines(snapshot: Snapshot, group: StackGroup) -> list[str]:
     """Return where the latest stack sample of the group's first process was."""
     if group.processes[0].state == State.STOPPED:
         return []
     index = snapshot.processes.index(group.processes[0])
     frame = own_frame(snapshot.latest_stack(index))
-    whose = f" of pid {group.processes[0].pid}" * (len(group.processes) > 1)
+    whose = f" of pid {group.processes[0].pid}" if len(group.processes) > 1 else ""
     lines = [f"  latest sample{whose}: {name_line(frame)}"] if frame else []
     facts = facts_of(snapshot, index)
     if not (stuck := facts.steps.notes.stuck):
         return lines
-    lines += [f"    in {name}" for name in waits.native_stack(facts)]
+    lines += [f"    in {name}" for name in stuck_threads.native_stack(facts)]
     for thread in stuck.threads[1:]:
         if other := own_frame(facts.steps.stack(thread.frame)):
             lines.append(f"  thread {thread.tid}: {name_line(other)}")
@@ -99,11 +106,11 @@ def _format_lines(snapshot: Snapshot, group: Group) -> list[str]:
 
 
 def print_stacks(snapshot: Snapshot, has_every_rank: bool) -> None:
-    stuck = standstill.of(snapshot) if has_every_rank else None
-    said = stuck and standstill.describe_wait(stuck)
-    if stuck and (stuck.ended or standstill.is_hang(snapshot, stuck)):
-        said = standstill.describe(snapshot, stuck).sentence
-    groups = groups_of(snapshot, by_line=bool(said))
+    stuck = collective_wait.find_wait(snapshot) if has_every_rank else None
+    said = stuck and collective_wait.describe_wait(stuck)
+    if stuck and (stuck.ended or collective_wait.is_hang(snapshot, stuck)):
+        said = collective_hang.describe(snapshot, stuck).sentence
+    groups = stack_groups_of(snapshot, by_line=bool(said))
     outliers = outliers_of(groups)
     notes = [f"Not where the others are: {name_ranks(outliers)}."] if outliers else []
     if said:

@@ -3,8 +3,8 @@
 import shlex
 from pathlib import Path
 
-from recscope._analysis.compiling import inside_compilation
-from recscope._analysis.findings import diagnose
+from recscope._analysis.compile_scopes import inside_compilation
+from recscope._analysis.diagnosis import diagnose
 from recscope._reading.selection import Selection, largest
 from recscope._reading.snapshot import ROOT, Snapshot, read_quietly
 from recscope._reading.words import count_of, escape
@@ -12,7 +12,7 @@ from recscope._views import notes, terminal
 from recscope._views.findings import describe_steps, format_findings, format_time
 from recscope._views.table import format_scopes
 
-# So that it fits one screen.
+# These limits make the summary fit one screen.
 _MOST_FINDINGS = 3
 _MOST_ROWS = 10
 _UNATTRIBUTED = (
@@ -41,12 +41,12 @@ def print_summary(snapshot: Snapshot, directory: Path, remarks: list[str]) -> No
     else:
         print(notes.NO_SCOPES)
     has_time = ROOT in nodes and snapshot.scopes[ROOT].figures()["backward_ns"]
-    notes.print_notes(snapshot, remarks + [_UNATTRIBUTED] * bool(has_time))
+    notes.print_notes(snapshot, [*remarks, _UNATTRIBUTED] if has_time else remarks)
     print(f"\n{_for_more(directory)}")
 
 
 def format_brief(directory: Path) -> str:
-    """Return no table, for a trainer that prints much of its own."""
+    """Return the summary without its table, for a trainer that prints much of its own."""
     diagnosis = diagnose(read_quietly(directory))
     lines = [describe_steps(diagnosis), *format_findings(diagnosis, _MOST_FINDINGS)]
     lines += format_time(diagnosis.leader)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from recscope._analysis.findings import diagnose
+from recscope._analysis.diagnosis import diagnose
 from recscope._reading.columns import Column
 from recscope._reading.snapshot import Snapshot, State
 from recscope._reading.words import escape, format_duration
@@ -36,7 +36,7 @@ class Sample:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.scopes = {snapshot.path(node): scope for node, scope in snapshot.scopes.items()}
-        # With the scopes that are still open, or a long one would look idle until it ended.
+        # This includes the open scopes, or a long one would look idle until it ended.
         self.busy_ns = Counter({path: scope.total_ns for path, scope in self.scopes.items()})
         self.open_ns: dict[int, int] = {}
         for process, events in zip(snapshot.processes, snapshot.open_events, strict=True):
@@ -47,7 +47,8 @@ class Sample:
                     self.open_ns[event.node] = max(self.open_ns.get(event.node, 0), ns)
 
     def is_later_than(self, other: "Sample") -> bool:
-        """A file from another host changes only every few seconds."""
+        """Whether this reading has anything new. A file from another host changes only every few
+        seconds."""
         return self.snapshot.last_ns > other.snapshot.last_ns or not self.snapshot.is_running
 
 
@@ -93,17 +94,16 @@ def format_sample(
             ]
         )
     period = f"the last {format_duration(span_ns)}" if before else "the whole run"
-    facts = [*ranks.facts(snapshot), *(["not running"] * (not snapshot.is_running))]
+    facts = ranks.facts(snapshot)
+    if not snapshot.is_running:
+        facts.append("not running")
     title = f"{escape(options.title)}: {', '.join(facts)}. Over {period}:"
     table = align(rows, width, ["calls/s" if name == "count" else name for name in DISPENSABLE])
     diagnosis = diagnose(snapshot)._replace(verdict=None)
     found = [*format_findings(diagnosis, _MOST_FINDINGS), *format_time(diagnosis.leader)]
     wrapped = (wrap(line, width, "   ") if width else [line] for line in found)
-    return [*itertools.chain(*wrapped), title], [
-        *table,
-        *notes.note_launching(snapshot),
-        *format_losses(snapshot),
-    ]
+    lead = [*itertools.chain(*wrapped), title]
+    return lead, [*table, *notes.note_launching(snapshot), *format_losses(snapshot)]
 
 
 def watch(
@@ -116,9 +116,8 @@ def watch(
         curses.use_default_colors()
     before, first_row = None, 0
     due = time.monotonic() + options.interval
-    format_once = functools.lru_cache(1)(
-        functools.partial(format_sample, options)
-    )  # Not for each key.
+    # A key that only scrolls must not format the table again.
+    format_once = functools.lru_cache(1)(functools.partial(format_sample, options))
     while now.snapshot.is_running:
         height, width = screen.getmaxyx()
         lead, (heading, *rows) = format_once(before, now, width - 1)
