@@ -1,5 +1,7 @@
 """The HTML report, as a reader sees it in Chromium."""
 
+import re
+
 import pytest
 
 from browser import (
@@ -78,6 +80,15 @@ def test_forward_and_backward_share_a_scale_and_zoom_together(page, show):
     assert extent(page, "forward", "mlp") == (0.1, 0.25)
 
 
+def test_a_zoom_keeps_the_height_of_the_graph_and_outlasts_a_change_of_clock(page, show):
+    show([scope("a", None, MS, gpu_ns=MS), scope("b", None, MS, gpu_ns=MS), scope("c", 1, MS)])
+    height = box(page, "#forward")["height"]
+    frame(page, "forward", "a").click()
+    assert box(page, "#forward")["height"] == height
+    page.click("#clock >> text=GPU")
+    assert extent(page, "forward", "a") == (0, 1)
+
+
 def test_children_may_exceed_their_parent(page, show):
     show([scope("open", count=0), scope("a", 0, 3 * MS), scope("b", 0, MS), scope("c", 2, 5 * MS)])
     assert extent(page, "forward", "open") == (0, 1)
@@ -133,6 +144,18 @@ def test_percentages_go_under_their_figures_where_they_do_not_fit_beside(page, s
         table, row = (box(page, each) for each in ["#table", "#selected-row"])
         assert row["y"] + row["height"] == pytest.approx(table["y"] + table["height"], abs=1)
         assert texts(page, "#selected-row .percent") == ["<0.1%", "<0.1%", "", "100%"]
+
+
+def test_a_modules_class_has_room_in_the_table_and_in_the_details(page, show):
+    scopes = [
+        scope("a", None, 2 * MS, module_class="TransformerEncoderLayer"),
+        scope("b", None, MS, module_class="Embedding"),
+    ]
+    with window_width(page, 1300):
+        show(scopes, whole_ns={"total_ns": 3 * MS, "gpu_ns": 0})
+        assert overflow(page, "#rows .name:text-is('Embedding')") == 0
+        assert overflow(page, "#figures dd:text-is('TransformerEncoderLayer')") == 0
+        assert overflow(page, "#table") == 0
 
 
 def test_table_sorts_siblings_with_the_unmeasured_last(page, show):
@@ -258,7 +281,7 @@ def test_names_are_only_ever_text(page, show):
 def test_policy_allows_no_other_source(page, show):
     show(training_scopes())
     policy = page.get_attribute("meta[http-equiv=Content-Security-Policy]", "content")
-    assert policy.startswith("default-src 'none'; script-src 'sha256-")
+    assert re.match(r"default-src 'none'; script-src 'nonce-[\w+/]{43}='; ", policy)
     assert "unsafe" not in policy
 
 

@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 
-from browser import boxes, cells, overflow, press, texts, window_width
+from browser import boxes, cells, finding, overflow, press, texts, window_width
 from browser import page as page
 from browser import show as show
 from played import Job, Work
@@ -159,6 +159,29 @@ def test_marks_stand_at_their_steps_and_link_with_the_list(page, show):
     assert page.text_content("#window").startswith("Step 120")
 
 
+def test_an_opportunity_does_not_link_to_the_mark_of_a_finding(page, show):
+    show(job=stalling_at_120(), opportunities=[finding(step=3)])
+    assert "from step 3" in texts(page, "#opportunity-list .tags > *")
+    assert page.locator("#opportunity-list button").count() == 0
+
+
+def test_the_chart_comes_right_after_the_findings(page, show):
+    show(job=stalling_at_120())
+    assert (
+        texts(page, "nav a:visible")[:2]
+        == texts(page, "h2:visible")[:2]
+        == ["Findings", "Step time"]
+    )
+
+
+def test_a_line_shows_its_file_and_has_the_directory_in_its_tooltip(page, show):
+    location = "/a/long/way/down" * 8 + "/train.py:7"
+    show(job=job_of((0, [Work(Phase.OTHER, 100, ((location[:-2], "load", 7),))])))
+    assert cells(page, "#lines tbody tr")[0][:2] == ["train.py:7", "load"]
+    page.hover("#lines button")
+    assert texts(page, "#tooltip div") == [location]
+
+
 def test_the_stages_and_the_lines_are_shares_of_one_life(page, show):
     show(job=stalling_at_120())
     assert cells(page, "#stages tbody tr") == [
@@ -167,7 +190,10 @@ def test_the_stages_and_the_lines_are_shares_of_one_life(page, show):
         ["idle", "0 ns", "0.0%"],
         ["shutdown", "7.00 s", "16%"],
     ]
-    assert cells(page, "#lines tbody tr")[0] == ["train.py:20", "backward", "11.6 s", "26%"]
+    assert cells(page, "#lines tbody tr")[0] == [
+        *["train.py:20", "train", " backward"],
+        *["11.6 s", "26%"],
+    ]
     assert " backward 26%" in texts(page, "#legend li")
     page.click("#lines >> text=train.py:70")
     assert texts(page, "#stacks .selected > :first-child") == ["upload"]

@@ -13,6 +13,7 @@ import pytest
 import recscope
 from played import Job
 from recscope._reading.columns import COLUMNS
+from recscope._reading.rows import Finding, Layer, Operator
 from recscope._reading.snapshot import Kernel, read_quietly
 from recscope._views.documents import for_page
 from recscope._views.page import render
@@ -106,7 +107,14 @@ def _real_keys():
                     time.sleep(0.02)
         del kept
         keys = dict(_keys(report_in(directory)))
-    return {**keys, ("scopes", "kernels"): set(Kernel._fields)}
+    # That job has no GPU and no model, so it has none of these rows.
+    rows = {
+        ("scopes", "kernels"): Kernel,
+        ("layers",): Layer,
+        ("operators",): Operator,
+        ("opportunities",): Finding,
+    }
+    return keys | {at: set(row._fields) for at, row in rows.items()}
 
 
 @pytest.fixture(scope="module")

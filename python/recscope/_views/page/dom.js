@@ -1,10 +1,10 @@
-// Building elements. A string only ever becomes a text node, so a name cannot become markup.
+// Helpers that build elements and listen to them. A string only ever becomes a text node, so a name
+// cannot become markup.
 
-/** @type {WeakMap<Element, () => string[]>} */
-const tooltips = new WeakMap();
+import { formatPercent } from "./format.js";
 
 /** @param {string} id @returns {HTMLElement} */
-function byId(id) {
+export function byId(id) {
   return document.getElementById(id);
 }
 
@@ -14,23 +14,11 @@ function byId(id) {
  * @param {...(Node|string)} children
  * @returns {HTMLElement}
  */
-function element(tag, className, ...children) {
+export function element(tag, className, ...children) {
   const result = document.createElement(tag);
   if (className) result.className = className;
   result.append(...children);
   return result;
-}
-
-/**
- * @param {string} tag
- * @param {Object<string, string|number>} attributes
- * @param {...(Node|string)} children
- * @returns {SVGElement}
- */
-function shape(tag, attributes, ...children) {
-  const result = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  result.append(...children);
-  return withAttributes(result, attributes);
 }
 
 /**
@@ -39,45 +27,53 @@ function shape(tag, attributes, ...children) {
  * @param {Object<string, string|number|boolean>} attributes
  * @returns {T}
  */
-function withAttributes(target, attributes) {
+export function withAttributes(target, attributes) {
   for (const [name, value] of Object.entries(attributes)) target.setAttribute(name, value);
   return target;
 }
 
-/**
- * @template {Element} T
- * @param {T} target
- * @param {() => string[]} lines The first is the heading.
- * @returns {T}
- */
-function withTooltip(target, lines) {
-  tooltips.set(target, lines);
-  return target;
-}
-
 /** @param {string[]} headings @param {HTMLElement[]} rows @returns {HTMLElement} */
-function plainTable(headings, rows) {
+export function plainTable(headings, rows) {
   const head = element("tr", "", ...headings.map((text) => element("th", "", text)));
   return element("table", "", element("thead", "", head), element("tbody", "", ...rows));
 }
 
 /** @param {(Node|string)[]} cells @returns {HTMLElement} */
-function plainRow(cells) {
+export function plainRow(cells) {
   return element("tr", "", ...cells.map((cell) => element("td", "", cell)));
 }
 
+/** @param {number} share From 0 to 1. @returns {HTMLElement} The percentage, on a bar. */
+export function shareBar(share) {
+  const bar = element("div", "with-bar", formatPercent(share));
+  bar.style.setProperty("--share", share);
+  return bar;
+}
+
+/**
+ * @param {string} text
+ * @param {?(() => void)} action
+ * @returns {HTMLElement} A button that looks like a link, or plain text if there is no action.
+ */
+export function link(text, action) {
+  if (!action) return element("bdi", "", text);
+  const button = element("button", "link", text);
+  button.addEventListener("click", action);
+  return button;
+}
+
 /** @param {string} phase @returns {HTMLElement} A square in the phase's colour. */
-function swatch(phase) {
+export function swatch(phase) {
   return withAttributes(element("i", "swatch"), { "data-phase": phase });
 }
 
 /** Shows a section, and the link to it if it has one. @param {string} id */
-function showSection(id) {
+export function showSection(id) {
   for (const each of document.querySelectorAll(`#${id}, nav [href="#${id}"]`)) each.hidden = false;
 }
 
-/** Takes the reader, and the keyboard, to an element. @param {HTMLElement} target */
-function goTo(target) {
+/** Scrolls to an element and gives it the focus. @param {HTMLElement} target */
+export function goTo(target) {
   target.scrollIntoView({ block: "nearest" });
   target.focus({ preventScroll: true });
 }
@@ -87,7 +83,7 @@ function goTo(target) {
  * @param {HTMLElement} group
  * @param {(value: string) => void} onChange
  */
-function onSwitch(group, onChange) {
+export function onSwitch(group, onChange) {
   group.addEventListener("click", (event) => {
     const pressed = event.target.closest("button");
     if (!pressed) return;
@@ -100,9 +96,9 @@ function onSwitch(group, onChange) {
 
 /**
  * @param {HTMLElement} target
- * @param {Object<string, () => void>} actions By the name of the key.
+ * @param {Object<string, () => void>} actions What each key does, by the key's name.
  */
-function onKeys(target, actions) {
+export function onKeys(target, actions) {
   target.addEventListener("keydown", (event) => {
     if (event.target !== target || event.altKey || event.ctrlKey || event.metaKey) return;
     if (!Object.hasOwn(actions, event.key)) return;
@@ -112,33 +108,33 @@ function onKeys(target, actions) {
 }
 
 /** @param {HTMLElement} target @param {() => void} redraw */
-function onWidthChange(target, redraw) {
+export function onWidthChange(target, redraw) {
   let width = target.clientWidth;
   new ResizeObserver(() => {
     if (target.clientWidth === width) return;
     width = target.clientWidth;
-    // Drawing changes the height, which may not happen inside the observer.
+    // Drawing changes the height, and the browser reports an error if that happens in the observer.
     requestAnimationFrame(redraw);
   }).observe(target);
 }
 
-function startTooltips() {
-  const tooltip = byId("tooltip");
-  const gap = 14;
-  document.addEventListener("mousemove", (event) => {
-    let owner = event.target;
-    while (owner && !tooltips.has(owner)) owner = owner.parentElement;
-    tooltip.hidden = !owner;
-    if (!owner) return;
-    const lines = tooltips.get(owner)();
-    tooltip.replaceChildren(...lines.map((line) => element("div", "", line)));
-    const { clientWidth, clientHeight } = document.documentElement;
-    const fitsBelow = event.clientY + gap + tooltip.offsetHeight < clientHeight;
-    const left = Math.min(event.clientX + gap, clientWidth - tooltip.offsetWidth - gap);
-    const top = event.clientY + (fitsBelow ? gap : -gap - tooltip.offsetHeight);
-    tooltip.style.translate = `${left}px ${top}px`;
-  });
-  for (const type of ["scroll", "click", "keydown", "mouseout"]) {
-    document.addEventListener(type, () => (tooltip.hidden = true), true);
-  }
+/**
+ * Returns the actions for `onKeys` that move through a list.
+ * @param {string} previous The name of the key that moves back.
+ * @param {string} next The name of the key that moves on.
+ * @param {(offset: number) => void} move
+ * @returns {Object<string, () => void>}
+ */
+export function listKeys(previous, next, move) {
+  return {
+    [previous]: () => move(-1),
+    [next]: () => move(1),
+    Home: () => move(-Infinity),
+    End: () => move(Infinity),
+  };
+}
+
+/** @param {number} index @param {number} length @returns {number} The nearest valid index. */
+export function clampIndex(index, length) {
+  return Math.min(Math.max(index, 0), length - 1);
 }

@@ -1,7 +1,10 @@
 // The list of findings, with links from each to its evidence in the other views.
 
+import { byId, element, goTo, link, showSection, swatch, withAttributes } from "./dom.js";
+import { formatCount, labelOf, visible } from "./format.js";
+
 /**
- * Each gives the action that shows something in its view, or null if the view does not hold it.
+ * Each of these returns the action that shows something in its view, or null if the view lacks it.
  * @typedef {Object} Links
  * @property {(index: number) => ?(() => void)} [toMark] By the index of the finding.
  * @property {(path: string[]) => ?(() => void)} [toScope]
@@ -11,25 +14,23 @@
  */
 
 /** @param {Report} report @param {Links} links */
-function showFindings({ findings, opportunities, verdict }, links) {
+export function showFindings({ findings, opportunities, verdict }, links) {
   if (!findings.length && !opportunities.length && !verdict) return;
   showSection("findings");
   byId("no-findings").textContent = visible(verdict ?? "");
   byId("finding-list").append(...findings.map((each, index) => findingItem(each, index, links)));
   byId("opportunities").hidden = !opportunities.length;
-  const trades = opportunities.map((each, index) => findingItem(each, index, links));
-  byId("opportunity-list").append(...trades);
+  // Only findings have marks on the chart, and an opportunity's index would lead to one of theirs.
+  const item = (each, index) => findingItem(each, index, { ...links, toMark: null });
+  byId("opportunity-list").append(...opportunities.map(item));
 }
 
 /** @param {Finding} finding @param {number} index @param {Links} links @returns {HTMLElement} */
 function findingItem(finding, index, { toMark, toScope, toLine, toRank, toMemory }) {
   const { kind, phase, path, location, rank, step } = finding;
   const tags = element("p", "tags hint", element("b", "", visible(kind).replaceAll("_", " ")));
-  const tag = (lead, text, action) => {
-    const value = element(action ? "button" : "bdi", action ? "link" : "", text);
-    if (action) value.addEventListener("click", action);
-    tags.append(element("span", "", lead, " ", value));
-  };
+  const tag = (lead, text, action) =>
+    tags.append(element("span", "", lead, " ", link(text, action)));
   if (phase !== null) tag(swatch(phase), visible(phase));
   if (rank !== null) tag("rank", `${rank}`, toRank?.(rank));
   if (step !== null) tag("from", `step ${formatCount(step)}`, toMark?.(index));
@@ -50,6 +51,6 @@ function findingItem(finding, index, { toMark, toScope, toLine, toRank, toMemory
 }
 
 /** @param {number} index */
-function goToFinding(index) {
+export function goToFinding(index) {
   goTo(byId("finding-list").children[index]);
 }

@@ -1,4 +1,6 @@
-// Reloads a page of `recscope serve` when there is news, but never under the reader's hands.
+// Reloads a page of `recscope serve` when the recording has changed, unless the page is in use.
+
+import { byId } from "./dom.js";
 
 /**
  * @typedef {Object} Live
@@ -10,15 +12,15 @@ const POLL_MS = 5000;
 // After a scroll or a move of the pointer, the page stays as it is for this long.
 const QUIET_MS = 4000;
 
-class LiveUpdates {
+export class LiveUpdates {
   /** @param {Live} live @param {boolean} hasRecording */
   constructor(live, hasRecording) {
     this.version = live.version;
     this.isLive = live.is_running;
     this.hasRecording = hasRecording;
     this.isPaused = false;
-    this.hasNews = false;
-    this.isCutOff = false;
+    this.isOutOfDate = false;
+    this.isDisconnected = false;
     this.activeAt = -Infinity;
     byId("live").hidden = false;
     this.restoreScrolling();
@@ -28,7 +30,7 @@ class LiveUpdates {
   }
 
   listen() {
-    // A reload would undo a zoom, a filter or a choice, so any of those lasts until Resume.
+    // A reload would undo a zoom, a filter or a choice, so each of those pauses the updates.
     for (const type of ["click", "keydown", "input"]) {
       document.querySelector("main").addEventListener(type, () => this.pause(true), true);
     }
@@ -38,7 +40,7 @@ class LiveUpdates {
     }
     byId("live-switch").addEventListener("click", async () => {
       this.pause(!this.isPaused);
-      if (!this.isPaused && (await this.ask())) this.reload();
+      if (!this.isPaused && (await this.checkVersion())) this.reload();
     });
   }
 
@@ -49,7 +51,7 @@ class LiveUpdates {
   }
 
   async poll() {
-    if (!document.hidden && (await this.ask()) && !this.isInUse()) this.reload();
+    if (!document.hidden && (await this.checkVersion()) && !this.isInUse()) this.reload();
     else window.setTimeout(() => this.poll(), POLL_MS);
   }
 
@@ -60,17 +62,19 @@ class LiveUpdates {
   }
 
   /**
-   * Asks first, since reloading from a server that has stopped would lose the page.
+   * Asks the server for its version. A reload without that would lose the page if the server had
+   * stopped.
    * @returns {Promise<boolean>} Whether the server has another version.
    */
-  async ask() {
+  async checkVersion() {
     const options = { method: "HEAD", cache: "no-store" };
     const answer = await window.fetch(window.location.pathname, options).catch(() => null);
-    this.isCutOff = !answer?.ok;
-    // A proxy that compresses the page marks its tag as weak.
-    this.hasNews = !this.isCutOff && !answer.headers.get("ETag")?.includes(this.version);
+    this.isDisconnected = !answer?.ok;
+    // A proxy that compresses the page marks its tag as weak, so the tag may hold more than this.
+    const tag = answer?.headers.get("ETag");
+    this.isOutOfDate = !this.isDisconnected && !tag?.includes(this.version);
     this.draw();
-    return this.hasNews;
+    return this.isOutOfDate;
   }
 
   reload() {
@@ -90,10 +94,10 @@ class LiveUpdates {
   }
 
   draw() {
-    const mayChange = this.hasRecording && (this.isLive || this.hasNews);
+    const mayChange = this.hasRecording && (this.isLive || this.isOutOfDate);
     let status = this.hasRecording ? "The job has ended" : "Waiting for a recording";
     if (mayChange) status = this.isPaused ? "Updates are paused" : "Live";
-    if (this.isCutOff) status = "The server does not answer";
+    if (this.isDisconnected) status = "The server does not answer";
     // A screen reader would announce even the same text anew.
     if (byId("live-status").textContent !== status) byId("live-status").textContent = status;
     byId("live-switch").textContent = this.isPaused ? "Resume" : "Pause";

@@ -1,5 +1,24 @@
 // Fills in the page, and links its views to each other.
 
+import d3 from "d3";
+import { byId, element, goTo, showSection } from "./dom.js";
+import { showFindings } from "./findings.js";
+import { visible } from "./format.js";
+import { showLayers } from "./layers.js";
+import { LiveUpdates } from "./live.js";
+import { MemoryView } from "./memory.js";
+import { RankMap } from "./ranks.js";
+import { readReport } from "./report.js";
+import { SampleGraph } from "./sample_graph.js";
+import { ScopeDetails } from "./scope_details.js";
+import { ScopeGraph } from "./scope_graph.js";
+import { ScopeTable } from "./scope_table.js";
+import { buildScopeTree, findScope } from "./scopes.js";
+import { SlowestSteps } from "./slowest_steps.js";
+import { showStages } from "./stages.js";
+import { StepChart } from "./step_chart.js";
+import { startTooltips } from "./tooltip.js";
+
 /** @param {Report} report */
 function showReport(report) {
   const items = (texts) => texts.map((text) => element("li", "", visible(text)));
@@ -7,7 +26,7 @@ function showReport(report) {
   byId("title").textContent = visible(report.title);
   byId("facts").append(...items(report.facts));
   byId("notes").append(...items(report.notes));
-  if (!report.scopes) return; // Its server has no recording yet.
+  if (!report.scopes) return; // The server has no recording yet.
 
   const { findings, history, memory, samples } = report;
   /** @type {Links} */
@@ -31,22 +50,22 @@ function showReport(report) {
   if (report.scopes.length) links.toScope = showScopes(report);
   else byId("empty").hidden = false;
   showFindings(report, links);
-  showModel(report);
-  showTime(report.stages, report.lines, links);
+  showLayers(report);
+  showStages(report.stages, report.lines, links);
   startTooltips();
 }
 
 /**
- * Shows the views of scopes, and keeps them on the same one.
+ * Shows the views of scopes, and keeps them on the same scope.
  * @param {Report} report
  * @returns {Links["toScope"]}
  */
 function showScopes(report) {
   ["scope-views", "flame", "scopes"].forEach(showSection);
-  const tree = buildTree(report.scopes, report.columns);
+  const tree = buildScopeTree(report.scopes, report.columns);
   const select = (scope) => views.forEach((view) => view.show(scope));
   const table = new ScopeTable(tree, report.whole_ns, select);
-  const views = [new FlameGraph(tree, select), table, new Details(tree)];
+  const views = [new ScopeGraph(tree, select), table, new ScopeDetails(tree)];
   if (report.slowest?.steps.length) {
     new SlowestSteps(report.slowest, tree, (scope) => {
       select(scope);
@@ -54,7 +73,7 @@ function showScopes(report) {
       byId("details").scrollIntoView({ block: "nearest" });
     });
   }
-  select(highest(tree.root.children, (scope) => scope.total_ns ?? 0));
+  select(d3.greatest(tree.root.children, (scope) => scope.total_ns ?? 0));
 
   return (path) => {
     const scope = findScope(tree, path);
@@ -67,8 +86,6 @@ function showScopes(report) {
   };
 }
 
-{
-  const report = JSON.parse(byId("report").textContent);
-  showReport(report);
-  if (report.live) new LiveUpdates(report.live, Boolean(report.scopes));
-}
+const report = readReport();
+showReport(report);
+if (report.live) new LiveUpdates(report.live, Boolean(report.scopes));

@@ -1,11 +1,28 @@
 // A heat map of how late each rank was over the run, and the phases and scopes of one rank.
 
+import d3 from "d3";
+import {
+  byId,
+  clampIndex,
+  element,
+  goTo,
+  listKeys,
+  onKeys,
+  plainRow,
+  plainTable,
+  showSection,
+  swatch,
+  withAttributes,
+} from "./dom.js";
+import { formatCount, formatDuration, formatStep, labelOf, visible } from "./format.js";
+import { withTooltip } from "./tooltip.js";
+
 /**
  * @typedef {Object} Ranks
  * @property {"step"|"collective"} unit
  * @property {number[]} edges The first step of each column, and the one after the last.
  * @property {Numbering} [numbering]
- * @property {?number} late The straggler.
+ * @property {?number} late The rank of the straggler, if there is one.
  * @property {string[]} phases
  * @property {string[][]} paths
  * @property {number} limit The most scopes that a rank has here.
@@ -15,25 +32,25 @@
  * @property {number} rank
  * @property {string} host
  * @property {string} heat A digit for each column, or a space where the rank has no times.
- * @property {number[]} phases The mean of each.
+ * @property {number[]} phases The mean time of each phase.
  * @property {number[][]} scopes An index into the paths, then count, total, self and backward.
  */
 
-const MOST_BANDS = 128;
+const MOST_ROWS = 128;
 const HEAT_HEIGHT = { least: 3, most: 24, whole: 384 };
 const HEAT_STEP = 0.05;
 const HOTTEST = 9;
 
-class RankMap {
+export class RankMap {
   /** @param {Ranks} data */
   constructor(data) {
     this.data = data;
-    // Where there are many ranks, a band of the map has several, and shows the latest of them.
-    this.perBand = Math.ceil(data.ranks.length / MOST_BANDS);
-    this.bands = Math.ceil(data.ranks.length / this.perBand);
+    // Where there are many ranks, a row of the map stands for several and shows the latest.
+    this.ranksPerRow = Math.ceil(data.ranks.length / MOST_ROWS);
+    this.rows = Math.ceil(data.ranks.length / this.ranksPerRow);
     this.columns = data.edges.length - 1;
     const { least, most, whole } = HEAT_HEIGHT;
-    this.pitch = Math.min(Math.max(Math.floor(whole / this.bands), least), most);
+    this.rowHeight = Math.min(Math.max(Math.floor(whole / this.rows), least), most);
 
     showSection("ranks");
     this.draw();
@@ -41,51 +58,45 @@ class RankMap {
     this.select(Math.max(this.indexOf(data.late), 0));
   }
 
-  /** @param {?number} rank @returns {number} -1 if it has no times. */
+  /** @param {?number} rank @returns {number} Its index, or -1 if the rank has no times. */
   indexOf(rank) {
     return this.data.ranks.findIndex((each) => each.rank === rank);
   }
 
-  /** @param {number} index @param {number} column @returns {number} -1 where there is none. */
+  /** @param {number} index @param {number} column @returns {number} The heat, or -1 for none. */
   level(index, column) {
     const digit = this.data.ranks[index].heat[column];
     return digit === " " ? -1 : Number(digit);
   }
 
-  /** @param {number} band @param {number} column @returns {number} An index into the ranks. */
-  latestIn(band, column) {
-    const end = Math.min((band + 1) * this.perBand, this.data.ranks.length);
-    let latest = band * this.perBand;
-    for (let index = latest + 1; index < end; index++) {
-      if (this.level(index, column) > this.level(latest, column)) latest = index;
-    }
-    return latest;
+  /** @param {number} row @param {number} column @returns {number} An index into the ranks. */
+  latestIn(row, column) {
+    const end = Math.min((row + 1) * this.ranksPerRow, this.data.ranks.length);
+    return d3.greatest(d3.range(row * this.ranksPerRow, end), (index) => this.level(index, column));
   }
 
   draw() {
     const { ranks, edges, unit, numbering } = this.data;
-    const map = shape("svg", {
-      viewBox: `0 0 ${this.columns} ${this.bands}`,
-      preserveAspectRatio: "none",
-      width: "100%",
-      height: this.bands * this.pitch,
-      "aria-hidden": true,
-    });
-    // One path for each level, since an element for each cell would be thousands.
-    const cells = new Map();
-    for (let band = 0; band < this.bands; band++) {
-      for (let column = 0; column < this.columns; column++) {
-        const level = this.level(this.latestIn(band, column), column);
-        cells.set(level, `${cells.get(level) ?? ""}M${column} ${band}h1v1h-1z`);
-      }
+    const svg = d3
+      .select("#heat")
+      .append("svg")
+      .attr("viewBox", `0 0 ${this.columns} ${this.rows}`)
+      .attr("preserveAspectRatio", "none")
+      .attr("width", "100%")
+      .attr("height", this.rows * this.rowHeight)
+      .attr("aria-hidden", true);
+    // All the cells of a level form one path, since an element for each cell would make thousands.
+    const paths = d3.rollups(
+      d3.cross(d3.range(this.rows), d3.range(this.columns)),
+      (cells) => cells.map(([row, column]) => `M${column} ${row}h1v1h-1z`).join(""),
+      ([row, column]) => this.level(this.latestIn(row, column), column),
+    );
+    for (const [level, outline] of paths) {
+      const path = svg.append("path").attr("d", outline).classed("absent", level < 0);
+      if (level >= 0) path.attr("fill-opacity", level / HOTTEST);
     }
-    for (const [level, d] of cells) {
-      const look = level < 0 ? { class: "absent" } : { "fill-opacity": level / HOTTEST };
-      map.append(shape("path", { d, ...look }));
-    }
-    this.outline = shape("rect", { class: "chosen", width: this.columns, height: 1 });
-    map.append(this.outline);
-    byId("heat").append(map);
+    this.outline = svg.append("rect").attr("class", "chosen");
+    this.outline.attr("width", this.columns).attr("height", 1);
 
     const ends = (id, ...texts) => byId(id).append(...texts.map((x) => element("span", "", x)));
     ends("heat-ranks", `rank ${ranks[0].rank}`, `rank ${ranks.at(-1).rank}`);
@@ -99,10 +110,10 @@ class RankMap {
     let cell = null;
     const point = ({ clientX, clientY }) => {
       const box = heat.firstChild.getBoundingClientRect();
-      const place = (share, count) => Math.min(Math.max(Math.floor(share * count), 0), count - 1);
+      const place = (share, count) => clampIndex(Math.floor(share * count), count);
       const column = place((clientX - box.left) / box.width, this.columns);
-      const band = place((clientY - box.top) / box.height, this.bands);
-      cell = { index: this.latestIn(band, column), column };
+      const row = place((clientY - box.top) / box.height, this.rows);
+      cell = { index: this.latestIn(row, column), column };
     };
     heat.addEventListener("mousemove", point);
     heat.addEventListener("click", (event) => {
@@ -110,14 +121,9 @@ class RankMap {
       this.select(cell.index);
     });
     withTooltip(heat, () => this.describe(cell));
-    const last = this.data.ranks.length - 1;
-    const move = (offset) => this.select(Math.min(Math.max(this.selected + offset, 0), last));
-    onKeys(heat, {
-      ArrowUp: () => move(-1),
-      ArrowDown: () => move(1),
-      Home: () => move(-Infinity),
-      End: () => move(Infinity),
-    });
+    const move = (offset) =>
+      this.select(clampIndex(this.selected + offset, this.data.ranks.length));
+    onKeys(heat, listKeys("ArrowUp", "ArrowDown", move));
     byId("rank").addEventListener("change", ({ target }) => {
       const index = this.indexOf(target.valueAsNumber);
       this.select(index < 0 ? this.selected : index);
@@ -127,7 +133,8 @@ class RankMap {
   /** @param {{index: number, column: number}} cell @returns {string[]} */
   describe({ index, column }) {
     const { ranks, edges, unit, numbering } = this.data;
-    const [first, last] = [edges[column], edges[column + 1] - 1].map((x) => formatStep(x, numbering));
+    const first = formatStep(edges[column], numbering);
+    const last = formatStep(edges[column + 1] - 1, numbering);
     const level = this.level(index, column);
     const share = `${Math.round(100 * level * HEAT_STEP)}%${level === HOTTEST ? " or more" : ""}`;
     const lateness = level ? `late by ${share} of the time` : "not late";
@@ -147,19 +154,19 @@ class RankMap {
     };
   }
 
-  /** @param {number} index Into the ranks. */
+  /** @param {number} index An index into the ranks. */
   select(index) {
     const { ranks, phases, paths, unit, limit } = this.data;
-    const row = ranks[index];
+    const rank = ranks[index];
     this.selected = index;
-    this.outline.setAttribute("y", Math.floor(index / this.perBand));
-    byId("rank").value = row.rank;
-    byId("rank-title").textContent = `Rank ${row.rank}, on ${visible(row.host)}`;
+    this.outline.attr("y", Math.floor(index / this.ranksPerRow));
+    byId("rank").value = rank.rank;
+    byId("rank-title").textContent = `Rank ${rank.rank}, on ${visible(rank.host)}`;
 
     const median = (phase) =>
       ranks.map((each) => each.phases[phase]).sort((a, b) => a - b)[(ranks.length - 1) >> 1];
     const times = phases
-      .map((name, phase) => [name, row.phases[phase], median(phase)])
+      .map((name, phase) => [name, rank.phases[phase], median(phase)])
       .filter(([, own, typical]) => own || typical)
       .map(([name, ...both]) => [
         element("span", "", swatch(name), ` ${visible(name)}`),
@@ -168,7 +175,7 @@ class RankMap {
     const headings = [`Mean ${unit}`, "This rank", "Median rank"];
     byId("rank-phases").replaceChildren(plainTable(headings, times.map(plainRow)));
 
-    const scopes = row.scopes.map(([path, count, ...figures]) => {
+    const scopes = rank.scopes.map(([path, count, ...figures]) => {
       const name = paths[path].map(labelOf).join(" \u203a ");
       const cells = [name, formatCount(count), ...figures.map(formatDuration)];
       return withTooltip(plainRow(cells), () => [name]);

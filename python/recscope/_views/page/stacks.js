@@ -1,88 +1,57 @@
-// A process's samples as a tree of frames, for one phase or all, with or without library detail.
+// Builds the tree of a process's stack samples, for one phase or for all.
+
+import d3 from "d3";
+import { labelOf, shortLocation } from "./format.js";
+import { timeIn } from "./report.js";
+import { MergingTree } from "./tree.js";
 
 /**
- * @typedef {Object} FrameFigures
+ * @typedef {Object} FrameFields
  * @property {string} location
  * @property {boolean} isLibrary
- * @property {number} own The time in which it was the innermost frame.
- * @property {number} total
- * @property {Map<FrameRow, number>} rows Those that it stands for, with the own time of each.
- * @typedef {TreeNode & FrameFigures} Frame
- * @typedef {{root: Frame, frames: Frame[], frameOf: Map<FrameRow, Frame>}} Stacks
+ * @property {Map<FrameRow, number>} rows The rows that were merged into it, with their self times.
+ * @typedef {MergedNode & FrameFields} Frame
+ * @typedef {{root: Frame, weights: Map<Frame, number>, frameOf: Map<FrameRow, Frame>}} Stacks
  */
-
-/** @param {FrameRow} row @param {?string} phase @returns {number} In all phases for null. */
-function ownTime({ ns = {} }, phase) {
-  return phase === null ? Object.values(ns).reduce((a, b) => a + b, 0) : timeIn(ns, phase);
-}
 
 /**
  * Folding makes one frame of a call into a library and all the library frames below it. A line of
  * the user's that the library reached by several routes then becomes one frame too.
  * @param {Samples} samples
- * @param {?string} phase
+ * @param {?string} phase Null stands for all phases.
  * @param {boolean} isFolded
- * @returns {Stacks} The root is the first of the frames, and children are widest first.
+ * @returns {Stacks}
  */
-function buildStacks({ title, frames: rows }, phase, isFolded) {
-  const frames = [];
-  const known = new Map();
-  const add = (parent, name, location, isLibrary) => {
-    const frame = {
-      label: labelOf(name),
-      parent,
-      children: [],
-      depth: parent ? parent.depth + 1 : 0,
-      location,
-      isLibrary,
-      own: 0,
-      total: 0,
-      rows: new Map(),
-    };
-    frames.push(frame);
-    known.set(frame, new Map());
-    return frame;
-  };
-  const childOf = (parent, row) => {
-    if (isFolded && row.is_library && parent.isLibrary) return parent;
-    const siblings = known.get(parent);
-    const key = JSON.stringify([row.function, row.location]);
-    if (!siblings.has(key)) {
-      siblings.set(key, add(parent, row.function, row.location, row.is_library));
-    }
-    return siblings.get(key);
-  };
-
-  const root = add(null, title, "", false);
+export function buildStacks({ title, frames: rows }, phase, isFolded) {
+  const fields = (name, location, isLibrary) => ({
+    label: labelOf(name),
+    location,
+    isLibrary,
+    rows: new Map(),
+  });
+  const tree = new MergingTree(fields(title, "", false));
   const frameOf = new Map();
   for (const row of rows) {
-    const frame = childOf(row.parent === null ? root : frameOf.get(rows[row.parent]), row);
-    const ns = ownTime(row, phase);
-    frame.own += ns;
+    const parent = row.parent === null ? tree.root : frameOf.get(rows[row.parent]);
+    const key = JSON.stringify([row.function, row.location]);
+    const frame =
+      isFolded && row.is_library && parent.isLibrary
+        ? parent
+        : tree.childOf(parent, key, fields(row.function, row.location, row.is_library));
+    const ns = phase === null ? d3.sum(Object.values(row.ns)) : timeIn(row.ns, phase);
+    frame.self += ns;
     frame.rows.set(row, ns);
     frameOf.set(row, frame);
   }
-  for (const frame of [...frames].reverse()) {
-    frame.total += frame.own;
-    frame.children.reverse().sort((a, b) => b.total - a.total);
-    if (!frame.parent || !frame.total) continue;
-    frame.parent.total += frame.total;
-    frame.parent.children.push(frame);
-  }
-  return { root, frames, frameOf };
+  return { root: tree.root, weights: tree.finish(), frameOf };
 }
 
-/** @param {Frame} frame @returns {[string, number][]} Lines and own times, the most first. */
-function busiestLines(frame) {
-  const times = new Map();
-  for (const [row, ns] of frame.rows) {
-    const line = `${labelOf(row.function)} (${shortLocation(row.location)})`;
-    if (ns) times.set(line, (times.get(line) ?? 0) + ns);
-  }
-  return [...times].sort((a, b) => b[1] - a[1]);
-}
-
-/** @param {string} location @returns {string} Without the file's directory. */
-function shortLocation(location) {
-  return visible(location.slice(location.lastIndexOf("/") + 1));
+/** @param {Frame} frame @returns {[string, number][]} Its lines and self times, longest first. */
+export function busiestLines(frame) {
+  const lines = d3.rollups(
+    [...frame.rows].filter(([, ns]) => ns),
+    (rows) => d3.sum(rows, ([, ns]) => ns),
+    ([row]) => `${labelOf(row.function)} (${shortLocation(row.location)})`,
+  );
+  return d3.sort(lines, ([, ns]) => -ns);
 }

@@ -1,165 +1,77 @@
-// The report, and its scopes as a tree. That can be thousands deep, so nothing recurses over it.
+// The trees that flame graphs draw. They can be thousands deep, so nothing recurses over them.
+
+import d3 from "d3";
 
 /**
- * Times are in nanoseconds, and null where they were not measured.
- * @typedef {Object} Report
- * @property {string} title
- * @property {string[]} facts Short, for the heading.
- * @property {string[]} notes Sentences.
- * @property {Finding[]} findings Costliest first.
- * @property {Finding[]} opportunities
- * @property {LayerRow[]} layers Each after its parent.
- * @property {OperatorRow[]} operators Costliest first.
- * @property {{ns: number, text: string}} mean_step What those two divide.
- * @property {?string} verdict What to say when there are no findings.
- * @property {Object<string, number>} stages
- * @property {Line[]} lines Costliest first.
- * @property {?StepHistory} history
- * @property {?Ranks} ranks
- * @property {?Live} live Only from `recscope serve`, whose report lacks most else until a job begins.
- * @property {?Memory} [memory] Only in a recording made with --memory.
- * @property {Samples[]} samples
- * @property {Column[]} columns Those that apply to this run.
- * @property {Object<string, number>} whole_ns What figures are shares of, by a column's `whole`.
- * @property {ScopeRow[]} scopes Each after its parent, in order of first call.
- * @property {?{is_kept: boolean, steps: Step[]}} slowest Kept steps are of the whole run.
- *
- * @typedef {Object} Finding
- * @property {string} kind
- * @property {string} text It states the cost too.
- * @property {string} advice
- * @property {?number} cost_ns
- * @property {?string} phase
- * @property {?string[]} path The names of scopes, from the outermost.
- * @property {?string} location FILE:LINE.
- * @property {?number} rank
- * @property {?number} step Where it began.
- *
- * @typedef {Object} StepHistory
- * @property {string} title Whose steps these are.
- * @property {string[]} phases In the order in which they are stacked.
- * @property {StepWindow[]} windows In order of step.
- * @property {Numbering} numbering
- * @property {(?number)[]} onsets For each finding, the index of its step.
- * @property {Object<string, number>} shares Of the process's life, by phase.
- *
- * @typedef {[number, number][]} Numbering An index, and what a trainer calls that step.
- *
- * @typedef {Object} StepWindow One or more consecutive steps.
- * @property {number} first_step
- * @property {number} steps
- * @property {number} at_ns Since the recording began.
- * @property {number} duration_ns Summed over its steps, as its phases are.
- * @property {number} max_step_ns
- * @property {Object<string, number>} phases
- * @property {?number} device_idle_ns
- * @property {?number} rss_bytes
- *
- * @typedef {Object} Memory That of one process.
- * @property {string} title
- * @property {Device[]} devices The one to show first comes first.
- *
- * @typedef {Object} Device
- * @property {string} name
- * @property {?number} capacity_bytes
- * @property {number} at_ns When the first level begins, since the recording began.
- * @property {number} period_ns How long each level lasts.
- * @property {[number, number, ?number][]} levels The least and most bytes of live tensors, and the
- *   bytes that the allocator had reserved.
- * @property {Occasion[]} occasions At least one. The one to show first comes first.
- *
- * @typedef {Object} Occasion A moment at which it is known what held the memory.
- * @property {"peak"|"failure"|"end"} kind
- * @property {string} text A sentence.
- * @property {number} at_ns Since the recording began.
- * @property {number} bytes
- * @property {Holder[]} holders
- *
- * @typedef {Object} Holder Live tensors that have one use and were made in one place.
- * @property {"parameters"|"gradients"|"optimizer state"|"other"} use
- * @property {string} phase
- * @property {string[]} path The names of scopes, from the outermost.
- * @property {?string} location FILE:LINE.
- * @property {?string} function
- * @property {number} bytes
- *
- * @typedef {Object} Samples Those of one process, or of several that do the same work.
- * @property {string} title
- * @property {FrameRow[]} frames Each after its parent.
- *
- * @typedef {Object} FrameRow
- * @property {?number} parent An index into the frames.
- * @property {string} function
- * @property {string} location FILE:LINE.
- * @property {boolean} is_library
- * @property {Object<string, number>} ns Its own time, by phase.
- *
- * @typedef {Object} Column As recording/read/columns.h declares it.
- * @property {string} name
- * @property {string} title
- * @property {string} meaning
- * @property {"count"|"ns"|"bytes"|"text"} unit
- * @property {string} sum
- * @property {string} shown
- * @property {string} whole
- *
- * @typedef {Object} ScopeRow It also has a figure under the name of each column.
- * @property {?number} parent An index into the scopes.
- * @property {string} name
- * @property {{name: string, count: number, total_ns: number, is_backward: boolean}[]} kernels
- * @property {[number, number, number][]} histogram Low, high and count, ascending.
- *
- * @typedef {Object} Step
- * @property {number} scope
- * @property {string} name
- * @property {?string} args
- * @property {string} where
- * @property {number} at_ns Since the recording began.
- * @property {number} duration_ns
- * @property {number} typical_ns
- * @property {PartRow[]} parts The step, then each path that ran inside it, after its parent.
- *
- * @typedef {{scope: number, count: number, total_ns: number, typical_ns: number}} PartRow
  * @typedef {{label: string, parent: ?TreeNode, children: TreeNode[], depth: number}} TreeNode
- * @typedef {ScopeRow & TreeNode} Scope
- * @typedef {{root: TreeNode, scopes: Scope[], columns: Column[]}} Tree
+ * @typedef {TreeNode & {self: number}} MergedNode `self` is its weight without its children's.
  */
 
-/** @param {ScopeRow[]} rows @param {Column[]} columns @returns {Tree} */
-function buildTree(rows, columns) {
-  // A scope that has never ended has no total, which is not a total of 0.
-  const totals = columns.filter(({ sum, unit }) => sum === "total" && unit !== "count");
-  const unknown = Object.fromEntries(totals.map(({ name }) => [name, null]));
-  const root = { label: "all scopes", parent: null, children: [], depth: 0 };
-  const scopes = [];
-  for (const row of rows) {
-    const parent = row.parent === null ? root : scopes[row.parent];
-    const scope = {
-      ...row,
-      ...(row.count ? {} : unknown),
-      label: labelOf(row.name),
-      parent,
-      children: [],
-      depth: parent.depth + 1,
-    };
-    parent.children.push(scope);
-    scopes.push(scope);
+/** @template T @param {?TreeNode} parent @param {T} fields @returns {TreeNode & T} */
+export function addNode(parent, fields) {
+  const node = { ...fields, parent, children: [], depth: parent ? parent.depth + 1 : 0 };
+  parent?.children.push(node);
+  return node;
+}
+
+/** Builds a tree from paths, and merges the siblings that have the same key. */
+export class MergingTree {
+  /** @param {{label: string}} fields The root's fields. */
+  constructor(fields) {
+    this.root = addNode(null, { ...fields, self: 0 });
+    /** @type {Map<MergedNode, Map<string, MergedNode>>} Each node comes after its parent. */
+    this.childrenByKey = new Map([[this.root, new Map()]]);
   }
-  return { root, scopes, columns };
+
+  /**
+   * @param {MergedNode} parent
+   * @param {string} key
+   * @param {{label: string}} fields The child's fields, if the parent has none with this key yet.
+   * @returns {MergedNode}
+   */
+  childOf(parent, key, fields) {
+    const children = this.childrenByKey.get(parent);
+    if (!children.has(key)) {
+      children.set(key, addNode(parent, { ...fields, self: 0 }));
+      this.childrenByKey.set(children.get(key), new Map());
+    }
+    return children.get(key);
+  }
+
+  /**
+   * Drops the children that weigh nothing, and puts the heaviest first.
+   * @returns {Map<MergedNode, number>} The weight of each node, with its children's.
+   */
+  finish() {
+    const weights = new Map();
+    const weightOf = (node) => weights.get(node);
+    for (const node of [...this.childrenByKey.keys()].reverse()) {
+      node.children = node.children.filter(weightOf).sort((a, b) => weightOf(b) - weightOf(a));
+      weights.set(node, node.self + d3.sum(node.children, weightOf));
+    }
+    return weights;
+  }
 }
 
-/** @param {Tree} tree @param {string[]} path @returns {Scope|undefined} */
-function findScope({ root }, path) {
-  return path.reduce((node, name) => node?.children.find((child) => child.name === name), root);
+/**
+ * Weighs nodes whose times include their children's. A node weighs at least what its children do,
+ * since they can exceed it if they overlap or if it has not ended.
+ * @param {TreeNode[]} nodes Each after its parent.
+ * @param {(node: TreeNode) => ?number} time
+ * @returns {Map<TreeNode, number>} The weights of the nodes and of their parents.
+ */
+export function weigh(nodes, time) {
+  const weights = new Map();
+  for (const node of [...nodes].reverse()) {
+    const weight = Math.max(weights.get(node) ?? 0, time(node) ?? 0);
+    weights.set(node, weight);
+    if (node.parent) weights.set(node.parent, (weights.get(node.parent) ?? 0) + weight);
+  }
+  return weights;
 }
 
-/** @param {Object<string, number>} times @param {string} phase @returns {number} */
-function timeIn(times, phase) {
-  return Object.hasOwn(times, phase) ? times[phase] : 0;
-}
-
-/** @param {TreeNode} node @returns {TreeNode[]} From the root down to the node. */
-function lineage(node) {
+/** @param {TreeNode} node @returns {TreeNode[]} The nodes from the root down to this one. */
+export function lineage(node) {
   const nodes = [];
   for (let at = node; at; at = at.parent) nodes.push(at);
   return nodes.reverse();
@@ -170,15 +82,10 @@ function lineage(node) {
  * @param {number} most How many of the innermost names to give.
  * @returns {string} The names from below the root down to the node.
  */
-function formatPath(node, most = 8) {
+export function formatPath(node, most = 8) {
   const names = [];
   let at = node;
   for (; at.parent && names.length < most; at = at.parent) names.unshift(at.label);
   if (at.parent) names.unshift("\u2026");
   return names.join(" \u203a ");
-}
-
-/** @template T @param {T[]} items @param {(item: T) => number} score @returns {T} */
-function highest(items, score) {
-  return items.reduce((best, item) => (score(item) > score(best) ? item : best));
 }

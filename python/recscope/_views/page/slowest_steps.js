@@ -1,5 +1,29 @@
 // The slowest steps beside the typical one, and the part of each that made it slow.
 
+import d3 from "d3";
+import {
+  byId,
+  element,
+  link,
+  onSwitch,
+  onWidthChange,
+  plainRow,
+  plainTable,
+  showSection,
+  withAttributes,
+} from "./dom.js";
+import {
+  formatChange,
+  formatCount,
+  formatDuration,
+  formatPercent,
+  plural,
+  visible,
+} from "./format.js";
+import { drawIcicle } from "./icicle.js";
+import { withTooltip } from "./tooltip.js";
+import { addNode, formatPath, lineage, weigh } from "./tree.js";
+
 const PARTS_LISTED = 6;
 
 /**
@@ -10,28 +34,16 @@ const PARTS_LISTED = 6;
  * @typedef {PartRow & TreeNode & PartFigures} Part
  */
 
-/** @param {Step} step @param {Scope[]} scopes @returns {Part[]} The step first. */
+/** @param {Step} step @param {Scope[]} scopes @returns {Part[]} The first is the step. */
 function buildParts(step, scopes) {
   const parts = new Map();
   for (const row of step.parts) {
     const scope = scopes[row.scope];
     const parent = parts.get(scope.parent) ?? parts.get(scopes[step.scope]) ?? null;
     const excess = row.total_ns - row.typical_ns;
-    const part = {
-      ...row,
-      scope,
-      label: scope.label,
-      parent,
-      children: [],
-      depth: parent ? parent.depth + 1 : 0,
-      excess,
-      unexplained: excess,
-    };
-    if (parent) {
-      parent.children.push(part);
-      parent.unexplained -= excess;
-    }
-    parts.set(scope, part);
+    const fields = { ...row, scope, label: scope.label, excess, unexplained: excess };
+    parts.set(scope, addNode(parent, fields));
+    if (parent) parent.unexplained -= excess;
   }
   return [...parts.values()];
 }
@@ -45,7 +57,7 @@ function blame(part) {
   return Math.min(part.unexplained, part.excess);
 }
 
-/** @param {Part[]} parts @returns {Part[]} Those that made the step slow, the worst first. */
+/** @param {Part[]} parts @returns {Part[]} The parts that made the step slow, worst first. */
 function findCulprits(parts) {
   const [{ excess }] = parts;
   if (excess <= 0) return [];
@@ -60,10 +72,10 @@ function partName(part, most) {
   return part.parent ? formatPath(part, most) : part.label;
 }
 
-class SlowestSteps {
+export class SlowestSteps {
   /**
    * @param {{is_kept: boolean, steps: Step[]}} slowest
-   * @param {Tree} tree
+   * @param {ScopeTree} tree
    * @param {(scope: Scope) => void} select
    */
   constructor({ is_kept: isKept, steps }, tree, select) {
@@ -118,10 +130,9 @@ class SlowestSteps {
     const listed = step.culprits.slice(0, PARTS_LISTED);
     const span = Math.max(...listed.map((part) => part.total_ns));
     const rows = listed.map((part) => {
-      const link = element("button", "link", partName(part, 3));
-      link.addEventListener("click", () => this.select(part.scope));
+      const name = link(partName(part, 3), () => this.select(part.scope));
       return plainRow([
-        withTooltip(link, () => [partName(part)]),
+        withTooltip(name, () => [partName(part)]),
         this.bar(part.total_ns, part.typical_ns, span),
         formatCount(part.count),
         formatDuration(part.total_ns),
@@ -162,23 +173,24 @@ class SlowestSteps {
       ["slow-step", (part) => part.total_ns],
       ["typical-step", (part) => part.typical_ns],
     ].map(([id, time]) => ({ id, time, weights: weigh(parts, time) }));
+    const involved = new Set(culprit ? lineage(culprit) : []);
     for (const { id, time, weights } of graphs) {
-      const frames = drawIcicle(byId(id), {
+      drawIcicle(byId(id), {
         focus,
         weights,
-        span: Math.max(...graphs.map((graph) => graph.weights.get(focus))),
-        time,
+        span: d3.max(graphs, (graph) => graph.weights.get(focus)),
+        noun: "scope",
+        caption: (part) => [part.label, formatDuration(time(part))],
         describe: (part) => [
           partName(part),
           `this step ${formatDuration(part.total_ns)}, ${plural(part.count, "call")}`,
           `typical ${formatDuration(part.typical_ns)} (${formatChange(part.excess)} here)`,
         ],
+        decorate: (part, frame) => {
+          if (involved.has(part)) frame.classList.add(part === culprit ? "culprit" : "involved");
+        },
         onClick: (part) => this.select(part.scope),
       });
-      if (!culprit) continue;
-      for (const part of lineage(culprit)) {
-        frames.get(part)?.classList.add(part === culprit ? "culprit" : "involved");
-      }
     }
   }
 }

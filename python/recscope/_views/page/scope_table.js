@@ -1,7 +1,22 @@
-// The table of scopes. Only the rows in view exist as elements.
+// The table of scopes. Only the rows near the view exist as elements, so it copes with any number.
+
+import d3 from "d3";
+import {
+  byId,
+  clampIndex,
+  element,
+  listKeys,
+  onKeys,
+  onSwitch,
+  onWidthChange,
+  withAttributes,
+} from "./dom.js";
+import { formatCount, formatDuration, formatFigure, formatPercent, plural } from "./format.js";
+import { withTooltip } from "./tooltip.js";
+import { formatPath, lineage } from "./tree.js";
 
 const ROW_HEIGHT = { inline: 26, stacked: 34 };
-const COLUMN_WIDTH = { name: 180, figure: 74, percent: 40 };
+const COLUMN_WIDTH = { name: 180, figure: 74, text: 120, percent: 40 };
 const ROWS_IN_VIEW = 18;
 const MAX_INDENT = 10;
 
@@ -12,10 +27,10 @@ const NAME_COLUMN = {
   unit: "text",
 };
 
-class ScopeTable {
+export class ScopeTable {
   /**
-   * @param {Tree} tree
-   * @param {Object<string, number>} wholes
+   * @param {ScopeTree} tree
+   * @param {Object<string, number>} wholes The time that is 100%, by a column's `whole`.
    * @param {(scope: Scope) => void} select
    */
   constructor(tree, wholes, select) {
@@ -24,17 +39,14 @@ class ScopeTable {
     this.select = select;
     this.grid = byId("table");
     this.columns = [NAME_COLUMN, ...tree.columns.filter(({ shown }) => shown !== "in details")];
-    const barred = tree.columns.filter(({ whole }) => whole).map(({ name }) => name);
-    this.largest = new Map(
-      barred.map((field) => [field, highest(tree.scopes, (s) => s[field] ?? 0)[field]]),
-    );
+    const withBars = tree.columns.filter(({ whole }) => whole).map(({ name }) => name);
+    this.largest = new Map(withBars.map((name) => [name, d3.max(tree.scopes, (s) => s[name])]));
     /** @type {?{field: string, sign: number}} */
     this.order = null;
     this.collapsed = new Set();
     this.isFlat = false;
     this.selected = null;
 
-    this.grid.style.setProperty("--figures", this.columns.length - 1);
     byId("columns").append(...this.columns.map((column) => this.header(column)));
     this.fit();
     this.listen();
@@ -43,13 +55,15 @@ class ScopeTable {
 
   /** Puts each percentage beside its figure if there is room, and under it if there is not. */
   fit() {
-    const { name, figure, percent } = COLUMN_WIDTH;
+    const { name, figure, text, percent } = COLUMN_WIDTH;
+    const widths = this.columns.slice(1).map(({ unit }) => (unit === "text" ? text : figure));
     const extras = this.columns.slice(1).map(({ whole }) => (this.wholes[whole] ? percent : 0));
-    const needed = extras.reduce((sum, extra) => sum + figure + extra, name);
+    const needed = name + d3.sum(widths) + d3.sum(extras);
     const isStacked = extras.some(Boolean) && this.grid.offsetWidth < needed;
-    const tracks = extras.map(
-      (extra) => `calc(clamp(${figure}px, 6%, 104px) + ${isStacked ? 0 : extra}px)`,
+    const tracks = widths.map(
+      (width, index) => `calc(clamp(${width}px, 6%, 104px) + ${isStacked ? 0 : extras[index]}px)`,
     );
+    this.grid.style.setProperty("--figures-width", `${d3.sum(widths)}px`);
     this.rowHeight = isStacked ? ROW_HEIGHT.stacked : ROW_HEIGHT.inline;
     this.grid.classList.toggle("stacked", isStacked);
     this.grid.style.setProperty("--tracks", tracks.join(" "));
@@ -73,16 +87,13 @@ class ScopeTable {
       this.arrange();
     });
     const move = (offset) => {
-      const index = Math.max(0, this.rows.indexOf(this.selected) + offset);
-      if (this.rows.length) this.select(this.rows[Math.min(index, this.rows.length - 1)]);
+      const index = clampIndex(this.rows.indexOf(this.selected) + offset, this.rows.length);
+      if (this.rows.length) this.select(this.rows[index]);
     };
     onKeys(this.grid, {
-      ArrowUp: () => move(-1),
-      ArrowDown: () => move(1),
+      ...listKeys("ArrowUp", "ArrowDown", move),
       PageUp: () => move(-ROWS_IN_VIEW),
       PageDown: () => move(ROWS_IN_VIEW),
-      Home: () => move(-Infinity),
-      End: () => move(Infinity),
       ArrowLeft: () => {
         if (this.isExpanded(this.selected)) this.toggle(this.selected);
         else if (this.selected.depth > 1) this.select(this.selected.parent);
@@ -99,7 +110,7 @@ class ScopeTable {
     const ns = this.wholes[whole];
     const lines = [meaning, ...(ns ? [`100% is ${formatDuration(ns)}`] : []), "Click to sort"];
     const button = withTooltip(element("button", "", title), () => lines);
-    const cell = withAttributes(element("div", "", button), { role: "columnheader" });
+    const cell = withAttributes(element("div", unit, button), { role: "columnheader" });
     button.addEventListener("click", () => {
       // The third click restores the order of first call.
       const first = unit === "text" ? 1 : -1;
@@ -252,14 +263,15 @@ class ScopeTable {
     const value = scope[field];
     const text = formatFigure(value, column);
     const content = column.unit === "text" ? element("bdi", "name", text) : text;
-    const cell = element("div", value === null ? "unmeasured" : "", content);
+    const cell = element("div", column.unit, content);
+    cell.classList.toggle("unmeasured", value === null);
     if (column.unit === "text" && value !== null) withTooltip(cell, () => [text]);
     if (this.wholes[column.whole]) {
       const percent = value === null ? "" : formatPercent(value / this.wholes[column.whole]);
       cell.append(element("span", "percent", percent));
     }
     if (value && this.largest.has(field)) {
-      cell.classList.add("barred", field.includes("backward") ? "backward" : "forward");
+      cell.classList.add("with-bar", field.includes("backward") ? "backward" : "forward");
       cell.style.setProperty("--share", value / this.largest.get(field));
     }
     return cell;

@@ -1,11 +1,17 @@
 // The panel for the selected scope.
 
-class Details {
-  /** @param {Tree} tree */
+import { byId, element, onWidthChange, plainRow, plainTable } from "./dom.js";
+import { formatCount, formatDuration, formatFigure, visible } from "./format.js";
+import { drawHistogram } from "./histogram.js";
+import { withTooltip } from "./tooltip.js";
+import { formatPath } from "./tree.js";
+
+export class ScopeDetails {
+  /** @param {ScopeTree} tree */
   constructor(tree) {
     this.columns = tree.columns;
     const chart = byId("distribution");
-    onWidthChange(chart, () => drawDistribution(chart, this.scope));
+    onWidthChange(chart, () => drawHistogram(chart, this.scope));
   }
 
   /** @param {Scope} scope */
@@ -13,7 +19,7 @@ class Details {
     this.scope = scope;
     byId("selected").textContent = scope.label;
     byId("path").textContent = scope.depth > 1 ? formatPath(scope) : "A top-level scope";
-    drawDistribution(byId("distribution"), scope);
+    drawHistogram(byId("distribution"), scope);
     this.showFigures(scope);
     this.showKernels(scope);
   }
@@ -21,13 +27,13 @@ class Details {
   /** @param {Scope} scope */
   showFigures(scope) {
     const mean = scope.count ? scope.total_ns / scope.count : null;
-    const figure = (name, text) =>
-      element("div", "", element("dt", "", name), element("dd", "", text));
+    const figure = (name, text, unit) =>
+      element("div", unit, element("dt", "", name), element("dd", "", text));
     byId("figures").replaceChildren(
-      // The chart above them has the percentiles.
+      // The histogram shows the percentiles, so the list leaves them out.
       ...this.columns
         .filter(({ sum }) => sum !== "percentile")
-        .map((column) => figure(column.title, formatFigure(scope[column.name], column))),
+        .map((each) => figure(each.title, formatFigure(scope[each.name], each), each.unit)),
       figure("Mean", formatDuration(mean)),
     );
   }
