@@ -1,10 +1,11 @@
-"""The manual's examples run, its links resolve, and it covers the public surface.
+"""The manual's examples run, its links resolve, it covers the public surface, and it stays short.
 
 Each page gets a directory, in which its Python blocks run as one script, and then its shell blocks.
 A block whose first line is a comment with a file's name is saved there, for a shell block to use.
 """
 
 import argparse
+import json
 import os
 import re
 import shlex
@@ -20,7 +21,7 @@ import torch
 
 import recscope
 from recscope._commands import _parser
-from recscope._views.metrics import MEANINGS
+from recscope._views.metrics import KINDS, MEANINGS, OPPORTUNITIES
 
 ROOT = Path(__file__).absolute().parents[2]
 # Under Bazel, ROOT has only the manual, as links into the checkout.
@@ -29,6 +30,8 @@ PAGES = sorted(
     str(path.relative_to(ROOT)) for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 )
 GUIDE, LABELS, REFERENCE = "docs/guide.md", "docs/labels.md", "docs/reference.md"
+MANUAL = [page for page in PAGES if page not in ("CHANGELOG.md", "CONTRIBUTING.md")]
+MAX_WORDS = 20_000
 
 # Every other command of a shell block is run.
 CANNOT_RUN = {
@@ -51,12 +54,16 @@ OUTPUT = {
         r"(?m)^  self_attn +50 ",
         r"slower.py:15",  # If the job waits for a CPU meanwhile, it is a hot spot instead.
         r"Layer TransformerEncoderLayer > linear",
-        r"Rank 1 has been late since step .* ranks.py:11",
         r"Step 30 has made no progress .* hang.py:14",
         r"latest sample: hang.py:14",
+    ],
+    "docs/ranks.md": [r"Rank 1 has been late since step .* ranks.py:11"],
+    "docs/memory.md": [
         r"An allocation of 363.8 TiB on cpu failed in step 20, .* too_long.py:8",
         r"made mostly at leak.py:12",
+        r"Tensors on cpu peaked at",
     ],
+    "docs/close-ups.md": [r"(?m)^ +self_attn ", r"aten::\w+ .*train.py:19"],
     LABELS: [r"(?m)^decode +1 "],
     "docs/migration.md": [r"2 found, 2 convertible", r"2 converted, 0 left"] * HAS_TORCHSCRIPT,
 }
@@ -246,7 +253,7 @@ def anchors(page):
 def resolves(page, link):
     path, _, anchor = link.partition("#")
     target = os.path.normpath(Path(page).parent / path) if path else page
-    if target.endswith(".md") and target != "CHANGELOG.md":
+    if target.endswith(".md"):
         return target in PAGES and (not anchor or anchor in anchors(target))
     if target.startswith("docs/") or target == "LICENSE":
         return (ROOT / target).exists()
@@ -255,8 +262,19 @@ def resolves(page, link):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_the_links_resolve(page):
-    links = re.findall(r"\]\((?!https?://)([^)\s]+)\)", prose(page))
-    assert [link for link in links if not resolves(page, link)] == []
+    links = re.findall(r"\]\((?!https?://)([^)]*)\)", prose(page))
+    assert [link for link in links if not link or not resolves(page, link)] == []
+
+
+def test_the_manual_is_short():
+    """Words are counted as `wc -w` counts them."""
+    words = {page: len(read(page).split()) for page in MANUAL}
+    assert sum(words.values()) <= MAX_WORDS, words
+
+
+@pytest.mark.parametrize("page", MANUAL)
+def test_the_manual_does_not_speak_of_targets(page):
+    assert re.findall(r"(?im)^.*\b(?:targets?|missed)\b.*", prose(page)) == []
 
 
 def missing(names, text):
@@ -299,8 +317,49 @@ def test_the_manual_has_exactly_the_metrics():
     assert sorted(re.findall(r"`(\w+)`", first_cells)) == sorted(MEANINGS)
 
 
+def whole_manual():
+    return "\n".join(map(prose, MANUAL))
+
+
+def test_each_kind_of_finding_is_described():
+    assert missing([*KINDS, *OPPORTUNITIES], whole_manual()) == []
+
+
+def sources(*patterns):
+    if not (CHECKOUT / "WORKSPACE").exists():
+        pytest.skip("the sources are not beside the manual")
+    return "".join(path.read_text() for each in patterns for path in CHECKOUT.glob(each))
+
+
+def test_each_loss_is_described():
+    table = re.search(r"kLossNames = (.*?);", sources("recording/format/*.h"), re.DOTALL)[1]
+    losses, manual = re.findall(r'"(.+)"', table), whole_manual()
+    assert losses and [loss for loss in losses if f"`{loss}`" not in manual] == []
+
+
+def test_the_reference_has_exactly_the_environment_variables():
+    code = sources("python/recscope/**/*.py", "[!.]*/*.cpp", "observers/**/*.cpp")
+    # The names that end in an underscore are the beginnings of macros.
+    variables = set(re.findall(r'"(RECSCOPE_\w*[A-Z])"', code))
+    assert set(re.findall(r"`(RECSCOPE_\w+)", section("Environment"))) == variables
+
+
+def test_the_reference_has_every_key_of_a_report(tmp_path):
+    with recscope.record(tmp_path, memory=True), recscope.record_function("step"):
+        torch.rand(8)
+    command = [sys.executable, "-m", "recscope", "report", tmp_path, "--json"]
+    report = json.loads(subprocess.check_output(command, timeout=60))
+    device = report["memory"]["devices"][0]
+    occasion = device["occasions"][0]
+    objects = [report, report["processes"][0], report["memory"], device, occasion]
+    keys = [key for each in [*objects, occasion["holders"][0]] for key in each]
+    assert missing(keys, section("report")) == []
+
+
 def section(heading):
-    return re.search(rf"^#+ {heading}\n(.*?)^#", prose(REFERENCE), re.DOTALL | re.MULTILINE)[1]
+    return re.search(rf"^#+ {heading}\n(.*?)(?:^#|\Z)", prose(REFERENCE), re.DOTALL | re.MULTILINE)[
+        1
+    ]
 
 
 def test_the_reference_has_every_operator():
