@@ -357,7 +357,8 @@ def test_the_reference_has_every_key_of_a_report(tmp_path):
 
 
 def section(heading):
-    return re.search(rf"^#+ {heading}\n(.*?)(?:^#|\Z)", prose(REFERENCE), re.DOTALL | re.MULTILINE)[
+    pattern = rf"^#+ {heading}\n(.*?)(?:^#|\Z)"
+    return re.search(pattern, prose(REFERENCE), re.DOTALL | re.MULTILINE)[1]
         1
     ]
 
