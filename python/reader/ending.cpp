@@ -17,8 +17,9 @@ namespace {
 
 constexpr auto kLongestWait = std::chrono::seconds(20);
 
-// Python has given these their default action back, which is to kill. A plain
-// job would be gone by now, so a timer of its own must not change its status.
+// Python has given these signals their default action back, which is to kill.
+// Without recscope the job would have exited by now, so they are ignored: a
+// timer that the job left running must not change its exit status.
 constexpr std::array kIgnored =
     {SIGALRM, SIGHUP, SIGINT, SIGPROF, SIGTERM, SIGUSR1, SIGUSR2, SIGVTALRM};
 
@@ -40,7 +41,7 @@ std::vector<char*> pointersTo(std::vector<std::string>& texts) {
   return pointers;
 }
 
-// Returns 0 if it cannot.
+// Returns the child's pid, or 0 if it cannot be started.
 pid_t spawn() {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -79,7 +80,8 @@ void await(pid_t child) {
 }
 
 void run() {
-  // A job that has closed standard error gets its number for the next file.
+  // If the job has closed standard error, descriptor 2 may be one of its files
+  // now. Python opens those with FD_CLOEXEC, which tells them apart.
   if (pending->pid != getpid() || fcntl(STDERR_FILENO, F_GETFD) != 0) {
     return;
   }

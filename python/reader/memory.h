@@ -1,4 +1,4 @@
-// The facts of memory as tuples. _reading/memory.py names their fields.
+// A process's memory, as Python's rows.
 #pragma once
 
 #include "python/reader/steps.h"
@@ -6,9 +6,9 @@
 
 namespace recscope::python {
 
-/// One for each device on which the process has had tensors.
+/// Returns a row for each device on which the process has had tensors.
 py::list describeDevices(const StepFacts& facts);
 
-py::tuple describePressure(const recording::Process& process);
+py::object describePressure(const recording::Process& process);
 
 } // namespace recscope::python

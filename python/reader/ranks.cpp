@@ -1,88 +1,111 @@
-// _reading/ranks.py names the fields of each tuple.
-
 #include "python/reader/ranks.h"
 
 #include "recording/analysis/paces.h"
 
 namespace recscope::python {
+namespace {
 
 using recording::Paces;
 
+py::list describeRounds(const Paces& paces) {
+  return listOf(paces.rounds, [](const Paces::Round& round) {
+    return makeRow(
+        "ranks.Round",
+        {{"first", round.first},
+         {"count", round.count},
+         {"wall_ns", round.wall_ns},
+         {"least_wait_ns", round.least_wait_ns}});
+  });
+}
+
+py::list describePaces(const Paces& paces) {
+  return listOf(paces.ranks, [](const Paces::Pace& pace) {
+    return makeRow(
+        "ranks.Pace",
+        {{"process", pace.process},
+         {"count", pace.count},
+         {"wall_ns", pace.wall_ns},
+         {"wait_ns", pace.wait_ns},
+         {"excess_ns", pace.excess_ns},
+         {"largest_excess_ns", pace.largest_excess_ns},
+         {"phases", pace.phases.ns}});
+  });
+}
+
+struct OwnScope {
+  uint32_t node = 0;
+  uint64_t count = 0;
+  uint64_t total_ns = 0;
+  uint64_t self_ns = 0;
+  uint64_t backward_ns = 0;
+};
+
+} // namespace
+
 void bindRanks(py::module_& module) {
   py::class_<Paces>(module, "Paces")
-      .def(
-          "basis",
-          [](const Paces& self) { return static_cast<int>(self.basis); })
-      .def(
-          "rounds",
-          [](const Paces& self) {
-            return listOf(self.rounds, [](const Paces::Round& each) {
-              return py::make_tuple(
-                  each.first, each.count, each.wall, each.least_wait);
-            });
-          })
-      .def(
-          "ranks",
-          [](const Paces& self) {
-            return listOf(self.ranks, [](const Paces::Rank& each) {
-              return py::make_tuple(
-                  each.process,
-                  each.count,
-                  each.wall,
-                  each.wait,
-                  each.excess,
-                  each.largest_excess,
-                  each.phases.ns);
-            });
-          })
+      .def("basis", [](const Paces& self) { return toPython(self.basis); })
+      .def("rounds", &describeRounds)
+      .def("ranks", &describePaces)
       .def("saving", &Paces::saving)
       .def("excess_by_phase", &Paces::excessByPhase)
       .def("heat", &Paces::heat);
 }
 
-py::tuple describeWaiting(const recording::Process& process) {
+py::object describeWaiting(const recording::Process& process) {
   const recording::Contents& contents = process.contents;
   const auto unixNs = [&](uint64_t ns) {
     return ns != 0 ? contents.unixNs(ns) : 0;
   };
-  return py::make_tuple(
-      unixNs(contents.waiting.since_ns),
-      unixNs(contents.waiting.until_ns),
-      contents.waiting.has_failed != 0,
-      listOf(contents.groups, [&](const recording::GroupRecord& each) {
-        const auto& name = each.latest_collective;
-        return py::make_tuple(
-            each.id,
-            each.size,
-            each.collectives,
-            each.messages,
-            unixNs(each.latest_ns),
-            each.is_latest_a_message != 0,
-            decode({name.begin(), std::ranges::find(name, '\0')}));
-      }));
+  const auto membership = [&](const recording::GroupRecord& group) {
+    return makeRow(
+        "ranks.Membership",
+        {{"group", group.id},
+         {"size", group.size},
+         {"collectives", group.collectives},
+         {"messages", group.messages},
+         {"latest_ns", unixNs(group.latest_ns)},
+         {"is_latest_a_message", group.is_latest_a_message != 0},
+         {"latest_collective", textIn(group.latest_collective)}});
+  };
+  return makeRow(
+      "ranks.Waiting",
+      {{"since_ns", unixNs(contents.waiting.since_ns)},
+       {"until_ns", unixNs(contents.waiting.until_ns)},
+       {"has_failed", contents.waiting.has_failed != 0},
+       {"groups", listOf(contents.groups, membership)}});
 }
 
 py::list describeScopes(const recording::Process& process, size_t limit) {
   const auto& paths = process.contents.paths;
-  std::map<uint32_t, std::array<uint64_t, 4>> by_node;
+  std::map<uint32_t, OwnScope> by_node;
   for (size_t i = 1; i < paths.size(); ++i) {
     if (const auto& totals = paths[i].totals; !isKernel(paths[i].kind)) {
-      auto& [count, total_ns, self_ns, backward_ns] = by_node[process.nodes[i]];
-      count += totals.count;
-      total_ns += totals.total_ns;
-      self_ns += totals.self_ns;
-      backward_ns += totals.backward_ns;
+      OwnScope& scope = by_node[process.nodes[i]];
+      scope.node = process.nodes[i];
+      scope.count += totals.count;
+      scope.total_ns += totals.total_ns;
+      scope.self_ns += totals.self_ns;
+      scope.backward_ns += totals.backward_ns;
     }
   }
-  std::vector<std::pair<uint32_t, std::array<uint64_t, 4>>> rows(
-      by_node.begin(), by_node.end());
-  std::ranges::sort(rows, std::greater(), [](const auto& row) {
-    return row.second[2] + row.second[3];
+  std::vector<OwnScope> scopes;
+  scopes.reserve(by_node.size());
+  for (const auto& [node, scope] : by_node) {
+    scopes.push_back(scope);
+  }
+  std::ranges::sort(scopes, std::greater(), [](const OwnScope& scope) {
+    return scope.self_ns + scope.backward_ns;
   });
-  rows.resize(std::min(rows.size(), limit));
-  return listOf(rows, [](const auto& row) {
-    const auto& [count, total_ns, self_ns, backward_ns] = row.second;
-    return py::make_tuple(row.first, count, total_ns, self_ns, backward_ns);
+  scopes.resize(std::min(scopes.size(), limit));
+  return listOf(scopes, [](const OwnScope& scope) {
+    return makeRow(
+        "ranks.OwnScope",
+        {{"node", scope.node},
+         {"count", scope.count},
+         {"total_ns", scope.total_ns},
+         {"self_ns", scope.self_ns},
+         {"backward_ns", scope.backward_ns}});
   });
 }
 

@@ -1,12 +1,20 @@
 #include "python/reader/steps.h"
 
+#include <numeric>
+
+#include "python/reader/close_ups.h"
 #include "python/reader/memory.h"
 #include "recording/analysis/samples.h"
 
 namespace recscope::python {
 namespace {
 
-py::dict seriesOf(const recording::Figures& figures) {
+using recording::Figures;
+using recording::Series;
+
+py::dict seriesOf(const Figures& figures) {
+  // Every dict shares these keys. The list is never destroyed, since Python is
+  // gone by the time that static destructors run.
   static const auto& names = *new py::list(listOf(
       recording::kSeries, [](const auto& each) { return py::str(each.name); }));
   py::dict named;
@@ -16,56 +24,95 @@ py::dict seriesOf(const recording::Figures& figures) {
   return named;
 }
 
-py::tuple describeGroup(const recording::StepGroup& group) {
-  return py::make_tuple(
-      group.kind,
-      group.steps,
-      group.first_step,
-      group.figures.phases.ns,
-      group.figures.device_phases.ns,
-      group.figures.idle_phases.ns,
-      seriesOf(group.figures),
-      group.slowest_step,
-      group.slowest_ns,
-      decode({group.slowest_args.data(), group.slowest_args_bytes}));
+// Only some of a group's steps may have been timed or probed on the device.
+// This scales the times of those `measured` steps up to all `steps`.
+auto scaledUp(
+    const recording::PhaseTimes& times,
+    uint64_t measured,
+    uint64_t steps) {
+  std::array<double, recording::kPhaseNames.size()> scaled{};
+  std::ranges::transform(times.ns, scaled.begin(), [&](uint64_t ns) {
+    return static_cast<double>(ns) * static_cast<double>(steps) /
+        static_cast<double>(measured);
+  });
+  return scaled;
+}
+
+py::object describeGroup(
+    const recording::StepGroup& group,
+    std::pair<size_t, size_t> place) {
+  const Figures& figures = group.figures;
+  const uint64_t timed = figures[Series::DeviceSteps];
+  const uint64_t probed = figures[Series::ProbedSteps];
+  const auto phases = timed != 0
+      ? scaledUp(figures.device_phases, timed, group.steps)
+      : scaledUp(figures.phases, 1, 1);
+  py::object idle_phases = py::none();
+  if (probed != 0) {
+    auto idle = scaledUp(figures.idle_phases, probed, group.steps);
+    std::ranges::transform(idle, phases, idle.begin(), std::ranges::min);
+    idle_phases = py::cast(idle);
+  }
+  const py::object host_phases = py::cast(figures.phases.ns);
+  return makeRow(
+      "steps.Group",
+      {{"phases", timed != 0 ? py::cast(phases) : host_phases},
+       {"series", seriesOf(figures)},
+       {"steps", group.steps},
+       {"place", place},
+       {"kind", group.kind},
+       {"first_step", group.first_step},
+       {"host_phases", host_phases},
+       {"idle_phases", idle_phases},
+       {"slowest_step", group.slowest_step},
+       {"slowest_ns", group.slowest_ns},
+       {"slowest_args",
+        std::string_view(
+            group.slowest_args.data(), group.slowest_args_bytes)}});
 }
 
 py::list windows(const StepFacts& facts) {
-  return listOf(facts.contents.windows, [&](const recording::Window& window) {
-    return py::make_tuple(
-        window.first_step,
-        facts.unixNs(window.start_ns),
-        facts.unixNs(window.end_ns),
-        seriesOf(window.figures()),
-        listOf(window.groups(), &describeGroup));
-  });
+  py::list list;
+  for (const recording::Window& window : facts.contents.windows) {
+    py::list groups;
+    for (const recording::StepGroup& group : window.groups()) {
+      groups.append(describeGroup(group, {list.size(), groups.size()}));
+    }
+    list.append(makeRow(
+        "steps.Window",
+        {{"first_step", window.first_step},
+         {"start_ns", facts.unixNs(window.start_ns)},
+         {"end_ns", facts.unixNs(window.end_ns)},
+         {"series", seriesOf(window.figures())},
+         {"groups", groups}}));
+  }
+  return list;
 }
 
 py::list recent(const StepFacts& facts) {
   return listOf(facts.contents.recent, [&](const recording::StepRecord& step) {
-    const recording::Figures& figures = step.figures;
-    return py::make_tuple(
-        step.number - 1,
-        facts.unixNs(step.start_ns),
-        figures.phases.ns,
-        figures[recording::Series::DeviceSteps] != 0
-            ? py::cast(figures.device_phases.ns)
-            : py::none(),
-        figures[recording::Series::DeviceSteps] != 0 &&
-                figures[recording::Series::ProbedSteps] != 0
-            ? py::cast(figures.idle_phases.ns)
-            : py::none(),
-        figures[recording::Series::InputSamples],
-        figures[recording::Series::InputTokens],
-        figures[recording::Series::RssBytes]);
+    const Figures& figures = step.figures;
+    const bool is_timed = figures[Series::DeviceSteps] != 0;
+    const bool is_probed = is_timed && figures[Series::ProbedSteps] != 0;
+    return makeRow(
+        "steps.RecentStep",
+        {{"number", step.number - 1},
+         {"start_ns", facts.unixNs(step.start_ns)},
+         {"phases", figures.phases.ns},
+         {"device_phases", noneUnless(is_timed, figures.device_phases.ns)},
+         {"idle_phases", noneUnless(is_probed, figures.idle_phases.ns)},
+         {"rows", figures[Series::InputSamples]},
+         {"tokens", figures[Series::InputTokens]},
+         {"rss_bytes", figures[Series::RssBytes]}});
   });
 }
 
-py::list inputs(const StepFacts& facts) {
-  return listOf(facts.contents.recent, [](const recording::StepRecord& step) {
-    return py::make_tuple(
-        step.number - 1, step.figures[recording::Series::InputElements]);
-  });
+py::dict inputs(const StepFacts& facts) {
+  py::dict elements;
+  for (const recording::StepRecord& step : facts.contents.recent) {
+    elements[py::int_(step.number - 1)] = step.figures[Series::InputElements];
+  }
+  return elements;
 }
 
 py::object frameOf(const StepFacts& facts, uint64_t id) {
@@ -73,32 +120,34 @@ py::object frameOf(const StepFacts& facts, uint64_t id) {
     return py::none();
   }
   const recording::Frame& frame = facts.contents.frames[id];
-  return py::make_tuple(
-      frame.parent,
-      decode(frame.file),
-      frame.line,
-      decode(frame.function),
-      frame.owner != recording::Owner::User,
-      decode(frame.module));
+  return makeRow(
+      "frames.Frame",
+      {{"parent", frame.parent},
+       {"file", frame.file},
+       {"line", frame.line},
+       {"function", frame.function},
+       {"is_library", frame.owner != recording::Owner::User},
+       {"module", frame.module}});
 }
 
 py::list samples(const StepFacts& facts) {
-  std::vector<recording::SampleCell> cells = facts.contents.samples;
-  std::erase_if(cells, [](const recording::SampleCell& cell) {
-    return cell.key.stage == recording::Stage::DeviceIdle;
-  });
-  return listOf(cells, [](const recording::SampleCell& cell) {
-    const auto& [python, operators, native, waiting] = cell.ns;
-    return py::make_tuple(
-        cell.key.frame,
-        static_cast<int>(cell.key.phase),
-        static_cast<int>(cell.key.stage),
-        static_cast<bool>(cell.key.is_idle),
-        python + operators + native + waiting);
-  });
+  py::list list;
+  for (const auto& [key, ns] : facts.contents.samples) {
+    // The cells of this stage repeat time that other cells have too.
+    if (key.stage != recording::Stage::DeviceIdle) {
+      list.append(makeRow(
+          "steps.Sample",
+          {{"frame", key.frame},
+           {"phase", key.phase},
+           {"stage", key.stage},
+           {"is_idle", key.is_idle},
+           {"ns", std::accumulate(ns.begin(), ns.end(), uint64_t{0})}}));
+    }
+  }
+  return list;
 }
 
-py::tuple breakDown(
+py::object breakDown(
     const StepFacts& facts,
     const std::vector<std::tuple<size_t, size_t, double>>& given) {
   std::vector<recording::Weight> weights;
@@ -106,19 +155,24 @@ py::tuple breakDown(
   for (const auto& [window, group, times] : given) {
     weights.push_back({window, group, times});
   }
+  const auto scope = [&](const auto& entry) {
+    const auto& [path, is_backward] = entry.first;
+    return py::make_tuple(facts.nodeOf(path), is_backward, entry.second);
+  };
+  const auto line = [](const auto& entry) {
+    const auto& [frame, phase] = entry.first;
+    return makeRow(
+        "steps.LineTime",
+        {{"frame", frame},
+         {"phase", phase},
+         {"ns", entry.second.ns},
+         {"native_ns", entry.second.native_ns}});
+  };
   const auto sum = recording::breakDown(facts.contents, weights);
-  return py::make_tuple(
-      listOf(
-          sum.scopes,
-          [&](const auto& entry) {
-            const auto& [key, ns] = entry;
-            return py::make_tuple(facts.nodeOf(key.first), key.second, ns);
-          }),
-      listOf(sum.lines, [](const auto& entry) {
-        const auto& [key, line] = entry;
-        return py::make_tuple(
-            key.first, static_cast<int>(key.second), line.ns, line.native_ns);
-      }));
+  return makeRow(
+      "steps.Breakdown",
+      {{"scopes", listOf(sum.scopes, scope)},
+       {"lines", listOf(sum.lines, line)}});
 }
 
 std::set<recording::FrameId> eventLoop(const StepFacts& facts) {
@@ -127,95 +181,45 @@ std::set<recording::FrameId> eventLoop(const StepFacts& facts) {
 
 py::list lines(const StepFacts& facts) {
   return listOf(recording::sampledLines(facts.contents), [](const auto& line) {
-    return py::make_tuple(
-        line.frame,
-        static_cast<int>(line.stage),
-        static_cast<int>(line.phase),
-        line.is_idle,
-        line.is_import,
-        line.ns,
-        line.operator_ns);
+    return makeRow(
+        "steps.SampledLine",
+        {{"frame", line.frame},
+         {"stage", line.stage},
+         {"phase", line.phase},
+         {"is_idle", line.is_idle},
+         {"is_import", line.is_import},
+         {"ns", line.ns},
+         {"operator_ns", line.operator_ns}});
   });
 }
 
 py::list loading(const StepFacts& facts) {
   return listOf(recording::loading(facts.contents), [](const auto& each) {
-    return py::make_tuple(
-        each.frame,
-        static_cast<int>(each.phase),
-        each.is_fetch,
-        each.ns,
-        each.waiting_ns);
+    return makeRow(
+        "steps.Loading",
+        {{"frame", each.frame},
+         {"phase", each.phase},
+         {"is_fetch", each.is_fetch},
+         {"ns", each.ns},
+         {"waiting_ns", each.waiting_ns}});
   });
 }
 
 py::list spots(const StepFacts& facts, int stage, int operators) {
-  return listOf(
-      recording::spots(
-          facts.contents,
-          static_cast<recording::Stage>(stage),
-          static_cast<recording::Operators>(operators)),
-      [&](const auto& spot) {
-        return py::make_tuple(
-            spot.call,
-            spot.frame,
-            static_cast<int>(spot.phase),
-            facts.nodeOf(spot.path),
-            spot.ns,
-            spot.waiting_ns);
-      });
-}
-
-py::tuple describeCloseUp(const recording::CloseUp& of) {
-  const recording::CloseUpHead& head = of.head;
-  const auto text = [&](recording::TextSpan span) {
-    return decode(of.textOf(span));
-  };
-  const auto line = [&](const recording::CloseUpLine& row) {
-    return py::make_tuple(
-        text(row.file), row.line, text(row.function), row.is_library != 0);
-  };
-  const auto layer = [&](const recording::CloseUpLayer& row) {
-    return py::make_tuple(
-        row.parent,
-        row.line,
-        text(row.name),
-        text(row.module_class),
-        row.calls,
-        row.forward_ns);
-  };
-  const auto call = [&](const recording::CloseUpOperator& row) {
-    return py::make_tuple(
-        row.parent,
-        row.layer,
-        row.line,
-        static_cast<int>(row.phase),
-        row.is_node != 0,
-        row.is_rerun != 0,
-        text(row.name),
-        text(row.arguments),
-        row.calls,
-        row.self_ns,
-        row.lead_ns,
-        row.transfer,
-        row.device_ns,
-        row.idle_ns);
-  };
-  return py::make_tuple(
-      listOf(of.lines, line),
-      listOf(of.layers, layer),
-      listOf(of.operators, call),
-      head.step,
-      head.turn,
-      head.phases.ns,
-      head.calls,
-      head.input_elements,
-      head.tokens,
-      head.padding,
-      head.spare_padding,
-      head.padded_length,
-      head.precisions,
-      head.is_timed_on_device != 0);
+  const auto found = recording::spots(
+      facts.contents,
+      static_cast<recording::Stage>(stage),
+      static_cast<recording::Operators>(operators));
+  return listOf(found, [&](const recording::Spot& spot) {
+    return makeRow(
+        "steps.Spot",
+        {{"call", spot.call},
+         {"frame", spot.frame},
+         {"phase", spot.phase},
+         {"node", facts.nodeOf(spot.path)},
+         {"ns", spot.ns},
+         {"waiting_ns", spot.waiting_ns}});
+  });
 }
 
 py::list notes(const StepFacts& facts) {

@@ -1,17 +1,20 @@
+// A process's steps, history and stack samples, as Python's rows.
 #pragma once
 
-#include "python/csrc/convert.h"
+#include "python/reader/rows.h"
 #include "recording/read/step_reader.h"
 
 namespace recscope::python {
 
-/// The steps and samples of one process. _reading/steps.py names the fields of
-/// the tuples that Python gets from it.
+/// What was fetched from one process's file. Python asks for the parts that it
+/// needs, and only those become objects.
 struct StepFacts {
   recording::StepContents contents;
   std::vector<uint32_t> nodes; // By PathId.
   int64_t epoch_ns;
 
+  /// A live job may have added paths since the tree was read. Those count as
+  /// the root.
   uint32_t nodeOf(uint32_t path) const {
     return path < nodes.size() ? nodes[path] : 0;
   }

@@ -7,12 +7,12 @@ namespace recscope::recording {
 
 struct KernelTimes {
   uint64_t count = 0;
-  /// Scopes tell the loading of data, the backward pass and the optimizer. The
-  /// kernels of all other phases are under Forward.
+  /// A kernel's path shows only whether it is in Data, Backward or Optimizer.
+  /// The kernels of all other phases count as Forward.
   PhaseTimes phases{};
 };
 
-/// Without NCCL's, which mostly wait.
+/// Adds up the kernels of a process, except NCCL's, which mostly wait.
 KernelTimes kernelTimes(const Contents& contents);
 
 } // namespace recscope::recording

@@ -7,7 +7,8 @@ namespace recscope::recording {
 namespace {
 
 constexpr size_t kLeastRounds = 5;
-// Another rank's ring may begin a few steps later.
+// Another rank's ring of recent steps may begin a few steps later, so windows
+// are used as the rounds for this many steps into the ring.
 constexpr uint64_t kRingSlack = 64;
 
 // A job may save and evaluate on one rank alone, and compiling has its own
@@ -21,7 +22,8 @@ double workIn(const PhaseTimes& times) {
   return ns;
 }
 
-// The lower one, so that half of the ranks can be late.
+// Returns the lower median, which stays typical even if half of the ranks are
+// late.
 double medianOf(std::vector<float>& values) {
   const auto middle = values.begin() + ((std::ssize(values) - 1) / 2);
   std::ranges::nth_element(values, middle);
@@ -35,7 +37,8 @@ PhaseTimes split(uint64_t ns, uint64_t waited_ns) {
   return times;
 }
 
-// The host does not wait for a device's collectives, so its times say nothing.
+// The host does not wait for a device's collectives, so the host's times do not
+// show who waits.
 bool usesDevice(const Process& process) {
   return process.contents.pulse.uses_device != 0;
 }
@@ -223,7 +226,7 @@ void Paces::add(size_t process) {
           times, [](auto& each) { return each.has_value(); })) {
     return;
   }
-  Rank& rank = ranks.emplace_back(Rank{.process = process});
+  Pace& rank = ranks.emplace_back(Pace{.process = process});
   for (size_t i = 0; i < times.size(); ++i) {
     const PhaseTimes each = times[i].value_or(PhaseTimes{});
     work_.push_back(times[i] ? static_cast<float>(workIn(each)) : -1);
@@ -231,11 +234,11 @@ void Paces::add(size_t process) {
     if (times[i]) {
       const auto wait = static_cast<double>(each[Phase::Communication]);
       Round& round = rounds[i];
-      // Until compare(), `wall` counts the ranks that have the round.
-      round.least_wait =
-          round.wall++ == 0 ? wait : std::min(round.least_wait, wait);
-      rank.wall += wall_.back();
-      rank.wait += wait;
+      // Until compare(), `wall_ns` counts the ranks that have the round.
+      round.least_wait_ns =
+          round.wall_ns++ == 0 ? wait : std::min(round.least_wait_ns, wait);
+      rank.wall_ns += wall_.back();
+      rank.wait_ns += wait;
       rank.count += round.count;
       rank.phases.add(each);
     }
@@ -255,17 +258,19 @@ void Paces::compare() {
       }
     }
     if (!works.empty()) {
-      rounds[i].wall = medianOf(walls);
-      rounds[i].typical = medianOf(works);
-      rounds[i].most = std::ranges::max(works);
+      rounds[i].wall_ns = medianOf(walls);
+      rounds[i].typical_ns = medianOf(works);
+      rounds[i].most_ns = std::ranges::max(works);
     }
   }
   wall_ = {};
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     for (size_t i = 0; i < rounds.size(); ++i) {
-      const double excess = std::max(workOf(rank, i) - rounds[i].typical, 0.0);
-      ranks[rank].excess += excess;
-      ranks[rank].largest_excess = std::max(ranks[rank].largest_excess, excess);
+      const double excess =
+          std::max(workOf(rank, i) - rounds[i].typical_ns, 0.0);
+      ranks[rank].excess_ns += excess;
+      ranks[rank].largest_excess_ns =
+          std::max(ranks[rank].largest_excess_ns, excess);
     }
   }
 }
@@ -278,11 +283,11 @@ std::vector<double> Paces::saving(const std::vector<size_t>& late) const {
   std::vector<double> saved;
   saved.reserve(rounds.size());
   for (const Round& round : rounds) {
-    saved.push_back(round.most - round.typical);
+    saved.push_back(round.most_ns - round.typical_ns);
   }
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     for (size_t i = 0; i < rounds.size() && !is_late[rank]; ++i) {
-      saved[i] = std::min(saved[i], rounds[i].most - workOf(rank, i));
+      saved[i] = std::min(saved[i], rounds[i].most_ns - workOf(rank, i));
     }
   }
   return saved;
@@ -295,7 +300,7 @@ std::vector<double> Paces::excessByPhase(size_t late, size_t peer) const {
   for (size_t i = 0; i < rounds.size(); ++i) {
     const auto& [mine, theirs] = std::tie(own[i], other[i]);
     if (mine && theirs &&
-        2.0 * workOf(late, i) > rounds[i].most + rounds[i].typical) {
+        2.0 * workOf(late, i) > rounds[i].most_ns + rounds[i].typical_ns) {
       for (size_t phase = 0; phase < excess.size(); ++phase) {
         excess[phase] += static_cast<double>(mine->ns[phase]) -
             static_cast<double>(theirs->ns[phase]);
@@ -316,8 +321,8 @@ std::string Paces::heat(size_t columns) const {
            i < (column + 1) * rounds.size() / columns;
            ++i) {
         if (workOf(rank, i) >= 0) {
-          excess += std::max(workOf(rank, i) - rounds[i].typical, 0.0);
-          wall += rounds[i].wall;
+          excess += std::max(workOf(rank, i) - rounds[i].typical_ns, 0.0);
+          wall += rounds[i].wall_ns;
         }
       }
       digits += wall == 0

@@ -17,22 +17,23 @@ class Paces {
     Whole, // One round, for ranks that only send and receive.
   };
 
-  /// One step or collective, or a window of older steps. Times are in ns.
+  /// One step or collective, or a window of older steps.
   struct Round {
     uint64_t first = 0;
     uint64_t count = 1;
-    double wall = 0; // The median rank's.
-    double typical = 0; // The median of the time for which a rank worked.
-    double most = 0;
-    double least_wait = 0;
+    double wall_ns = 0; // The median of the ranks' durations.
+    double typical_ns = 0; // The median of the time for which a rank worked.
+    double most_ns = 0; // The longest that any rank worked.
+    double least_wait_ns = 0;
   };
 
-  struct Rank {
+  /// One rank's sums over the rounds.
+  struct Pace {
     size_t process = 0;
-    double wall = 0;
-    double wait = 0;
-    double excess = 0; // Of its work over the typical, where it has one.
-    double largest_excess = 0;
+    double wall_ns = 0;
+    double wait_ns = 0;
+    double excess_ns = 0; // By how much it worked longer than was typical.
+    double largest_excess_ns = 0;
     uint64_t count = 0; // Of the steps or collectives that it has times for.
     PhaseTimes phases{};
   };
@@ -42,18 +43,22 @@ class Paces {
 
   Basis basis = Basis::None;
   std::vector<Round> rounds; // Without the warm-up.
-  std::vector<Rank> ranks;
+  std::vector<Pace> ranks;
 
   // These take indices into `ranks`.
 
-  /// What each round would have saved, had these been typical.
+  /// Returns how much shorter each round would have been, had the `late` ranks
+  /// worked for the typical time.
   std::vector<double> saving(const std::vector<size_t>& late) const;
 
-  /// By phase, how much longer than `peer` it took in the rounds that it led.
+  /// Returns by phase how much longer `late` took than `peer`, in the rounds in
+  /// which its work was nearer to the longest than to the typical.
   std::vector<double> excessByPhase(size_t late, size_t peer) const;
 
-  /// For each rank, a digit for each of `columns` equal runs of rounds: its
-  /// excess, in twentieths of their time and at most 9. A space has no times.
+  /// Returns a heat map with `columns` characters for each rank, each for an
+  /// equal number of rounds. A digit is the rank's excess in twentieths of
+  /// those rounds' time, and at most 9. A space means that it has no times for
+  /// them.
   std::string heat(size_t columns) const;
 
  private:
@@ -74,7 +79,8 @@ class Paces {
   const Run& run_;
   OnProblem on_problem_;
   uint64_t group_ = 0;
-  // By rank and then round. Negative where a rank has no time.
+  // These are indexed by rank and then round. The work is negative where a rank
+  // has no times for a round.
   std::vector<float> work_;
   std::vector<float> wall_;
 };

@@ -30,22 +30,24 @@ std::vector<Item> largest(std::vector<Item> items) {
   return items;
 }
 
-// What every training loop does between its passes.
+// Whether the frame does what every training loop does between its passes,
+// which is never overhead.
 bool isRoutine(const Frame& frame) {
   return isIn(frame, "torch/optim/") || isIn(frame, "torch/amp/") ||
       isIn(frame, "torch/nn/utils/clip_grad.py") ||
       (frame.owner == Owner::Library && frame.function == "zero_grad");
 }
 
-bool isSpare(const Frame& leaf, Operators spare) {
-  return spare == Operators::All ||
-      (spare == Operators::OfLibraries && leaf.owner == Owner::Library &&
+bool operatorIsOverhead(const Frame& leaf, Operators operators) {
+  return operators == Operators::All ||
+      (operators == Operators::OfLibraries && leaf.owner == Owner::Library &&
        !leaf.module.ends_with("functional.py") &&
        !isIn(leaf, "torch/_tensor.py"));
 }
 
-// The time of a cell that a change to the model's computing would not touch.
-uint64_t spareOf(
+// Returns the part of a cell's time that is overhead: time that making the
+// model's own computing faster would not shorten.
+uint64_t overheadOf(
     const SampleCell& cell,
     Phase phase,
     const Frame& leaf,
@@ -54,7 +56,8 @@ uint64_t spareOf(
       totalOf(cell) - timeOf(cell, Activity::Operator);
   switch (phase) {
     case Phase::Other:
-      return isSpare(leaf, operators) ? totalOf(cell) : outside_operators;
+      return operatorIsOverhead(leaf, operators) ? totalOf(cell)
+                                                 : outside_operators;
     case Phase::Forward:
     case Phase::Backward:
     case Phase::Optimizer:
@@ -69,19 +72,20 @@ uint64_t spareOf(
 // The samples at and below a frame.
 struct Subtree {
   uint64_t total_ns = 0;
-  uint64_t spare_ns = 0;
+  uint64_t overhead_ns = 0;
   uint64_t waiting_ns = 0;
-  FrameId heaviest = 0; // Of its children, by spare time.
-  uint64_t most_ns = 0; // Of the one cell with the most spare time,
-  SampleKey most{}; // which is this.
+  FrameId heaviest = 0; // The child with the most overhead.
+  // The one cell with the most overhead, and that overhead.
+  uint64_t largest_ns = 0;
+  SampleKey largest{};
 
   void add(const Subtree& other) {
     total_ns += other.total_ns;
-    spare_ns += other.spare_ns;
+    overhead_ns += other.overhead_ns;
     waiting_ns += other.waiting_ns;
-    if (other.most_ns > most_ns) {
-      most_ns = other.most_ns;
-      most = other.most;
+    if (other.largest_ns > largest_ns) {
+      largest_ns = other.largest_ns;
+      largest = other.largest;
     }
   }
 };
@@ -106,9 +110,9 @@ subtrees(const StepContents& steps, Stage stage, Operators operators) {
     const FrameId id = cell.key.frame;
     const Phase phase = cell.key.phase;
     if (cell.key.stage == stage && !cell.key.is_idle && phase != Phase::Gc) {
-      const uint64_t spare_ns = is_routine[id]
+      const uint64_t overhead_ns = is_routine[id]
           ? 0
-          : spareOf(
+          : overheadOf(
                 cell,
                 phase == Phase::Other && is_forward[id] ? Phase::Forward
                                                         : phase,
@@ -116,16 +120,16 @@ subtrees(const StepContents& steps, Stage stage, Operators operators) {
                 operators);
       trees[id].add(
           {.total_ns = totalOf(cell),
-           .spare_ns = spare_ns,
-           .waiting_ns = std::min(timeOf(cell, Activity::Waiting), spare_ns),
-           .most_ns = spare_ns,
-           .most = cell.key});
+           .overhead_ns = overhead_ns,
+           .waiting_ns = std::min(timeOf(cell, Activity::Waiting), overhead_ns),
+           .largest_ns = overhead_ns,
+           .largest = cell.key});
     }
   }
   for (auto id = static_cast<FrameId>(frames.size() - 1); id != 0; --id) {
     Subtree& parent = trees[frames[id].parent];
     if (parent.heaviest == 0 ||
-        trees[id].spare_ns > trees[parent.heaviest].spare_ns) {
+        trees[id].overhead_ns > trees[parent.heaviest].overhead_ns) {
       parent.heaviest = id;
     }
     parent.add(trees[id]);
@@ -203,8 +207,8 @@ std::vector<SampledLine> sampledLines(const StepContents& steps) {
     state.is_import |= isIn(frame, "<frozen importlib");
     state.is_joining |= isIn(frame, "torch/distributed/distributed_c10d.py");
   }
-  // Where a thread has idled between steps, it does so before and after them
-  // too.
+  // A line at which the thread idles between steps also counts as idle when the
+  // thread waits there before the first step or after the last.
   std::set<FrameId> idling;
   for (const SampleCell& cell : steps.samples) {
     if (cell.key.is_idle && cell.key.stage == Stage::BetweenSteps) {
@@ -247,7 +251,8 @@ std::vector<SampledLine> sampledLines(const StepContents& steps) {
 std::vector<Loading> loading(const StepContents& steps) {
   const std::vector<Frame>& frames = steps.frames;
   std::vector<bool> is_fetch(frames.size());
-  std::vector<FrameId> own(frames.size()); // The user's, inside the fetch.
+  std::vector<FrameId> own(
+      frames.size()); // The user's innermost frame in a fetch.
   for (FrameId id = 1; id < frames.size(); ++id) {
     const Frame& frame = frames[id];
     is_fetch[id] = is_fetch[frame.parent] ||
@@ -280,25 +285,25 @@ std::vector<Loading> loading(const StepContents& steps) {
 }
 
 std::vector<Spot>
-spots(const StepContents& steps, Stage stage, Operators spare) {
-  const std::vector<Subtree> trees = subtrees(steps, stage, spare);
+spots(const StepContents& steps, Stage stage, Operators operators) {
+  const std::vector<Subtree> trees = subtrees(steps, stage, operators);
   std::vector<Spot> found;
   std::vector<bool> is_covered(trees.size());
   for (FrameId id = 1; id < trees.size(); ++id) {
     const Subtree& tree = trees[id];
     const bool is_inside = is_covered[steps.frames[id].parent];
-    const bool is_spot = tree.spare_ns != 0 &&
-        tree.spare_ns >= tree.total_ns - (tree.total_ns / 20);
+    const bool is_spot = tree.overhead_ns != 0 &&
+        tree.overhead_ns >= tree.total_ns - (tree.total_ns / 20);
     is_covered[id] = is_inside || is_spot;
     if (is_spot && !is_inside) {
       FrameId line = id;
       while (trees[line].heaviest != 0 &&
-             2 * trees[trees[line].heaviest].spare_ns > tree.spare_ns) {
+             2 * trees[trees[line].heaviest].overhead_ns > tree.overhead_ns) {
         line = trees[line].heaviest;
       }
-      const SampleKey& key = trees[line].most;
+      const SampleKey& key = trees[line].largest;
       found.push_back(
-          {id, line, key.phase, key.path, tree.spare_ns, tree.waiting_ns});
+          {id, line, key.phase, key.path, tree.overhead_ns, tree.waiting_ns});
     }
   }
   return largest(std::move(found));

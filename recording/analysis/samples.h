@@ -32,8 +32,9 @@ Breakdown breakDown(const StepContents& steps, std::span<const Weight> weights);
 /// started it. A sample there only shows that a step awaits something.
 std::set<FrameId> eventLoop(const StepContents& steps);
 
-/// The samples of one line, which is the innermost of the user's if there is
-/// any.
+/// The samples of one line in one stage and phase. A sample belongs to the
+/// innermost line of the user's code in its stack, or else to its innermost
+/// line.
 struct SampledLine {
   FrameId frame;
   Stage stage;
@@ -44,25 +45,25 @@ struct SampledLine {
   uint64_t operator_ns;
 };
 
-/// All of them, the largest first. Waits for other ranks to join a group are in
-/// the phase Communication.
+/// Returns all lines, the largest first. Waits for other ranks to join a
+/// process group are put in the phase Communication.
 std::vector<SampledLine> sampledLines(const StepContents& steps);
 
 /// Samples taken in the loading of data.
 struct Loading {
-  FrameId
-      frame; // The innermost of the user's inside a fetch, or the innermost.
+  /// The user's innermost line inside a fetch, or else the innermost line.
+  FrameId frame;
   Phase phase;
   bool is_fetch; // It is inside a dataset or a collate function.
   uint64_t ns;
   uint64_t waiting_ns;
 };
 
-/// The largest first.
+/// Returns the 64 largest, the largest first.
 std::vector<Loading> loading(const StepContents& steps);
 
-/// A call whose time is mostly not the model's own
-/// computing, nor that of a phase such as the loading of data.
+/// A possible hot spot: a call whose time is nearly all overhead. That is time
+/// outside the model's own computing and outside phases such as loading data.
 struct Spot {
   FrameId call;
   FrameId frame; // The innermost line that has most of its time.
@@ -72,15 +73,15 @@ struct Spot {
   uint64_t waiting_ns;
 };
 
-/// Which operators outside the model's passes are taken for no part of those.
+/// Which operators count as overhead when they run outside the model's passes.
 enum class Operators : uint8_t {
   None,
-  OfLibraries, // Those that set up, load or convert, under a library's Python.
+  OfLibraries, // Those that a library calls, as to set up, load or convert.
   All,
 };
 
-/// The largest first.
+/// Returns the 64 largest, the largest first.
 std::vector<Spot>
-spots(const StepContents& steps, Stage stage, Operators spare);
+spots(const StepContents& steps, Stage stage, Operators operators);
 
 } // namespace recscope::recording

@@ -11,7 +11,7 @@ namespace {
 using Quoted = JsonStream::Quoted;
 using Microseconds = JsonStream::Microseconds;
 
-// Above any process or thread id of Linux.
+// The ids that the trace makes up are above any process or thread id of Linux.
 constexpr uint32_t kFirstMadeUpId = 1U << 23U;
 
 // Where an event was drawn.
@@ -61,13 +61,15 @@ std::string titleOf(const Event& event) {
       (event.type == RecordType::Backward ? ", backward" : "");
 }
 
-// Open ones first, so that they come before what began in the same instant.
+// Returns the events by their start. An open one comes before a finished one
+// that began in the same instant.
 std::vector<const Event*> eventsOf(const Events& all, bool kept_only) {
   const auto is_wanted = [&](const Event& event) {
     return !kept_only || std::ranges::any_of(all.kept, [&](const auto& kept) {
       const Event& step = kept[0];
       const uint64_t end_ns = event.end_ns != 0 ? event.end_ns : UINT64_MAX;
-      // What outlasts it on its own thread is only the scopes around it.
+      // On the kept scope's own thread, only the scopes around it outlast it,
+      // and they are left out.
       return event.pid == step.pid && end_ns >= step.start_ns &&
           event.start_ns <= step.end_ns &&
           (end_ns <= step.end_ns || event.tid != step.tid);
@@ -157,8 +159,8 @@ class TraceWriter {
     }
   }
 
-  // From the scope that was open at the moment of the link, if it is still in
-  // the rings.
+  // Draws an arrow to backward work from the forward scope that caused it, if
+  // that scope is still in the rings.
   void drawArrowTo(const Event& event, const Slice& slice) {
     const auto found = scopes_.find({event.pid, event.link.tid, event.path});
     if (found == scopes_.end()) {
@@ -173,8 +175,8 @@ class TraceWriter {
     drawArrow("fwdbwd", *std::prev(after), slice);
   }
 
-  // On a track beside its thread's, since CUPTI's clock is not quite ours and
-  // a launch might seem to stick out of its scope.
+  // Launches get a track beside their thread's, since CUPTI's clock is not
+  // quite ours and a launch might seem to stick out of its scope.
   void addLaunch(const Event& work, const Slice& slice) {
     const Link& link = work.link;
     if (link.tid == 0 || link.ns < contents_->first_ns) {
@@ -243,7 +245,8 @@ class TraceWriter {
     return slice;
   }
 
-  // Its own, unless a process of another host or time has had that.
+  // Returns the id that a process has in the trace. That is its pid, unless a
+  // process on another host or at another time has had the same.
   uint32_t pidOf(uint32_t pid) {
     const auto [entry, is_new] = pids_.try_emplace(pid);
     if (is_new) {
@@ -290,7 +293,8 @@ class TraceWriter {
   uint32_t next_id_ = kFirstMadeUpId;
   uint64_t arrows_ = 0;
 
-  // Of the file at hand, which may hold the events of several workers in turn.
+  // The rest describes the file that is being written out. One file may hold
+  // the events of several workers in turn.
   const Process* process_ = nullptr;
   const Contents* contents_ = nullptr;
   bool has_links_ = false;
@@ -309,8 +313,9 @@ void writeChromeTrace(
     const TraceOptions& options,
     const JsonStream::Write& write,
     const OnProblem& on_problem) {
-  // Times count from a base, since microseconds since 1970 overtax a double.
-  // It is that of the whole run, so that the traces of its ranks line up.
+  // Times count from a base, since microseconds since 1970 are too large for a
+  // double to hold to the nanosecond. It is that of the whole run, so that the
+  // traces of its ranks line up.
   int64_t base_ns = std::numeric_limits<int64_t>::max();
   std::vector<const Process*> chosen;
   for (const Process& process : run.processes()) {

@@ -26,13 +26,14 @@ std::optional<size_t> Tracks::trackOfParent(
     return std::nullopt;
   }
   for (const size_t track : std::views::reverse(busy_by_task_[event.task])) {
-    auto& around = tracks_[track];
-    while (around.size() > 1 && around.back().end_ns <= event.start_ns) {
-      around.pop_back();
+    auto& stack = tracks_[track];
+    while (stack.size() > 1 && stack.back().end_ns <= event.start_ns) {
+      stack.pop_back();
     }
-    // By name: a scope's path changes when one around it ends first.
-    if (paths[around.back().path].name == paths[parent].name &&
-        around.back().end_ns >= end_ns) {
+    // Names are compared and not paths, because a scope's path changes when one
+    // around it ends first.
+    if (paths[stack.back().path].name == paths[parent].name &&
+        stack.back().end_ns >= end_ns) {
       return track;
     }
   }

@@ -18,11 +18,12 @@ class Tracks {
   place(const Event& event, uint64_t end_ns, const std::vector<Path>& paths);
 
  private:
-  struct Around {
+  struct OpenEvent {
     uint64_t end_ns;
     PathId path;
   };
 
+  /// The moment at which a track's outermost event ends, which frees the track.
   struct Release {
     uint64_t ns;
     size_t track;
@@ -37,7 +38,7 @@ class Tracks {
       uint64_t end_ns,
       const std::vector<Path>& paths);
 
-  std::vector<std::vector<Around>> tracks_; // Each a stack, innermost last.
+  std::vector<std::vector<OpenEvent>> tracks_; // Each a stack, innermost last.
   std::set<size_t> free_;
   std::unordered_map<uint32_t, std::vector<size_t>> busy_by_task_;
   std::priority_queue<Release, std::vector<Release>, std::greater<>> releases_;

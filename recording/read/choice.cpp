@@ -11,7 +11,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct Candidate : Relative {
+struct Candidate : Lineage {
   Entry entry;
   uint64_t checksum;
 };
@@ -50,17 +50,19 @@ std::vector<Candidate> candidatesIn(
       problems.push_back(entry.file.string() + " " + error.what());
     }
   }
-  std::vector<Relative*> relatives;
-  relatives.reserve(all.size());
+  std::vector<Lineage*> lineages;
+  lineages.reserve(all.size());
   for (Candidate& each : all) {
-    relatives.push_back(&each);
+    lineages.push_back(&each);
   }
-  settleLineage(relatives);
+  resolveLineages(lineages);
   return all;
 }
 
-// Each host's launcher counts the restarts that it has seen, so the counts of
-// the last attempt may differ. A launcher outlasts the attempts of its ranks.
+// Removes the files of all attempts but the wanted or the last one, and returns
+// the attempts that it removed. Each host's launcher counts only the restarts
+// that it has seen, so the last attempt is found host by host. A process with
+// no rank is judged apart from the ranks, since a launcher outlasts them.
 std::set<uint32_t> keepOneAttempt(
     std::vector<Candidate>& all,
     std::optional<uint32_t> wanted) {
@@ -99,10 +101,10 @@ std::set<uint32_t> keepOneAttempt(
 
 } // namespace
 
-Choice chooseFiles(const fs::path& path, const RunOptions& options) {
-  Choice choice;
-  auto all = candidatesIn(path, options, choice.problems);
-  choice.other_attempts = keepOneAttempt(all, options.attempt);
+ChosenFiles chooseFiles(const fs::path& path, const RunOptions& options) {
+  ChosenFiles chosen;
+  auto all = candidatesIn(path, options, chosen.problems);
+  chosen.other_attempts = keepOneAttempt(all, options.attempt);
 
   std::ranges::sort(all, {}, [](const Candidate& each) {
     const Identity& identity = each.identity;
@@ -113,11 +115,11 @@ Choice chooseFiles(const fs::path& path, const RunOptions& options) {
   for (const Candidate& each : all) {
     const Identity& identity = each.identity;
     if (options.rank.value_or(identity.rank) == identity.rank) {
-      choice.files.push_back(
+      chosen.files.push_back(
           {each.entry, {identity.rank, identity.world_size}, each.attempt});
     }
   }
-  return choice;
+  return chosen;
 }
 
 } // namespace recscope::recording

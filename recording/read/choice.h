@@ -13,23 +13,25 @@
 namespace recscope::recording {
 
 struct RunOptions {
-  /// Leave out other ranks, and files that were begun earlier.
+  /// If set, the files of other ranks are left out.
   std::optional<int32_t> rank;
+  /// Files that were begun before this time are left out.
   int64_t since_unix_ns = std::numeric_limits<int64_t>::min();
-  /// Of a job that was restarted. By default, the last.
+  /// Which attempt to read of a job that was restarted. The default is the
+  /// last.
   std::optional<uint32_t> attempt;
   std::function<void(size_t done, size_t files)> on_progress;
 };
 
-struct Choice {
-  /// With the place in the job that all the files together give it.
+struct ChosenFiles {
+  /// A file with its true rank and attempt, which lineage.h works out.
   struct File {
     Entry entry;
     Membership membership;
     uint32_t attempt;
   };
 
-  /// By rank, with workers last, in the order in which they began.
+  /// Sorted by rank, then with workers last, then by the time of their start.
   std::vector<File> files;
   std::set<uint32_t> other_attempts;
   std::vector<std::string> problems;
@@ -37,7 +39,7 @@ struct Choice {
 
 /// `path` is one file, a directory of files, or a directory of those. Throws
 /// std::filesystem::filesystem_error.
-Choice chooseFiles(
+ChosenFiles chooseFiles(
     const std::filesystem::path& path,
     const RunOptions& options);
 

@@ -3,25 +3,25 @@
 namespace recscope::recording {
 namespace {
 
-void checkCloseUp(const CloseUp& of) {
+void checkCloseUp(const CloseUp& close_up) {
   const auto require = [](bool holds) { requireIntact(holds, "close-ups"); };
   const auto requireText = [&](TextSpan one, TextSpan other) {
     for (const TextSpan span : {one, other}) {
-      require(uint64_t{span.offset} + span.bytes <= of.text.size());
+      require(uint64_t{span.offset} + span.bytes <= close_up.text.size());
     }
   };
-  for (const CloseUpLine& line : of.lines) {
+  for (const CloseUpLine& line : close_up.lines) {
     requireText(line.file, line.function);
   }
-  for (uint32_t before = 0; const CloseUpLayer& layer : of.layers) {
+  for (uint32_t before = 0; const CloseUpLayer& layer : close_up.layers) {
     requireText(layer.name, layer.module_class);
-    require(layer.parent <= before++ && layer.line <= of.lines.size());
+    require(layer.parent <= before++ && layer.line <= close_up.lines.size());
   }
-  for (uint32_t before = 0; const CloseUpOperator& row : of.operators) {
+  for (uint32_t before = 0; const CloseUpOperator& row : close_up.operators) {
     requireText(row.name, row.arguments);
     require(
-        row.parent <= before++ && row.layer <= of.layers.size() &&
-        row.line <= of.lines.size() &&
+        row.parent <= before++ && row.layer <= close_up.layers.size() &&
+        row.line <= close_up.lines.size() &&
         static_cast<size_t>(row.phase) < kPhaseNames.size());
   }
 }

@@ -7,7 +7,8 @@
 
 namespace recscope::recording {
 
-/// The counts in its head are those of the rest only once it is in a file.
+/// The counts of rows in `head` are set when the close-up is written to an
+/// image. Until then, only the vectors know their sizes.
 struct CloseUp {
   CloseUpHead head{};
   std::vector<CloseUpLine> lines;
@@ -20,8 +21,8 @@ struct CloseUp {
   }
 };
 
-/// Oldest first, without any that is being replaced. All that their rows refer
-/// to exists. Throws FormatError.
+/// Returns the close-ups oldest first, without any that a live job is
+/// replacing. Every reference in their rows is checked. Throws FormatError.
 std::vector<CloseUp> readCloseUps(const SectionReader& sections);
 
 } // namespace recscope::recording

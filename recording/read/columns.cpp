@@ -7,7 +7,8 @@
 namespace recscope::recording {
 namespace {
 
-// The smallest duration that `percent` of them do not exceed.
+// Returns the smallest duration that `percent` of the calls do not exceed, or
+// nothing if the histogram lacks some of the calls.
 Figure percentile(const Totals& totals, uint64_t percent) {
   uint64_t counted = 0;
   for (const uint64_t number : totals.buckets | std::views::values) {
@@ -29,7 +30,7 @@ Figure percentile(const Totals& totals, uint64_t percent) {
 
 } // namespace
 
-void Agreed::add(const Agreed& other) {
+void CommonText::add(const CommonText& other) {
   if (text.empty()) {
     text = other.text;
   }
@@ -56,7 +57,7 @@ void Totals::add(const Totals& other) {
       case Sum::Agreed:
         (this->*column.text).add(other.*column.text);
         break;
-      case Sum::Percentile: // They share the buckets.
+      case Sum::Percentile: // Percentiles come from the buckets below.
         break;
     }
   }

@@ -12,12 +12,12 @@
 
 namespace recscope::recording {
 
-/// A text that all who give one must agree on.
-struct Agreed {
+/// A text that a row shows only if its calls do not differ in it.
+struct CommonText {
   std::string text;
   bool is_disputed = false;
 
-  void add(const Agreed& other);
+  void add(const CommonText& other);
 };
 
 /// What was recorded of one path, by any number of threads and processes.
@@ -31,12 +31,13 @@ struct Totals {
   uint64_t rerun_ns = 0;
   uint64_t gpu_ns = 0;
   uint64_t gpu_backward_ns = 0;
-  bool has_memory = false; // Without, the next three were not measured.
+  bool has_memory = false; // If false, the next three were not measured.
   uint64_t allocated_bytes = 0;
   uint64_t live_bytes = 0;
   uint64_t peak_bytes = 0;
-  Agreed module_class;
-  std::map<uint32_t, uint64_t> buckets; // How many durations each one has.
+  CommonText module_class;
+  /// How many calls fell into each bucket of format/histogram.h.
+  std::map<uint32_t, uint64_t> buckets;
 
   void add(const Totals& other);
 };
@@ -51,7 +52,7 @@ enum class Sum : uint8_t {
   Most,
   Percentile,
   Agreed, // The one value that all have, or none.
-  Held, // Of memory. The job has added that of the scopes inside it.
+  Held, // Bytes, in which the writer has included the scopes inside it.
 };
 
 enum class Shown : uint8_t {
@@ -77,7 +78,7 @@ struct Column {
 
   // Where the figure comes from. A column has one of these.
   uint64_t Totals::* number = nullptr;
-  Agreed Totals::* text = nullptr;
+  CommonText Totals::* text = nullptr;
   uint64_t percent = 0;
 };
 

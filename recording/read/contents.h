@@ -32,12 +32,12 @@ struct Event {
   std::optional<std::string> args;
   /// The part of its duration that is not in its path's total.
   uint64_t idle_ns = 0;
-  uint64_t suspended_since_ns = 0; // Only while open.
+  uint64_t suspended_since_ns = 0; // 0 unless it is open and suspended.
 
   bool operator==(const Event&) const = default;
 };
 
-/// A stretch of a file's time, with both its ends.
+/// A range of times on a file's clock. It includes both of its ends.
 struct Period {
   uint64_t start_ns = 0;
   uint64_t end_ns = std::numeric_limits<uint64_t>::max();
@@ -63,7 +63,7 @@ struct Contents : Vitals {
     return event.name.empty() ? paths[event.path].name : event.name;
   }
 
-  /// With the stretch for which an open scope is suspended at present.
+  /// Returns the event's idle time, including a suspension that still lasts.
   uint64_t idleNs(const Event& event) const {
     const uint64_t since_ns = event.suspended_since_ns;
     return event.idle_ns +
@@ -77,9 +77,9 @@ struct Contents : Vitals {
 
 /// The events that a file held when its Contents were read.
 struct Events {
-  std::vector<Event> finished; // Those of the rings, in no order.
+  std::vector<Event> finished; // The events in the rings, in no order.
   std::vector<Event> open;
-  /// Each starts with the slow scope itself.
+  /// Each list has a slow scope that was kept, and then what ran meanwhile.
   std::vector<std::vector<Event>> kept;
   /// How many events and kept scopes a live job has since replaced.
   uint64_t replaced = 0;

@@ -4,7 +4,8 @@ namespace recscope::recording {
 namespace {
 
 std::vector<OpenSlot> readOpen(SectionReader& sections, size_t count) {
-  // The copy in the middle is whole if those around it have the same start.
+  // A live job may reuse a slot at any time. The second copy of a slot is whole
+  // if the first and the third have the same start.
   const auto before = sections.peek<OpenSlot>(SectionKind::OpenScopes, count);
   const auto slots = sections.read<OpenSlot>(SectionKind::OpenScopes, count);
   const auto after = sections.peek<OpenSlot>(SectionKind::OpenScopes, count);
@@ -172,7 +173,8 @@ FileCopy::FileCopy(
         kKind, memory.num_paths, offsetof(MemoryByPath, paths));
   }
   open = readOpen(sections, header.num_open_slots);
-  // Counts before buckets, so that the buckets of a live file are not short.
+  // The counts are read before the histograms, so that the histograms of a live
+  // job hold at least the calls that were counted.
   cells = sections.read<Cell>(SectionKind::Cells, header.num_cells);
   octaves = sections.read<Octave>(
       SectionKind::Octaves, readHeader(source).num_octaves);
@@ -180,14 +182,15 @@ FileCopy::FileCopy(
   if (visit) {
     visitChunks(sections, index, 0, visit);
   }
-  // Last, so that they include every path that the rest refers to.
+  // The paths are read after the rest, so that they include all that it refers
+  // to.
   paths = sections.read<PathEntry>(
       SectionKind::Paths, readHeader(source).num_paths);
   if (findSection(header, SectionKind::ModuleClasses) != nullptr) {
     module_classes =
         sections.read<ModuleClass>(SectionKind::ModuleClasses, paths.size());
   }
-  // After those, so that it has all of their names.
+  // The text is read after the paths, so that it has all of their names.
   text = sections.read<char>(SectionKind::Text, readHeader(source).text_bytes);
 }
 

@@ -1,5 +1,5 @@
 // Copies the sections of a file in the order that keeps a live one consistent.
-// All of this throws FormatError.
+// Every function here may throw FormatError.
 #pragma once
 
 #include <functional>
@@ -12,8 +12,9 @@
 
 namespace recscope::recording {
 
-/// Copies from an image's sections. Before version 4, whose extents have
-/// checksums of their own, it sums what it copies.
+/// Copies from an image's sections. A file older than version 4 has checksums
+/// of whole sections, so for such a file it also computes those of what it
+/// copies.
 class SectionReader {
  public:
   SectionReader(const Source& source, const Header& header)
@@ -23,7 +24,8 @@ class SectionReader {
     return findSection(header_, kind) != nullptr;
   }
 
-  /// `count` items from `at` bytes into the section, left out of its sum.
+  /// Copies `count` items from the offset `at` of the section. Unlike `read`,
+  /// it leaves them out of the checksum.
   template <typename T>
   std::vector<T> peek(SectionKind kind, size_t count, size_t at = 0) const {
     const Section* section = findSection(header_, kind);
@@ -52,7 +54,8 @@ class SectionReader {
     checksum = checksum.value_or(Checksum()).add(items);
   }
 
-  /// Throws unless each section that was read has the sum that `stopped` says.
+  /// Throws unless each section that was read has the checksum that the header
+  /// of the stopped recording gives for it.
   void verify(const Header& stopped) const;
 
  private:
@@ -74,7 +77,7 @@ struct EventIndex {
   EventIndex() = default;
   EventIndex(SectionReader& sections, uint32_t num_kept);
 
-  std::vector<Block> blocks; // Those that were not empty.
+  std::vector<Block> blocks; // Empty blocks are left out.
   std::vector<Kept::Head> kept;
 };
 
@@ -87,12 +90,13 @@ struct Chunk {
 
 using ChunkVisitor = std::function<void(const Chunk&)>;
 
-/// Nothing if the writer has reused the block since it was indexed.
+/// Returns nothing if the writer has reused the block since it was indexed.
 std::optional<Chunk> copyBlock(
     SectionReader& sections,
     const EventIndex::Block& block);
 
-/// At most `limit` bytes of it. Nothing if it is empty or has been replaced.
+/// Copies at most `limit` bytes of a kept scope. Returns nothing if its place
+/// is empty, or the writer has replaced it since it was indexed.
 std::optional<Chunk> copyKept(
     SectionReader& sections,
     const EventIndex& index,
@@ -121,9 +125,10 @@ struct Vitals {
   std::vector<PathMemory> path_memory;
 };
 
-/// All that is in use, but for the events. Only sizes have been checked.
+/// The used part of each section that Contents is decoded from. Only the sizes
+/// have been checked.
 struct FileCopy : Vitals {
-  /// With `visit`, it also reads the events, so that the sums are complete.
+  /// With `visit`, it also reads the events, so that the checksums cover them.
   FileCopy(
       const Source& source,
       const Header& header,

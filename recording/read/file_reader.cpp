@@ -6,8 +6,9 @@
 namespace recscope::recording {
 namespace {
 
-// A record that has been checked, in bytes that outlive it.
-struct View {
+// A record that has been checked. `text` points into bytes that must outlive
+// it.
+struct RecordView {
   Record record;
   const char* text;
   uint32_t pid;
@@ -37,7 +38,7 @@ struct View {
 };
 
 // Removes the first record from `rest`.
-View takeRecord(std::span<const char>& rest, uint32_t pid) {
+RecordView takeRecord(std::span<const char>& rest, uint32_t pid) {
   Record record{};
   requireIntact(rest.size() >= sizeof(record), "events");
   std::memcpy(&record, rest.data(), sizeof(record));
@@ -48,7 +49,7 @@ View takeRecord(std::span<const char>& rest, uint32_t pid) {
            record.type > RecordType::Memset ||
            record.args_bytes == sizeof(Link)),
       "events");
-  const View view{record, rest.data() + sizeof(record), pid};
+  const RecordView view{record, rest.data() + sizeof(record), pid};
   rest = rest.subspan(record.size());
   return view;
 }
@@ -56,7 +57,7 @@ View takeRecord(std::span<const char>& rest, uint32_t pid) {
 template <typename Visit>
 void forEachRecord(const Chunk& chunk, Visit visit) {
   for (std::span<const char> rest = chunk.bytes; !rest.empty();) {
-    const View view = takeRecord(rest, chunk.pid);
+    const RecordView view = takeRecord(rest, chunk.pid);
     if (view.record.type <= RecordType::Memset) {
       visit(view);
     }
@@ -69,7 +70,7 @@ Event openEventOf(const OpenSlot& slot, uint32_t pid) {
       record.end_ns == 0 && record.type == RecordType::Scope &&
           record.textBytes() <= slot.text.size(),
       "open scopes");
-  Event event = View{record, slot.text.data(), pid}.toEvent();
+  Event event = RecordView{record, slot.text.data(), pid}.toEvent();
   event.idle_ns = slot.idle_ns;
   event.suspended_since_ns = slot.suspended_since_ns;
   return event;
@@ -129,18 +130,19 @@ void addStatistics(
 void addModuleClasses(const FileCopy& copy, std::vector<Path>& paths) {
   for (size_t i = 0; i < copy.module_classes.size(); ++i) {
     const auto [offset, bytes] = copy.module_classes[i];
-    Agreed& agreed = paths[i].totals.module_class;
-    agreed.is_disputed = offset == ModuleClass::kMixed;
-    if (!agreed.is_disputed) {
+    CommonText& module_class = paths[i].totals.module_class;
+    module_class.is_disputed = offset == ModuleClass::kMixed;
+    if (!module_class.is_disputed) {
       requireIntact(
           bytes <= kMaxNameBytes && size_t{offset} + bytes <= copy.text.size(),
           "names");
-      agreed.text.assign(copy.text.data() + offset, bytes);
+      module_class.text.assign(copy.text.data() + offset, bytes);
     }
   }
 }
 
-// Checks the path of a record. False if it is of a kind to leave out.
+// Checks the path of a record. Returns false if the path is of a kind that a
+// later release added, which readers leave out.
 bool isShown(const Record& record, const Contents& contents) {
   requireIntact(
       record.path != kRootPath && record.path < contents.paths.size(),
@@ -160,7 +162,7 @@ void noteTimes(const Record& record, Contents& contents) {
 
 Event keptScopeOf(const Chunk& chunk, const Contents& contents) {
   std::span<const char> rest = chunk.bytes;
-  const View view = takeRecord(rest, chunk.pid);
+  const RecordView view = takeRecord(rest, chunk.pid);
   requireIntact(
       view.record.type == RecordType::Scope && isShown(view.record, contents),
       "slowest scopes");
@@ -187,7 +189,8 @@ void addOpenAndKept(
   }
 }
 
-// A scope that ended during the reading, or as its process died, is in both.
+// A scope that ended during the reading, or as its process died, is listed as
+// both open and finished. This keeps the finished one.
 void dropOpenThatEnded(Events& events) {
   std::multimap<uint64_t, Event> open; // By start.
   for (Event& event : std::exchange(events.open, {})) {
@@ -238,8 +241,9 @@ Contents readContents(const Source& source) {
   ChunkVisitor visit;
   if (header.identity.version < 3) {
     visit = [&](const Chunk& chunk) {
-      forEachRecord(
-          chunk, [&](const View& view) { noteTimes(view.record, contents); });
+      forEachRecord(chunk, [&](const RecordView& view) {
+        noteTimes(view.record, contents);
+      });
     };
   }
   SectionReader sections(source, header);
@@ -267,7 +271,7 @@ Events
 readEvents(const Source& source, const Contents& contents, Period period) {
   Events events{.open = contents.open};
   if (period.start_ns == 0) {
-    // With room for the kept events, which callers add to these.
+    // This includes room for the kept events, which Process::events adds.
     events.finished.reserve(mostRecordsIn(contents.index));
   }
   SectionReader sections(source, contents.header);
@@ -276,9 +280,10 @@ readEvents(const Source& source, const Contents& contents, Period period) {
         auto& list = chunk.is_kept
             ? events.kept.emplace_back(1, keptScopeOf(chunk, contents))
             : events.finished;
-        bool is_taken = chunk.is_kept;
-        forEachRecord(chunk, [&](const View& view) {
-          if (!std::exchange(is_taken, false) &&
+        // The first record of a kept chunk is the scope that is in `list` now.
+        bool skips_next = chunk.is_kept;
+        forEachRecord(chunk, [&](const RecordView& view) {
+          if (!std::exchange(skips_next, false) &&
               isShown(view.record, contents) && period.overlaps(view.record)) {
             list.push_back(view.toEvent());
           }
@@ -306,7 +311,7 @@ std::optional<Event> readLatest(
       break;
     }
     const Chunk chunk = copyBlock(sections, block).value_or(Chunk());
-    forEachRecord(chunk, [&](const View& view) {
+    forEachRecord(chunk, [&](const RecordView& view) {
       const Record& record = view.record;
       if (record.type == RecordType::Scope && view.pid == pid &&
           record.tid == pid && isShown(record, contents) &&
@@ -324,7 +329,7 @@ std::vector<Event> readEventsDuring(const Source& source, Period period) {
   const EventIndex index(sections, /*num_kept=*/0);
   std::vector<Event> events;
   visitChunks(sections, index, period.start_ns, [&](const Chunk& chunk) {
-    forEachRecord(chunk, [&](const View& view) {
+    forEachRecord(chunk, [&](const RecordView& view) {
       if (period.overlaps(view.record)) {
         events.push_back(view.toEvent());
       }

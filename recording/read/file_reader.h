@@ -1,15 +1,16 @@
-// Decodes a file, and trusts no byte of it. All of this throws FormatError.
+// Decodes a file, and trusts no byte of it. Every function here may throw
+// FormatError.
 #pragma once
 
 #include "recording/read/contents.h"
 
 namespace recscope::recording {
 
-/// It reads no finished event, unless the file is older than version 3. Those
-/// have one checksum for everything, so it passes over them a block at a time.
+/// Reads no finished event, unless the file is older than version 3. Such a
+/// file has one checksum for everything, so its events are read to verify that.
 Contents readContents(const Source& source);
 
-/// Of the finished events, it has those that overlap `period`.
+/// Leaves out the finished events that do not overlap `period`.
 Events
 readEvents(const Source& source, const Contents& contents, Period period = {});
 

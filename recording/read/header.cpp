@@ -5,7 +5,7 @@
 namespace recscope::recording {
 namespace {
 
-// Versions 1 and 2 had no table, and always this layout.
+// Versions 1 and 2 had no table of sections, and always this layout.
 std::array<Section, kMaxSections> sectionsOfVersion2(uint64_t num_kept) {
   using enum SectionKind;
   return {{

@@ -9,10 +9,11 @@ namespace recscope::recording {
 /// lacks. Throws FormatError.
 Header readRawHeader(const Source& source);
 
-/// The same, but its identity has the rank of its membership, if any.
+/// As readRawHeader, but a rank that the process gave torch.distributed
+/// replaces the one in its identity, which came from its environment.
 Header readHeader(const Source& source);
 
-/// Null if the file has no such section.
+/// Returns null if the file has no such section.
 const Section* findSection(const Header& header, SectionKind kind);
 
 } // namespace recscope::recording

@@ -10,9 +10,9 @@ namespace recscope::recording {
 namespace {
 
 struct Node {
-  Relative* process;
+  Lineage* process;
   const Node* parent = nullptr; // Its nearest ancestor that is recorded.
-  int32_t given_rank = 0; // By its environment.
+  int32_t given_rank = 0; // The rank that its environment gave it.
 
   /// Whether torchrun started it, and not another process of the job.
   bool isStartedByAgent() const {
@@ -22,10 +22,10 @@ struct Node {
   }
 };
 
-// Oldest first, so each comes after its parent.
-std::vector<Node> treeOf(std::span<Relative* const> all) {
+// Returns the processes oldest first, so each comes after its parent.
+std::vector<Node> treeOf(std::span<Lineage* const> all) {
   std::vector<Node> nodes;
-  for (Relative* each : all) {
+  for (Lineage* each : all) {
     nodes.push_back({.process = each, .given_rank = each->identity.rank});
   }
   std::ranges::stable_sort(nodes, {}, [](const Node& node) {
@@ -45,18 +45,18 @@ std::vector<Node> treeOf(std::span<Relative* const> all) {
   return nodes;
 }
 
-// A main process whose children are ranks only starts them, even if Slurm or
-// Kubernetes started it as a rank.
-void settleRanks(std::vector<Node>& nodes) {
+// A main process whose children are ranks is only a launcher, even if Slurm or
+// Kubernetes gave it a rank. A worker takes the rank of its parent.
+void resolveRanks(std::vector<Node>& nodes) {
   std::set<uint64_t> runs_with_ranks;
   for (const Node& node : nodes) {
-    const Relative& each = *node.process;
+    const Lineage& each = *node.process;
     if (each.identity.is_child != 0 && each.role == Role::Rank) {
       runs_with_ranks.insert(each.identity.run);
     }
   }
   for (const Node& node : nodes) {
-    Relative& each = *node.process;
+    Lineage& each = *node.process;
     Membership place{each.identity.rank, each.identity.world_size};
     if (each.role == Role::Main &&
         runs_with_ranks.contains(each.identity.run)) {
@@ -76,10 +76,11 @@ void settleRanks(std::vector<Node>& nodes) {
 // The ranks that torchrun started together.
 class Generation {
  public:
-  /// The counts of restarts miss those that a change of members caused, and
-  /// differ between hosts. But no generation has a rank twice.
+  /// Whether `node` begins the next generation. torchrun's count of restarts is
+  /// not enough to tell: it misses those that a change of members caused, and
+  /// differs between hosts. So a rank that appears again begins one too.
   bool isFollowedBy(const Node& node) const {
-    const Relative& next = *node.process;
+    const Lineage& next = *node.process;
     const auto same_host = by_host_.find(next.identity.host);
     if (same_host != by_host_.end() &&
         same_host->second->attempt != next.attempt) {
@@ -91,7 +92,7 @@ class Generation {
           members[0]->identity.world_size != next.identity.world_size;
     }
     // A program that starts torchrun anew, as a sweep does, restarts nothing.
-    const Relative& before = *same_rank->second;
+    const Lineage& before = *same_rank->second;
     return before.identity.run != next.identity.run ||
         before.origin.ancestors[0] == next.origin.ancestors[0];
   }
@@ -102,16 +103,18 @@ class Generation {
     by_rank_[node.given_rank] = node.process;
   }
 
-  std::vector<Relative*> members;
+  std::vector<Lineage*> members;
 
  private:
-  std::map<decltype(Identity::host), const Relative*> by_host_;
-  std::map<int32_t, const Relative*> by_rank_;
+  std::map<decltype(Identity::host), const Lineage*> by_host_;
+  std::map<int32_t, const Lineage*> by_rank_;
 };
 
 // Numbers the attempts between two requeues, from `first` on. Returns the
 // number that follows them.
-uint32_t settleAttempts(const std::vector<const Node*>& nodes, uint32_t first) {
+uint32_t resolveAttempts(
+    const std::vector<const Node*>& nodes,
+    uint32_t first) {
   std::map<uint64_t, std::vector<Generation>> by_launch;
   for (const Node* node : nodes) {
     if (node->isStartedByAgent()) {
@@ -125,10 +128,10 @@ uint32_t settleAttempts(const std::vector<const Node*>& nodes, uint32_t first) {
   for (const auto& generations : by_launch | std::views::values) {
     uint32_t attempt = first;
     for (const Generation& generation : generations) {
-      for (const Relative* member : generation.members) {
+      for (const Lineage* member : generation.members) {
         attempt = std::max(attempt, member->attempt);
       }
-      for (Relative* member : generation.members) {
+      for (Lineage* member : generation.members) {
         member->attempt = attempt;
       }
       ++attempt;
@@ -136,7 +139,7 @@ uint32_t settleAttempts(const std::vector<const Node*>& nodes, uint32_t first) {
   }
   uint32_t next = first;
   for (const Node* node : nodes) {
-    Relative& each = *node->process;
+    Lineage& each = *node->process;
     if (!node->isStartedByAgent()) {
       const bool inherits = node->parent != nullptr && each.origin.launch != 0;
       each.attempt = inherits ? node->parent->process->attempt
@@ -149,9 +152,9 @@ uint32_t settleAttempts(const std::vector<const Node*>& nodes, uint32_t first) {
 
 } // namespace
 
-void settleLineage(std::span<Relative* const> all) {
+void resolveLineages(std::span<Lineage* const> all) {
   std::vector<Node> nodes = treeOf(all);
-  settleRanks(nodes);
+  resolveRanks(nodes);
   // After a requeue, torchrun counts from 0 again.
   std::map<uint32_t, std::vector<const Node*>> by_requeues;
   for (const Node& node : nodes) {
@@ -159,7 +162,7 @@ void settleLineage(std::span<Relative* const> all) {
   }
   uint32_t first = 0;
   for (const auto& same : by_requeues | std::views::values) {
-    first = settleAttempts(same, first);
+    first = resolveAttempts(same, first);
   }
 }
 

@@ -1,5 +1,5 @@
-// What the processes of a recording are to each other: which only starts the
-// ranks, which rank a worker serves, and which attempt of the job each is of.
+// Works out how the processes of a recording are related: which one only starts
+// the ranks, which rank a worker serves, and which attempt each belongs to.
 #pragma once
 
 #include <span>
@@ -8,8 +8,8 @@
 
 namespace recscope::recording {
 
-/// What is needed of a header, whose identity is as its process wrote it.
-struct Relative {
+/// The parts of a header that place a process in its job, as it wrote them.
+struct Lineage {
   Identity identity;
   Membership membership;
   Role role;
@@ -18,6 +18,6 @@ struct Relative {
 };
 
 /// Gives each identity its true rank, and each process its true attempt.
-void settleLineage(std::span<Relative* const> all);
+void resolveLineages(std::span<Lineage* const> all);
 
 } // namespace recscope::recording

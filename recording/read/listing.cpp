@@ -13,7 +13,7 @@ struct Listing {
   std::vector<fs::path> directories;
 };
 
-// An entry that vanishes or leads nowhere is none.
+// Skips the entries that vanish meanwhile, and broken links.
 Listing list(const fs::path& directory, std::error_code& error) {
   Listing listing;
   for (fs::directory_iterator entry(directory, error), end;
@@ -42,8 +42,9 @@ fs::path resolved(const fs::path& path) {
 
 } // namespace
 
-// A directory that has no file stands for those inside it, which is how the
-// directories of several hosts are copied together.
+// A directory that has no recording of its own stands for its subdirectories,
+// so that the directories of several hosts can be copied into one and read
+// together.
 std::vector<fs::path> filesIn(const fs::path& path, std::error_code* error) {
   std::error_code ignored;
   if (fs::is_regular_file(path, ignored)) {
@@ -81,7 +82,8 @@ std::vector<Segment::Ptr> segmentsIn(const fs::path& path) {
 }
 
 std::vector<Entry> entriesIn(const fs::path& path) {
-  // First, since a segment is removed only once its file is complete.
+  // The segments are listed first. One is removed only once its file is
+  // complete, so in this order no process is missed.
   const auto segments = segmentsIn(path);
   std::error_code error;
   const auto files = filesIn(path, &error);

@@ -1,5 +1,5 @@
-// Where the images of a recording are: in files, and on the host of a job that
-// runs or was killed, in segments.
+// Finds the images of a recording. They are in files, and also in shared memory
+// segments on the host of a job that is running or was killed.
 #pragma once
 
 #include <filesystem>
@@ -9,13 +9,14 @@
 
 namespace recscope::recording {
 
-/// `path` is one file, a directory of files, or a directory of those. It has
-/// none if it cannot be read, and then `error` says why.
+/// `path` is one file, a directory of files, or a directory of those. If it
+/// cannot be read, the result is empty and `error` says why.
 std::vector<std::filesystem::path> filesIn(
     const std::filesystem::path& path,
     std::error_code* error = nullptr);
 
-/// The segments of this host whose files belong there, whether or not they are.
+/// Returns this host's segments whose files belong in `path`, even if those
+/// files have been removed or not yet written.
 std::vector<Segment::Ptr> segmentsIn(const std::filesystem::path& path);
 
 /// One process's image.

@@ -43,7 +43,8 @@ MemoryContents readMemory(SectionReader& sections, const Header& header) {
         "memory");
     return head;
   };
-  // Each after what refers to it.
+  // The holders are read before the devices that they refer to, because a live
+  // job may add both.
   MemoryContents memory{.head = readHead()};
   memory.holders = sections.read<Holder>(
       kKind, memory.head.num_holders, offsetof(Memory, holders));

@@ -10,8 +10,8 @@ namespace recscope::recording {
 struct MemoryContents {
   Memory::Head head{};
   std::vector<DeviceMemory> devices;
-  /// Their devices, phases and uses are valid. Their paths and frames may be
-  /// any.
+  /// Their devices, phases and uses are valid. Their paths and frames are
+  /// unchecked.
   std::vector<Holder> holders;
 };
 

@@ -17,7 +17,8 @@ void mergeKept(Events& all) {
     return std::tie(
         event.start_ns, event.tid, event.path, event.type, event.task);
   };
-  // Longest first. A backward record may have grown since it was kept.
+  // Of those that start together the longest comes first, so that the copy that
+  // stays of a backward record is the one that has grown since it was kept.
   std::ranges::sort(events, [&](const Event& a, const Event& b) {
     return std::tuple(a.start_ns, b.end_ns, key(a)) <
         std::tuple(b.start_ns, a.end_ns, key(b));
@@ -30,8 +31,8 @@ void mergeKept(Events& all) {
   }
 }
 
-// A process whose host cannot be asked counts as gone after a silence this
-// long. It writes every few seconds, and hosts' clocks differ a little.
+// A process on another host counts as gone once its file is this old. A live
+// one writes every few seconds, and hosts' clocks differ a little.
 constexpr int64_t kLongestSilenceNs = 30'000'000'000;
 
 } // namespace
@@ -39,7 +40,8 @@ constexpr int64_t kLongestSilenceNs = 30'000'000'000;
 Process::Process(const Entry& entry)
     : file(entry.file), segment_(entry.segment) {
   if (segment_) {
-    // First, so that one which ends meanwhile is not taken for killed.
+    // This is asked before the reading, so that a process that stops in good
+    // order meanwhile is not taken for killed.
     state = segment_->hasEnded() ? State::Gone : State::Running;
     contents = readContents(Source(*segment_));
     if (state == State::Running && contents.header.stop_ns == 0) {
@@ -49,14 +51,14 @@ Process::Process(const Entry& entry)
     const Descriptor descriptor = openToRead(file);
     contents = readContents(Source(descriptor));
     held_.emplace(file, descriptor);
-    judgeCopy();
+    inferStateFromFile();
   }
   if (contents.header.stop_ns != 0) {
     state = State::Stopped;
   }
 }
 
-void Process::judgeCopy() {
+void Process::inferStateFromFile() {
   const Header& header = contents.header;
   if (header.stop_ns != 0 ||
       (identity().version >= 4 && header.copied_ns == 0)) {

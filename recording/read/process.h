@@ -10,7 +10,8 @@
 
 namespace recscope::recording {
 
-/// Is told of trouble that leaves the rest of a recording readable.
+/// Receives a message for each problem that leaves the rest of a recording
+/// readable.
 using OnProblem = std::function<void(const std::string&)>;
 
 /// One process of a run, as it was at the moment of reading.
@@ -25,8 +26,8 @@ class Process {
   /// Throws FormatError.
   explicit Process(const Entry& entry);
 
-  /// Fetches the events of that moment, even if the file has been deleted.
-  /// `finished` is sorted by start, and includes the kept events.
+  /// Fetches the events that it had when it was read, even if the file has been
+  /// deleted. `finished` is sorted by start, and includes the kept events.
   Events events(const OnProblem& on_problem, Period period = {}) const;
 
   /// The scope that had ended last on the main thread.
@@ -72,7 +73,7 @@ class Process {
   std::vector<uint32_t> nodes; // By PathId.
 
  private:
-  void judgeCopy();
+  void inferStateFromFile();
 
   template <typename Read>
   auto withSource(Read read) const {
@@ -87,7 +88,7 @@ class Process {
     return read(source);
   }
 
-  // It has one of these.
+  // Exactly one of these is set.
   Segment::Ptr segment_;
   std::optional<HeldFile> held_;
 };

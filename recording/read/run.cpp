@@ -108,12 +108,13 @@ void Run::add(Process process) {
   process.role = roleOf(process.contents.header);
   process.nodes = tree_.add(process.contents.paths);
   for (Path& path : process.contents.paths) {
-    path.totals.buckets = {}; // They are most of a process's size.
+    path.totals.buckets = {}; // Histograms are most of a process's memory.
   }
   processes_.push_back(std::move(process));
 }
 
-// A row never adds the host's bytes to an accelerator's.
+// A row never adds the host's bytes to an accelerator's. If any tensor was on
+// an accelerator, the rows count only such tensors.
 void Run::addMemory() {
   const auto any = [&](auto test) {
     return std::ranges::any_of(processes_, test, &Process::contents);
@@ -137,7 +138,8 @@ void Run::addMemory() {
 
 void Run::checkForMixedRuns(const fs::path& directory) {
   // Each rank of a job, or each host's launcher, begins a recording of its own.
-  // No rank is in two of them.
+  // So several are one job unless two have the same rank or differ in world
+  // size.
   std::map<uint64_t, const Identity*> first_of_run;
   for (const Process& process : processes_) {
     const Identity& identity = process.identity();

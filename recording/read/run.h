@@ -19,7 +19,8 @@ class Run {
     return tree_;
   }
 
-  /// By rank, each before its workers. Only the tree has their histograms.
+  /// Sorted by rank, each before its workers. Their histograms have been moved
+  /// into the tree.
   const std::vector<Process>& processes() const {
     return processes_;
   }
@@ -29,12 +30,12 @@ class Run {
     return problems_;
   }
 
-  /// Those whose files were left out.
+  /// The attempts whose files were left out.
   const std::set<uint32_t>& otherAttempts() const {
     return other_attempts_;
   }
 
-  /// Those above zero.
+  /// The count for each cause of loss that occurred.
   std::map<std::string_view, uint64_t> losses() const;
 
  private:

@@ -39,7 +39,7 @@ void Source::open() {
   size_ = table_.value_or(ExtentTable()).commit.image_bytes;
 }
 
-// Returns whether the file has a table that this did not have.
+// Loads the file's table of extents. Returns whether it differs from the last.
 bool Source::loadTable() const {
   auto table = readExtentTable([&](uint64_t offset, std::span<char> out) {
     return stored_ && stored_->read(offset, out);
@@ -52,7 +52,8 @@ bool Source::loadTable() const {
   return true;
 }
 
-// Fetches the first of them, and those that follow it in the file.
+// Reads the first extent into buffer_, and with it the next ones that lie
+// directly behind it in the file. Returns false if any fails its checksum.
 bool Source::fetch(std::span<const Extent> extents) const {
   constexpr size_t kMostAtOnce = 64;
   const auto endOf = [](const Extent& of) { return of.stored_at + of.bytes; };
@@ -77,7 +78,7 @@ bool Source::fetch(std::span<const Extent> extents) const {
   return true;
 }
 
-// `out` is all zero.
+// `out` must be zeroed, since the parts that no extent covers are not written.
 bool Source::readExtents(size_t offset, std::span<char> out) const {
   const size_t end = offset + out.size();
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): its caller has checked

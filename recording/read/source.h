@@ -1,5 +1,6 @@
-// A process's image, wherever it is: in the process's segment, in the extents
-// of a file, or before version 4 in a file as it is. It may be changing.
+// Reads a process's image, wherever it is: in the process's segment, in the
+// extents of a file, or in a file older than version 4, which is the image
+// itself. The image may change while it is read.
 #pragma once
 
 #include <optional>
@@ -11,7 +12,7 @@
 
 namespace recscope::recording {
 
-/// What it is made from must outlive it. All of it throws FormatError.
+/// The segment or file must outlive it. Every function may throw FormatError.
 class Source {
  public:
   explicit Source(const Segment& segment)
@@ -40,7 +41,7 @@ class Source {
   const char* live_ = nullptr;
   std::optional<StoredBytes> stored_;
   size_t size_ = 0;
-  // These follow a file that is written again while it is read.
+  // These are mutable because a live job may commit a new table during a read.
   mutable std::optional<ExtentTable> table_;
   mutable std::span<const Extent> fetched_; // They lie back to back in buffer_.
   mutable std::vector<char> buffer_;

@@ -15,7 +15,8 @@ bool hasDevicePhases(const version3::StepRecord& record) {
   return record.has_device_phases != 0;
 }
 
-// Those that were whole, which they are if the copy after them agrees.
+// Returns the records that a live job did not replace meanwhile: those that
+// have the same number in a second copy.
 template <typename AnyRecord>
 std::vector<AnyRecord>
 readRing(SectionReader& sections, SectionKind kind, size_t count) {
@@ -32,7 +33,8 @@ readRing(SectionReader& sections, SectionKind kind, size_t count) {
   return whole;
 }
 
-// `read(at)` reads the window that lies there.
+// `read(at, count)` returns `count` windows from the offset `at` of the
+// section.
 template <typename AnyWindow, typename Read>
 std::vector<Window>
 readHistory(SectionReader& sections, SectionKind kind, Read read) {
@@ -41,7 +43,7 @@ readHistory(SectionReader& sections, SectionKind kind, Read read) {
   const auto peekState = [&] {
     return sections.peek<HistoryState>(kind, 1)[0];
   };
-  // Only a live file takes more than one try, and its sums are not checked.
+  // Only a live file takes more than one try, and it has no checksum.
   for (int tries = 0; tries < 1000; ++tries) {
     const auto state = sections.read<HistoryState>(kind, 1)[0];
     requireIntact(state.num_closed <= kMaxWindows, "history");
@@ -76,7 +78,8 @@ auto upgradeAll(const std::vector<Old>& items) {
   return upgraded;
 }
 
-// Only the groups that are in use, or the system would allocate the others.
+// Reads only the groups that are in use. Touching the others in a live segment
+// would make the system allocate their pages.
 void readWindow(const SectionReader& sections, size_t at, Window& window) {
   constexpr auto kKind = SectionKind::History;
   constexpr size_t kHeadBytes = offsetof(Window, places);
@@ -151,7 +154,8 @@ SampleCopy copySamples(SectionReader& sections) {
         "samples");
     return now;
   };
-  // Each after what refers to it.
+  // Cells refer to frames, and frames to text. Reading them in that order keeps
+  // every reference valid while a live job adds more.
   SampleCopy copy;
   copy.cells = sections.read<SampleCell>(
       kKind, counts().num_cells, offsetof(Samples, cells));
@@ -164,14 +168,16 @@ SampleCopy copySamples(SectionReader& sections) {
 
 namespace {
 
-// Reading the rest of a segment's ring would have the system allocate it.
+// Returns how many places of the ring are in use. Touching the others in a live
+// segment would make the system allocate their pages.
 size_t stepsInRing(const Header& header, uint64_t before_version_4) {
   return std::min<uint64_t>(
       header.identity.version < 4 ? before_version_4 : header.num_steps,
       kMaxRecentSteps);
 }
 
-// Version 3 did not store the root, so this goes by its usual names.
+// Version 3 did not store the directory that a library is imported from, so
+// this looks for the usual names of such directories.
 size_t guessRootBytes(std::string_view file) {
   for (const std::string_view part : {"-packages/", "/python3"}) {
     if (const size_t at = file.rfind(part); at != std::string_view::npos) {

@@ -1,5 +1,6 @@
 // Reads the sections of format/steps.h, and trusts no byte of them. A file that
-// lacks them has no steps and no samples. All of this throws FormatError.
+// lacks them has no steps and no samples. Every function here may throw
+// FormatError.
 #pragma once
 
 #include <string>
@@ -30,21 +31,23 @@ struct StepContents {
   std::vector<Note> notes;
 };
 
-/// The phases and frames in the result are all valid. Its paths may be any.
+/// The phases and frames in the result are all valid. Its paths are unchecked.
 StepContents readSteps(const Source& source);
 
-// These read little, since they are for every rank of a job. They check no sum.
+// The next three run for every rank of a job, so they read little and verify no
+// checksum of a section.
 
 /// The recent steps, and the windows if those do not reach back to the first.
 StepContents readStepTimes(const Source& source);
 
-/// Oldest first.
+/// The rank's latest launches of collectives, oldest first.
 std::vector<Launch> readLaunches(const Source& source);
 
 /// Only the frames and the samples.
 StepContents readStacks(const Source& source);
 
-// The parts of readSteps, which check only sizes.
+// The rest are the parts of readSteps, which the publisher also uses to copy a
+// live image. They check only sizes.
 
 struct SampleCopy {
   std::vector<SampleCell> cells;
@@ -52,11 +55,12 @@ struct SampleCopy {
   std::vector<char> text;
 };
 
-/// Without any that is being replaced.
+/// Leaves out a note that a live job is replacing.
 std::vector<Note> readNotes(const SectionReader& sections);
 SampleCopy copySamples(SectionReader& sections);
 std::vector<Window> readWindows(SectionReader& sections);
-/// From the first `count` places of the ring.
+/// Reads the first `count` places of the ring, and returns the oldest step
+/// first.
 std::vector<StepRecord> readRecent(SectionReader& sections, size_t count);
 
 } // namespace recscope::recording

@@ -12,7 +12,7 @@ namespace {
 
 } // namespace
 
-// Opening a pipe would otherwise wait for its other end.
+// Without O_NONBLOCK, opening a named pipe would wait for its other end.
 Descriptor openToRead(const std::filesystem::path& path) {
   Descriptor file = openFile(path, O_RDONLY | O_NONBLOCK);
   if (!file) {
@@ -26,7 +26,8 @@ HeldFile::HeldFile(std::filesystem::path path, const Descriptor& file)
       file_id_(file.fileId()),
       mapping_(mapToRead(file)) {}
 
-// By its path if it is still there, since it may have outgrown the mapping.
+// Opens the file again if it is still there, since it may have outgrown the
+// mapping. Otherwise it reads from the mapping.
 StoredBytes::StoredBytes(const HeldFile& file)
     : reopened_(openFile(file.path_, O_RDONLY | O_NONBLOCK)) {
   if (reopened_ && reopened_.fileId() == file.file_id_) {
@@ -46,7 +47,8 @@ StoredBytes::StoredBytes(const HeldFile& file)
 }
 
 StoredBytes::~StoredBytes() {
-  if (!mapping_.empty()) { // Or the pages would count as this process's.
+  // The pages that were read would otherwise count in this process's memory.
+  if (!mapping_.empty()) {
     madvise(const_cast<char*>(mapping_.data()), mapping_.size(), MADV_DONTNEED);
   }
 }

@@ -15,7 +15,7 @@ struct FormatError : std::invalid_argument {
   using std::invalid_argument::invalid_argument;
 };
 
-// All of these throw FormatError.
+// Every function below may throw FormatError.
 
 inline void requireIntact(bool condition, const char* part) {
   if (!condition) {
@@ -50,7 +50,7 @@ class StoredBytes {
 
   size_t size() const;
 
-  /// False if the file ends before `out` is full.
+  /// Returns false if the file ends before `out` is full.
   bool read(uint64_t offset, std::span<char> out) const;
 
  private:

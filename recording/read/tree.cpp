@@ -8,7 +8,8 @@
 namespace recscope::recording {
 namespace {
 
-// What is charged to each node and to those below it. The root gets its own.
+// Returns each node's Sum::Charged figures with those of its descendants. The
+// root's stay its own, because they are the unattributed time.
 std::vector<Totals> chargesOf(const std::vector<Tree::Node>& nodes) {
   std::vector<Totals> charges(nodes.size());
   for (size_t i = nodes.size(); i-- != 0;) {
@@ -42,6 +43,13 @@ Tree::Row rowOf(uint32_t node, const Totals& own, const Totals& charges) {
 }
 
 } // namespace
+
+void Tree::Node::add(const Node& other) {
+  totals.add(other.totals);
+  for (const auto& [kernel, more] : other.kernels) {
+    kernels[kernel].add(more);
+  }
+}
 
 std::optional<uint64_t> Tree::Row::number(std::string_view name) const {
   const auto* column = std::ranges::find(kColumns, name, &Column::name);
@@ -95,11 +103,7 @@ std::vector<uint32_t> Tree::foldFamilies() {
         numbers[old.parent],
         family && folded_.contains(*family) ? *family : old.name,
         old.is_operator));
-    Node& node = nodes_[numbers.back()];
-    node.totals.add(old.totals);
-    for (const auto& [kernel, totals] : old.kernels) {
-      node.kernels[kernel].add(totals);
-    }
+    nodes_[numbers.back()].add(old);
   }
   return numbers;
 }
@@ -149,6 +153,24 @@ std::vector<Tree::Row> Tree::stats() const {
     rows.push_back(rowOf(0, nodes_[0].totals, charges[0]));
   }
   return rows;
+}
+
+std::vector<Tree::Group> Tree::addUp(
+    std::span<const std::vector<uint32_t>> lists) const {
+  const auto charges = chargesOf(nodes_);
+  std::vector<Group> groups;
+  for (const auto& members : lists) {
+    Node sum;
+    Totals charged;
+    for (const uint32_t member : members) {
+      sum.add(nodes_.at(member));
+      charged.add(charges[member]);
+    }
+    const auto number = static_cast<uint32_t>(nodes_.size() + groups.size());
+    Row row = rowOf(number, sum.totals, charged);
+    groups.push_back({std::move(sum), std::move(row)});
+  }
+  return groups;
 }
 
 } // namespace recscope::recording

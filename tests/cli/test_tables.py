@@ -4,20 +4,20 @@ import json
 import os
 import re
 import shutil
-from types import SimpleNamespace
+import struct
+import tempfile
+from pathlib import Path
 
 import pytest
 import torch
 
+import images
 from commands import Terminal, error_of, recscope
 from recordings import pause
 from recscope import label_modules, load, record, record_function
 from recscope._commands.reading import read
 from recscope._reading.columns import COLUMNS
 from recscope._reading.selection import Selection, largest
-from recscope._reading.snapshot import Snapshot
-from recscope._reading.steps import Pulse
-from recscope._reading.sums import add_figures
 from recscope._reading.words import format_path
 from recscope._views.table import format_scopes
 from recscope._views.text import align, format_share, shorten, width_of, wrap
@@ -48,30 +48,72 @@ def run(tmp_path_factory):
     return directory
 
 
-def made_up(rows, processes=(("main", 1000),), kernels=None):
-    """A snapshot of `rows`, which are figures by "outer/inner", and of (role, wall time) pairs."""
-    nodes = {"": 0}
-    tree, stats, histograms = [(0, "")], [], [[]]
-    for path, given in rows.items():
-        if path:
-            parent, _, name = path.rpartition("/")
-            nodes[path] = len(tree)
-            tree.append((nodes[parent], name))
-            histograms.append(given.get("histogram", []))
-        figures = {c.name: 0 for c in COLUMNS if c.sum == "total"} | {"count": 1} | given
-        stats.append((nodes[path], [figures.get(column.name) for column in COLUMNS]))
-    reader = SimpleNamespace(
-        nodes=lambda: tree,
-        stats=lambda: stats,
-        histograms=lambda: list(histograms),
-        kernels=lambda: [(kernels or {}).get(path, []) for path in nodes],
-        pulse=lambda _: Pulse(),
-        life=lambda i: (0, processes[i][1], None, 0, 0, "", True),
-        processes=lambda: [
-            ("", 1, None, 1, False, role, 0, 1, 0, ns, None) for role, ns in processes
-        ],
-    )
-    return Snapshot(reader)
+class MadeUpProcess:
+    """The image of a process that has stopped, laid out as docs/format.md describes it."""
+
+    SCOPE, KERNEL, BACKWARD_KERNEL = 0, 3, 4
+    ROLES = ("main", "rank", "loader worker")
+    CELL = ("count", "total_ns", "self_ns", "min_ns", "max_ns", "backward_ns", "rerun_ns")
+
+    def __init__(self, rows):
+        self.paths, self.classes, self.cells, self.octaves = [bytes(16)], [bytes(8)], [], []
+        self.text = b""
+        ids = {"": 0}
+        for path, given in rows.items():
+            if path:
+                parent, _, name = path.rpartition("/")
+                ids[path] = self.add_path(ids[parent], name, self.SCOPE, given.get("module_class"))
+            self.add_figures(ids[path], {"count": 1} | given)
+            for name, count, total_ns, is_backward in given.get("kernels", ()):
+                kind = self.BACKWARD_KERNEL if is_backward else self.KERNEL
+                kernel = self.add_path(ids[path], name, kind)
+                self.add_figures(kernel, {"count": count, "total_ns": total_ns})
+
+    def add_path(self, parent, name, kind, module_class=None):
+        name, module_class = name.encode(), (module_class or "").encode()
+        words = struct.unpack(f"<{len(name) // 8}Q{len(name) % 8}B", name)
+        checksum = images.checksum(b"", [*words, parent, kind])
+        folded = (checksum ^ checksum >> 32) % 2**32
+        self.paths.append(struct.pack("<IHHB3xI", len(self.text), len(name), parent, kind, folded))
+        self.classes.append(struct.pack("<II", len(self.text) + len(name), len(module_class)))
+        self.text += name + module_class
+        return len(self.paths) - 1
+
+    def add_figures(self, path, given):
+        self.cells.append(struct.pack("<8Q", path, *(given.get(name, 0) for name in self.CELL)))
+        for ns, calls in given.get("histogram", {}).items():  # Below 64 ns, a bucket is 1 ns wide.
+            counts = [calls * (bucket == ns % 32) for bucket in range(32)]
+            self.octaves.append(struct.pack("<II32Q", path, ns // 32, *counts))
+
+    def write(self, file, pid, role, wall_ns):
+        sections = {1: self.paths, 2: [self.text], 3: self.cells, 4: self.octaves, 9: self.classes}
+        sections |= {5: [], 6: [bytes(65536)]}  # It has no open scopes and no events.
+        image, table = bytearray(images.PAGE), b""
+        for kind, entries in sections.items():
+            table += struct.pack("<3Q", kind, len(image), sum(map(len, entries)))
+            image += b"".join(entries)
+        table = table.ljust(64 * 24, b"\0")
+        start_ns = pid
+        identity = struct.pack("<8sIIQqQIiII72x", b"recscope", 4, 0, 1, 0, start_ns, pid, -1, 0, 0)
+        counts = len(self.paths), len(self.text), len(self.cells), len(self.octaves)
+        stop_ns, checksum = start_ns + wall_ns, images.checksum(identity)
+        struct.pack_into("<128sQQ8x4I", image, 0, identity, checksum, stop_ns, *counts)
+        role, checksum = self.ROLES.index(role), images.checksum(table)
+        struct.pack_into("<I4xQ8xQ1536s", image, 440, role, start_ns, checksum, table)
+        images.write_image(file, image)
+
+
+def made_up(rows, processes=(("main", 1000),)):
+    """Read a recording of processes that are given as (role, wall time) pairs.
+
+    The first has `rows`, which are figures by "outer/inner". Backward time and kernels are a
+    path's own, without its children's.
+    """
+    with tempfile.TemporaryDirectory() as directory:
+        for pid, (role, wall_ns) in enumerate(processes, 1):
+            process = MadeUpProcess(rows if pid == 1 else {})
+            process.write(f"{directory}/{pid}.recscope", pid, role, wall_ns)
+        return read(Path(directory))
 
 
 def grouped(snapshot, group, **options):
@@ -103,15 +145,15 @@ def test_cpu_time_is_a_share_of_the_wall_time_of_all_but_the_workers():
 
 
 def test_gpu_time_is_a_share_of_all_gpu_time():
-    step = {"gpu_ns": 30, "gpu_backward_ns": 60}
-    snapshot = made_up({"step": step, "step/layer": step, "": {"gpu_ns": 10}})
+    layer = {"kernels": [("gemm", 1, 30, False), ("gemm", 1, 60, True)]}
+    snapshot = made_up({"step": {}, "step/layer": layer, "": {"kernels": [("add", 1, 10, False)]}})
     assert snapshot.whole_ns["gpu_ns"] == 100
     assert cells(format_scopes(snapshot, [1]))[1][-4:] == ["30 ns", "30.0%", "60 ns", "60.0%"]
 
 
 def test_layers_fold_with_all_beneath_them_and_keep_the_numbers_that_they_share():
     paths = ["s2.0", "s2.0/s2.0.fc1", "s2.1", "s2.1/s2.1.fc1", "s2.1/x7", "conv1d", "conv2d", ""]
-    assert list(grouped(made_up({path: {} for path in paths}), "layer")) == [
+    assert list(grouped(made_up({path: {"backward_ns": 1} for path in paths}), "layer")) == [
         "s2.*",
         "s2.*/s2.*.fc1",
         "s2.*/x7",
@@ -122,28 +164,31 @@ def test_layers_fold_with_all_beneath_them_and_keep_the_numbers_that_they_share(
 
 
 def test_a_folded_row_adds_each_figure_in_its_own_way():
-    fast = {"count": 98, "total_ns": 980, "min_ns": 10, "max_ns": 10, "histogram": [(10, 11, 98)]}
-    slow = {"count": 2, "total_ns": 100, "min_ns": 50, "max_ns": 50, "histogram": [(50, 51, 2)]}
-    snapshot = made_up(
-        {
-            "h.0": fast | {"module_class": "A", "backward_ns": 7},
-            "h.1": slow | {"module_class": "B"},
-        },
-        kernels={"h.0": [("gemm", 1, 5, False)], "h.1": [("gemm", 2, 6, False)]},
-    )
-    snapshot, (node,) = Selection(group="layer").apply(snapshot)
+    fast = {"count": 98, "total_ns": 980, "min_ns": 10, "max_ns": 10, "histogram": {10: 98}}
+    slow = {"count": 2, "total_ns": 100, "min_ns": 50, "max_ns": 50, "histogram": {50: 2}}
+    rows = {
+        "h.0": fast | {"module_class": "A", "backward_ns": 7, "kernels": [("gemm", 1, 5, False)]},
+        "h.1": slow | {"module_class": "B", "kernels": [("gemm", 2, 6, False)]},
+        "h.1/inner": {"backward_ns": 2, "kernels": [("add", 1, 1, False)]},
+        "h.2": {"count": 0},
+    }
+    snapshot, (node, _) = Selection(group="layer").apply(made_up(rows))
     row = snapshot.scopes[node]
     assert (row.count, row.total_ns, row.min_ns, row.max_ns) == (100, 1080, 10, 50)
     assert (row.p50_ns, row.p90_ns, row.p99_ns) == (10, 10, 50)
-    assert (row.backward_ns, row.gpu_ns, row.module_class) == (7, None, None)
+    assert (row.backward_ns, row.gpu_ns, row.gpu_backward_ns) == (9, 12, None)
+    assert (row.module_class, row.folded) == (None, 3)
     assert snapshot.kernels[node] == [("gemm", 3, 11, False)]
+    assert snapshot.reader.histograms()[node] == [(10, 11, 98), (50, 51, 2)]
 
 
-def test_adding_up_one_path_gives_the_figures_of_the_reader(run):
-    snapshot = read(run)
-    histograms = snapshot.reader.histograms()
-    for node, scope in snapshot.scopes.items():
-        assert add_figures([scope], histograms[node]) == {c: scope[c] for c in COLUMNS}
+def test_a_group_of_one_path_has_the_figures_of_that_path(run):
+    reader = read(run).reader
+    stats = reader.stats()
+    assert reader.with_groups([[node] for node in stats]).group_stats() == list(stats.values())
+    assert len(reader.histograms()) == len(reader.nodes())
+    with pytest.raises(IndexError):
+        reader.with_groups([[len(reader.nodes())]])
 
 
 def test_a_class_counts_nested_time_once():
@@ -151,8 +196,8 @@ def test_a_class_counts_nested_time_once():
         return {"module_class": name, "total_ns": total_ns, "self_ns": self_ns, **more}
 
     rows = {
-        "a": module("Seq", 100, 10, backward_ns=50),
-        "a/b": module("Block", 90, 30, backward_ns=45),
+        "a": module("Seq", 100, 10, backward_ns=5),
+        "a/b": module("Block", 90, 30, backward_ns=5),
         "a/b/c": module("Seq", 60, 60, backward_ns=40),
         "open": module("Seq", 0, 0, count=0),
         "open/d": module("Seq", 5, 5),

@@ -34,7 +34,7 @@ class CapturedStep(NamedTuple):
 
 
 class Request:
-    """A context manager, which withdraws it. `file` is that of the process."""
+    """Asks the process that records into `file` for steps, until the `with` block ends."""
 
     def __init__(self, file: Path, steps: int) -> None:
         self._file, self._path = file, file.with_name(f".{file.name}.capture")
@@ -43,7 +43,8 @@ class Request:
         self._answers = 0
 
     def __enter__(self) -> "Request":
-        self._path.unlink(missing_ok=True)  # That of a command that was killed, or is replaced.
+        # An earlier request may be left by a command that was killed, or that this one replaces.
+        self._path.unlink(missing_ok=True)
         with self._path.open("xb") as request:
             if self._file.exists() and self._file.stat().st_uid != os.geteuid():
                 os.fchmod(request.fileno(), 0o666)  # The job is another user's, and must append.
@@ -70,7 +71,7 @@ class Request:
         return max(self._answers - 1, 0)
 
     def poll(self) -> None:
-        """It opens the file each time, since only then does NFS show what another host wrote."""
+        """Count the new answers. NFS shows what another host wrote only to a fresh `open`."""
         if not self._is_ours():
             raise ValueError("the request was removed, or another capture has taken its place")
         with self._path.open("rb") as request:
@@ -80,8 +81,8 @@ class Request:
                 self._answers += line.endswith(b"\n")
 
     def steps(self) -> Iterator[CapturedStep]:
-        """Yield those that the last poll has seen."""
+        """Yield the steps that the last poll has seen."""
         with self._path.open(encoding="utf-8", errors="replace", newline="\n") as request:
-            request.readline(), request.readline()
+            request.readline(), request.readline()  # The request, and its acknowledgement.
             for _ in range(self.num_steps):
                 yield CapturedStep._make(json.loads(request.readline()))

@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-# As LibTorch names them, where that is not torch's name in lower case.
+# LibTorch's names of dtypes, for those that do not become torch's by being put in lower case.
 _DTYPES = {
     "Float": "float32",
     "Double": "float64",
@@ -24,12 +24,16 @@ _DTYPES = {
 
 
 class Precision(enum.IntFlag):
+    """Which precisions the host's processor multiplies in hardware."""
+
     KNOWN = 1
     BFLOAT16 = 2
     FLOAT16 = 4
 
 
 class Transfer(enum.IntFlag):
+    """Whether an operator waits for a device, or copies between it and the host."""
+
     WAITS = 1
     COPIES = 2
     IS_PINNED = 4
@@ -46,7 +50,7 @@ class Tensor(NamedTuple):
 
     @property
     def size(self) -> int:
-        """In bytes. Nearly every dtype has its bits in its name."""
+        """Its size in bytes. Nearly every dtype has its bits in its name."""
         bits = re.search(r"\d+", self.dtype)
         return self.elements * (int(bits[0]) if bits else 8) // 8
 
@@ -59,7 +63,7 @@ def _tensor(fields: dict[str, Any]) -> Tensor:
 
 @functools.lru_cache(maxsize=4096)
 def arguments_of(text: str) -> list[Any]:
-    """Return tensors, integers, lists of those, and None for the rest."""
+    """Decode an operator's arguments: tensors, integers, lists of those, and None for others."""
     try:
         return list(json.loads(text, object_hook=_tensor))
     except (TypeError, ValueError, RecursionError):  # Only a damaged file has such text.
@@ -74,7 +78,16 @@ def tensors_in(arguments: Sequence[Any]) -> Iterator[Tensor]:
             yield from tensors_in(each)
 
 
+class LineRow(NamedTuple):
+    file: str
+    line: int
+    function: str
+    is_library: bool
+
+
 class LayerRow(NamedTuple):
+    """The calls of one module from within another."""
+
     parent: int
     line: int
     name: str
@@ -84,6 +97,8 @@ class LayerRow(NamedTuple):
 
 
 class OperatorRow(NamedTuple):
+    """The calls of an operator or an autograd node that agree in all but their time."""
+
     parent: int
     layer: int
     line: int
@@ -101,13 +116,13 @@ class OperatorRow(NamedTuple):
 
 
 class CloseUp(NamedTuple):
-    """Rows refer to each other by numbers from 1."""
+    """One observed step, or a part of a long one. Rows refer to each other by numbers from 1."""
 
-    lines: Sequence[tuple[str, int, str, bool]]
+    lines: Sequence[LineRow]
     layers: Sequence[LayerRow]
     operators: Sequence[OperatorRow]
     step: int
-    turn: int
+    turn: int  # 0 for a part of a step. Steps that the same kind of event ended have the same.
     phases: Sequence[int]
     calls: int
     input_elements: int
@@ -129,14 +144,11 @@ class CloseUp(NamedTuple):
         return sum(self.phases[phase] for phase in phases)
 
 
-def close_up_of(row: tuple[Any, ...]) -> CloseUp:
-    lines, layers, operators, *rest = row
-    rows = list(map(LayerRow._make, layers)), list(map(OperatorRow._make, operators))
-    return CloseUp._make([lines, *rows, *rest])
-
-
 def whole_steps(close_ups: Sequence[CloseUp]) -> list[CloseUp]:
-    """Return those that are a turn of the loop that the job was last in, on one clock."""
+    """Return the close-ups of whole steps of the loop that the job was last in.
+
+    If any was timed on a device, it returns only such, so that all are on one clock.
+    """
     whole = [each for each in close_ups if each.is_whole]
     whole = [each for each in whole if each.is_timed_on_device] or whole
     return [each for each in whole if each.turn == whole[-1].turn]

@@ -4,6 +4,8 @@ from typing import Any, Literal, NamedTuple
 
 from recscope import _reader
 
+Figure = int | str | None  # It is None if it was not measured.
+
 
 class Column(NamedTuple):
     name: str
@@ -22,33 +24,28 @@ class Column(NamedTuple):
         """Whether a scope's figure already holds those of the scopes inside it."""
         return self.sum in ("charged", "held") or self.name == self.whole
 
-    @property
-    def percent(self) -> int:
-        """Which percentile it is, which its name says: 99 for `p99_ns`."""
-        return int("".join(filter(str.isdigit, self.name)))
 
-
-COLUMNS = [Column(**fields) for fields in _reader.columns()]
+COLUMNS = _reader.columns()
 TABLE_COLUMNS = [column for column in COLUMNS if column.shown != "in details"]
 
 
 class Scope:
     """A path's figures. `node` numbers the path. Views walk the columns with `scope[column]`."""
 
-    # Those that rules read by name.
+    # Every column is an attribute. Rules read these by name, so they have types.
     count: int
     total_ns: int
     max_ns: int | None
     p50_ns: int | None
 
-    folded = 1  # How many siblings it stands for. Only a group has more than one.
-
-    def __init__(self, node: int, figures: list[Any]) -> None:
+    def __init__(self, node: int, figures: list[Figure], folded: int = 1) -> None:
         self.node = node
+        self.folded = folded  # How many siblings it stands for. Only a group has more than one.
         vars(self).update(zip((column.name for column in COLUMNS), figures, strict=True))
 
     def __getitem__(self, column: Column) -> Any:
         return getattr(self, column.name)
 
     def figures(self) -> dict[str, Any]:
-        return {column.name: self[column] for column in COLUMNS}
+        figures = {column.name: self[column] for column in COLUMNS}
+        return figures | {"folded": self.folded} if self.folded > 1 else figures

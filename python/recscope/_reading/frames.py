@@ -8,7 +8,7 @@ class Frame(NamedTuple):
     file: str
     line: int
     function: str
-    is_library: bool  # Or generated.
+    is_library: bool  # It is also True for generated code.
     module: str = ""  # A library's file as it is imported, such as "torch/optim/adam.py".
 
     @property

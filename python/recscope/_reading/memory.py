@@ -1,8 +1,8 @@
-"""The memory of one process, with names for the fields of recording/format/memory.h."""
+"""The memory of one process, as recording/format/memory.h describes it."""
 
 import enum
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 
 class Use(enum.IntEnum):
@@ -33,16 +33,24 @@ class Occasion(NamedTuple):
     step: int | None
     live_bytes: int
     reserved_bytes: int
-    asker: Holding  # Its size is what was asked for.
+    asker: Holding  # The allocation that caused it. Its size is what was asked for.
     holdings: Sequence[Holding]
 
 
 class Floor(NamedTuple):
-    """The least that each holder had from `first_step` until the next floor's."""
+    """The least size of each holding from `first_step` until the next floor begins."""
 
     first_step: int
     start_ns: int
     holdings: Sequence[Holding]
+
+
+class Level(NamedTuple):
+    """The range of a device's live bytes during one period, and the most that was reserved."""
+
+    least_bytes: int
+    most_bytes: int
+    reserved_bytes: int
 
 
 class Device(NamedTuple):
@@ -52,10 +60,10 @@ class Device(NamedTuple):
     failures: int = 0
     start_ns: int = 0
     period_ns: int = 0
-    levels: Sequence[tuple[int, int, int]] = ()  # The least, the most and the most reserved.
-    holdings: Sequence[Holding] = ()  # At the end.
+    levels: Sequence[Level] = ()  # One for each period, from `start_ns` on.
+    holdings: Sequence[Holding] = ()  # What was live at the end.
     peak: Occasion | None = None
-    failure: Occasion | None = None  # The latest.
+    failure: Occasion | None = None  # The latest allocation that failed.
     floors: Sequence[Floor] = ()
 
     @property
@@ -68,9 +76,9 @@ class Device(NamedTuple):
 
 
 class Limit(NamedTuple):
-    size: int = 0  # It is 0 where there is none.
+    size: int = 0  # It is 0 where there is no limit.
     used_bytes: int = 0
-    rise_bytes: int = 0  # Since the heartbeat before.
+    rise_bytes: int = 0  # How much the use has grown since the heartbeat before.
 
     @property
     def room(self) -> int:
@@ -78,46 +86,23 @@ class Limit(NamedTuple):
 
 
 class Pressure(NamedTuple):
-    """What the latest heartbeat saw."""
+    """How near a process was to its limits on memory at its latest heartbeat."""
 
     host: Limit = Limit()
     cgroup: Limit = Limit()
     address_space: Limit = Limit()
-    is_current: bool = False  # The heartbeat was never told to end.
+    is_current: bool = False  # The process still runs, or died without stopping its recording.
     rss_bytes: int = 0
-    kills: int = 0
+    kills: int = 0  # How many processes of its cgroup were killed for lack of memory.
     tracks_tensors: bool = False
     failures: int = 0
 
     @property
     def limits(self) -> dict[str, Limit]:
-        """Those that are known, by a noun for each."""
+        """The limits that are known, by the name that a sentence gives each."""
         every = {"cgroup": self.cgroup, "host": self.host, "address space": self.address_space}
         return {name: limit for name, limit in every.items() if limit.size}
 
 
 def size_of(holdings: Sequence[Holding]) -> int:
     return sum(holding.size for holding in holdings)
-
-
-def _holdings(rows: list[tuple[int, ...]]) -> list[Holding]:
-    return list(map(Holding._make, rows))
-
-
-def _occasion(row: tuple[Any, ...] | None) -> Occasion | None:
-    if row is None:
-        return None
-    *figures, asker, holdings = row
-    return Occasion._make([*figures, Holding._make(asker), _holdings(holdings)])
-
-
-def device_of(row: tuple[Any, ...]) -> Device:
-    *figures, holdings, peak, failure, floors = row
-    floors = [Floor(step, ns, _holdings(rows)) for step, ns, rows in floors]
-    return Device._make(
-        [*figures, _holdings(holdings), _occasion(peak), _occasion(failure), floors]
-    )
-
-
-def pressure_of(row: tuple[Any, ...]) -> Pressure:
-    return Pressure._make([*map(Limit._make, row[:3]), *row[3:]])

@@ -1,4 +1,4 @@
-"""The facts that a process has noted. Those that it has not are empty."""
+"""The facts that a process has noted as JSON. One that it has not noted is empty or None."""
 
 import contextlib
 import enum
@@ -13,16 +13,16 @@ _Row = TypeVar("_Row")
 
 
 class Settings(NamedTuple):
-    switches: Sequence[str] = ()  # Those for debugging that are on.
-    threads: int = 0  # That an operator may use.
+    switches: Sequence[str] = ()  # The debugging switches that are on.
+    threads: int = 0  # How many threads an operator may use.
     local_ranks: int = 1
-    reduced_bytes: int = 0  # Of the gradients of its models that DDP reduces.
-    parameters: int = 0  # Of its largest model.
+    reduced_bytes: int = 0  # The size of the gradients that DDP reduces.
+    parameters: int = 0  # How many its largest model has.
 
 
 class LoaderSettings(NamedTuple):
-    line: Frame | None  # That of the user's which starts it.
-    starts: int  # With persistent workers, only the first counts.
+    line: Frame | None  # The user's line that starts to iterate over the loader.
+    starts: int  # How often it was started. With persistent workers, only the first counts.
     workers: int
     is_persistent: bool
     batch_size: int
@@ -33,8 +33,8 @@ class LoaderSettings(NamedTuple):
 
 
 class Hooks(NamedTuple):
-    counts: Sequence[int] = ()  # Of its models', each time that their calls had doubled.
-    line: Frame | None = None  # Where the latest of the most numerous is defined.
+    counts: Sequence[int] = ()  # The models' number of hooks, each time their calls had doubled.
+    line: Frame | None = None  # Where the latest hook of the most numerous kind is defined.
 
 
 class Graphs(NamedTuple):
@@ -46,7 +46,7 @@ class Graphs(NamedTuple):
 class Death(NamedTuple):
     """The exception that has ended a thread, a task or a process."""
 
-    name: str  # The thread's.
+    name: str  # The thread's name.
     error: str
     line: Frame | None
 
@@ -59,8 +59,8 @@ class KilledChild(NamedTuple):
 class Pages(NamedTuple):
     """A worker's memory."""
 
-    own_bytes: int = 0  # It shares the rest.
-    copied_bytes: int = 0  # It once shared these too.
+    own_bytes: int = 0  # The memory that it shares with no other process.
+    copied_bytes: int = 0  # The part of that which it shared until it wrote to it.
 
 
 class DeviceUse(NamedTuple):
@@ -99,10 +99,10 @@ class Stuck(NamedTuple):
     """The thread that steps has been on one line for `ns`, and still is."""
 
     ns: int
-    threads: Sequence[StuckThread]  # Python's, with that one first.
+    threads: Sequence[StuckThread]  # The Python threads, with the one that steps first.
     free: int  # How many other threads, also of descendants, may wake by themselves.
     ended: Sequence[tuple[int, int]]  # Children that nobody has waited for, with their status.
-    native: Sequence[str]  # That thread's functions, the innermost first.
+    native: Sequence[str]  # The stuck thread's native functions, the innermost first.
 
 
 class Notes:
@@ -130,7 +130,8 @@ class Notes:
         return int(text) if text.isdecimal() else 0
 
     def _read(self, key: str, make: Callable[..., _Row]) -> _Row | None:
-        """A later release may note more."""
+        """Return None if the note is missing or malformed. Fields that a later release adds are
+        ignored."""
         with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
             fields: dict[str, Any] = json.loads(self._texts[key])
             if line := fields.get("line"):

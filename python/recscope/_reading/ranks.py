@@ -1,4 +1,4 @@
-"""What the reader found of ranks and their collectives, with names for its fields."""
+"""The collectives of ranks, and how their times compare. See recording/analysis/paces.h."""
 
 import enum
 import statistics
@@ -21,7 +21,7 @@ class Membership(NamedTuple):
 
 
 class Waiting(NamedTuple):
-    """A rank's latest stretch in communication, and its groups. A time of 0 is none."""
+    """A rank's latest wait in communication, and its process groups. An unknown time is 0."""
 
     since_ns: int
     until_ns: int
@@ -40,7 +40,7 @@ class OwnScope(NamedTuple):
 
 
 class Basis(enum.IntEnum):
-    """See recording/analysis/paces.h, for the classes below too."""
+    """What the rounds are in which ranks are compared."""
 
     NONE = 0
     STEPS = 1
@@ -49,6 +49,8 @@ class Basis(enum.IntEnum):
 
 
 class Round(NamedTuple):
+    """One step or collective, or a window of older steps."""
+
     first: int
     count: int  # type: ignore[assignment]
     wall_ns: float
@@ -56,6 +58,8 @@ class Round(NamedTuple):
 
 
 class Pace(NamedTuple):
+    """One rank's sums over the rounds."""
+
     process: int
     count: int  # type: ignore[assignment]
     wall_ns: float
@@ -69,8 +73,9 @@ class Paces:
     def __init__(self, native: _reader.Paces) -> None:
         self.native = native
         self.basis = Basis(native.basis())
-        self.rounds = list(map(Round._make, native.rounds()))
-        self.ranks = list(map(Pace._make, native.ranks()))
-        # Ranks launch at different moments, so the medians of their rounds can add up to less.
+        self.rounds = native.rounds()
+        self.ranks = native.ranks()
+        # Ranks launch at different moments, so the rounds' medians can add up to less than
+        # a typical rank took.
         walls = [each.wall_ns for each in self.ranks] or [0]
         self.wall_ns = max(sum(each.wall_ns for each in self.rounds), statistics.median_low(walls))

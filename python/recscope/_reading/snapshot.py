@@ -1,4 +1,4 @@
-"""What the reader found, with names for its fields. It needs no torch."""
+"""A recording at the moment of reading: its tree of paths, its processes and their events."""
 
 import enum
 import os
@@ -11,21 +11,36 @@ from typing import Any, NamedTuple, TypeVar
 from recscope._reader import Reader
 from recscope._reading.columns import COLUMNS, Column, Scope
 from recscope._reading.kernel_times import KernelTimes
-from recscope._reading.memory import Pressure, pressure_of
-from recscope._reading.ranks import Membership, OwnScope, Paces, Waiting
+from recscope._reading.memory import Pressure
+from recscope._reading.ranks import OwnScope, Paces, Waiting
 from recscope._reading.steps import Accelerators, Frame, Life, Numbering, Pulse, Steps
 
 _Result = TypeVar("_Result")
 
 ROOT = 0
 UNATTRIBUTED = "(unattributed)"
-# How the names of process groups' own labels begin.
+# Process groups label their own work with names that begin like this.
 COLLECTIVES = ("gloo:", "mpi:", "nccl:")
 
 
 def is_collective(name: str) -> bool:
-    """A send or a receive is none: its label is open from when it is posted, as its rank works."""
+    """Sends and receives do not count, since their labels stay open while the rank works on."""
     return name.startswith(COLLECTIVES) and not name.partition(":")[2].startswith(("send", "recv"))
+
+
+class Node(NamedTuple):
+    """A path in the tree, which is its parent's path and one more name."""
+
+    parent: int
+    name: str
+
+
+class Bucket(NamedTuple):
+    """A bar of a histogram: the calls that took at least `low_ns`, and less than `high_ns`."""
+
+    low_ns: int
+    high_ns: int
+    calls: int
 
 
 class Kernel(NamedTuple):
@@ -82,17 +97,22 @@ class Event(NamedTuple):
         return self.duration_ns - self.idle_ns
 
 
+class Events(NamedTuple):
+    open: list[Event]
+    finished: list[Event]
+
+
 class Snapshot:
     def __init__(self, reader: Reader) -> None:
         self.reader = reader
         nodes = reader.nodes()
-        self.parents = [parent for parent, _ in nodes]
-        self.names = [UNATTRIBUTED, *(name for _, name in nodes[1:])]
+        self.parents = [node.parent for node in nodes]
+        self.names = [UNATTRIBUTED, *(node.name for node in nodes[1:])]
         self._paths: dict[int, tuple[str, ...]] = {}
         self._results: dict[object, Any] = {}
 
     def remembered(self, key: object, work_out: Callable[[], _Result]) -> _Result:
-        """Return what it gave the first time, for conclusions that several views need."""
+        """Call `work_out` once for each key, so that several views can share its result."""
         if key not in self._results:
             self._results[key] = work_out()
         result: _Result = self._results[key]
@@ -100,12 +120,12 @@ class Snapshot:
 
     @cached_property
     def scopes(self) -> dict[int, Scope]:
-        """By node, each after its parent. That of ROOT is the unattributed time."""
-        return {node: Scope(node, figures) for node, figures in self.reader.stats()}
+        """The figures by node, each after its parent. ROOT has the unattributed time."""
+        return {node: Scope(node, figures) for node, figures in self.reader.stats().items()}
 
     @cached_property
     def columns(self) -> list[Column]:
-        """Those that apply to this run, which leaves out GPU time if it has none."""
+        """The columns that apply to this run. For example, one with no GPU time has none for it."""
 
         def kind(column: Column) -> str:
             return column.name if column.part_of else column.whole or column.name
@@ -141,7 +161,7 @@ class Snapshot:
 
     @cached_property
     def depths(self) -> list[int]:
-        """By node. An outermost scope's is 1, as is that of the unattributed time."""
+        """Each node's depth. It is 1 for an outermost scope, and for the unattributed time."""
         depths = [1]
         for parent in self.parents[1:]:
             depths.append(1 if parent == ROOT else depths[parent] + 1)
@@ -149,7 +169,7 @@ class Snapshot:
 
     @cached_property
     def processes(self) -> list[Process]:
-        return [Process._make(row) for row in self.reader.processes()]
+        return self.reader.processes()
 
     @cached_property
     def principals(self) -> list[int]:
@@ -166,20 +186,17 @@ class Snapshot:
 
     @cached_property
     def open_events(self) -> list[list[Event]]:
-        """By process, in the order of their start."""
-        return [[Event._make(row) for row in rows] for rows in self.reader.open()]
+        """Each process's open scopes, in the order of their start."""
+        return self.reader.open()
 
     @cached_property
     def kernels(self) -> list[list[Kernel]]:
-        """By node, longest first, without those of its children."""
-        return [
-            sorted(map(Kernel._make, rows), key=lambda kernel: -kernel.total_ns)
-            for rows in self.reader.kernels()
-        ]
+        """Each node's kernels, longest first, without those of its children."""
+        return [sorted(rows, key=lambda kernel: -kernel.total_ns) for rows in self.reader.kernels()]
 
     def kernels_of(self, process: int) -> KernelTimes | None:
-        """Return them if it has ended, and the run has lost none."""
-        times = KernelTimes._make(self.reader.kernel_totals(process))
+        """Return a process's kernel times if they are complete: it has stopped, and lost none."""
+        times = self.reader.kernel_times(process)
         if not times.number or self.processes[process].state != State.STOPPED:
             return None
         has_lost = any("GPU" in cause for cause in self.reader.losses())
@@ -198,49 +215,48 @@ class Snapshot:
     @cached_property
     def kept_events(self) -> list[list[Event]]:
         """By process, the slow scopes that `keep_slowest` kept."""
-        return [[Event._make(row) for row in rows] for rows in self.reader.kept()]
+        return self.reader.kept()
 
     def steps_of(self, process: int) -> Steps:
-        """Fetch them from the file, once."""
+        """Fetch a process's steps and samples from its file, once."""
         return self.remembered(
             ("steps", process), lambda: Steps(self.reader.steps(process), self.kernels_of(process))
         )
 
     def accelerators_of(self, process: int) -> Accelerators:
-        return Accelerators._make(self.reader.accelerators(process))
+        return self.reader.accelerators(process)
 
     def numbering_of(self, process: int) -> Numbering:
-        return Numbering(self.reader.renumberings(process))
+        return self.reader.numbering(process)
 
     def life_of(self, process: int) -> Life:
-        return Life._make(self.reader.life(process))
+        return self.reader.life(process)
 
     def pulse_of(self, process: int) -> Pulse:
-        return Pulse._make(self.reader.pulse(process))
+        return self.reader.pulse(process)
 
     def pressure_of(self, process: int) -> Pressure:
-        return pressure_of(self.reader.pressure(process))
+        return self.reader.pressure(process)
 
     def waiting_of(self, process: int) -> Waiting:
-        since_ns, until_ns, has_failed, groups = self.reader.waiting(process)
-        return Waiting(since_ns, until_ns, has_failed, list(map(Membership._make, groups)))
+        return self.reader.waiting(process)
 
     def scopes_of(self, process: int, limit: int) -> list[OwnScope]:
-        """Return those with the most time of their own."""
-        return list(map(OwnScope._make, self.reader.scopes(process, limit)))
+        """Return the scopes of a process that have the most self and backward time."""
+        return self.reader.scopes(process, limit)
 
     def latest_stack(self, process: int) -> list[Frame]:
-        """Fetch where its samples have been since its last progress, or else its latest one."""
+        """Fetch the stack in which a process has been stuck, or else that of its latest sample."""
         pulse = self.pulse_of(process)
         return Steps(self.reader.stacks(process)).stack(pulse.stuck_frame or pulse.latest_frame)
 
     def finished_events(self, process: int, between: tuple[int, int] | None = None) -> list[Event]:
-        """Fetch them from the file, but for those that were not open `between` two times."""
-        return [Event._make(row) for row in self.reader.events(process, between)[1]]
+        """Fetch a process's finished scopes, or only those that overlap the times `between`."""
+        return self.reader.events(process, between).finished
 
     def latest_event(self, process: int) -> Event | None:
         """Fetch the scope that ended last on the main thread."""
-        return next(map(Event._make, self.reader.latest(process)), None)
+        return next(iter(self.reader.latest(process)), None)
 
     @property
     def is_running(self) -> bool:
@@ -306,5 +322,5 @@ def read_quietly(
     attempt: int | None = None,
     since_ns: int | None = None,
 ) -> Snapshot:
-    """Read a recording, and tell nobody of its problems."""
+    """Read a recording without reporting its problems."""
     return Snapshot(Reader(os.fsencode(directory), lambda _: None, rank, since_ns, attempt=attempt))

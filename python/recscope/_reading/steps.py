@@ -1,22 +1,22 @@
-"""The steps, history and stack samples of one process, with names for their fields."""
+"""The steps, history and stack samples of one process."""
 
 import enum
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from recscope._reader import StepFacts
-from recscope._reading.close_ups import CloseUp, close_up_of
+from recscope._reading.close_ups import CloseUp
 from recscope._reading.frames import Frame as Frame
 from recscope._reading.kernel_times import KernelTimes
-from recscope._reading.memory import Device, device_of
+from recscope._reading.memory import Device
 from recscope._reading.notes import Notes
 from recscope._reading.phases import Phase
 
 
 class Stage(enum.IntEnum):
-    """Where a sample was taken, as in recording/format/steps.h."""
+    """The part of a process's life that a sample is from, as in recording/format/steps.h."""
 
     OPEN = 0
     WARM_UP = 1
@@ -24,7 +24,7 @@ class Stage(enum.IntEnum):
     STARTUP = 4
     BETWEEN_STEPS = 5
     SHUTDOWN = 6
-    DEVICE_IDLE = 7  # A part of STEPS.
+    DEVICE_IDLE = 7  # It repeats the time of STEPS in which the device idled.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Group:
     phases: Sequence[float]  # By Phase. They are the device's, where it was timed.
     series: Mapping[str, int] = field(default_factory=dict)  # See recording/format/series.h.
     steps: int = 0
-    place: tuple[int, int] = (-1, -1)  # Its window, and its index there.
+    place: tuple[int, int] = (-1, -1)  # The index of its window, and its own index in that.
     kind: int = 0
     first_step: int = 0
     host_phases: Sequence[int] = ()
@@ -50,28 +50,12 @@ class Group:
 
     @property
     def costly_phases(self) -> Sequence[float]:
-        """The most that the host's own work can have cost."""
+        """By phase, the most that the host's work can have cost: on a device, its idle time."""
         return self.idle_phases or self.phases
 
     def steps_with(self, phase: Phase) -> int:
         counted = {Phase.CHECKPOINT: "saves", Phase.COMPILE: "compilations"}.get(phase)
         return self.series.get(counted, 0) if counted else self.steps
-
-
-def _group(place: tuple[int, int], row: tuple[Any, ...]) -> Group:
-    kind, steps, first_step, host, device, idle, series, *slowest = row
-    timed, probed = series["device_steps"], series["probed_steps"]
-    phases = [ns * steps / timed for ns in device] if timed else host
-    idle = [min(ns * steps / probed, phases[i]) for i, ns in enumerate(idle)] if probed else None
-    return Group(phases, series, steps, place, kind, first_step, host, idle, *slowest)
-
-
-def _idle_times(
-    phases: Sequence[float], idle_phases: Sequence[float], shares: Sequence[float]
-) -> list[float]:
-    """Return them, if only those shares of the rest of each phase were work."""
-    parts = zip(phases, idle_phases, shares, strict=True)
-    return [ns - (ns - idle_ns) * share for ns, idle_ns, share in parts]
 
 
 class Window(NamedTuple):
@@ -109,20 +93,32 @@ class Window(NamedTuple):
         return self.series["rss_bytes"]
 
 
-class GroupLine(NamedTuple):
+class LineTime(NamedTuple):
+    """The sampled time of one of the user's lines in some groups of steps."""
+
     frame: int
     phase: int
     ns: float
-    native_ns: float
+    native_ns: float  # The part in operators and other compiled code.
 
 
 class Breakdown(NamedTuple):
-    scopes: list[tuple[int, bool, float]]  # A node, whether in backward, and its time.
-    lines: list[GroupLine]
+    scopes: list[tuple[int, bool, float]]  # Each has a node, whether it is in backward, and a time.
+    lines: list[LineTime]
+
+
+class Sample(NamedTuple):
+    """The sampled time of one stack, whose innermost frame is `frame`."""
+
+    frame: int
+    phase: int
+    stage: int
+    is_idle: bool
+    ns: int
 
 
 class SampledLine(NamedTuple):
-    """See recording/analysis/samples.h, for the next three too."""
+    """The samples of one line. recording/analysis/samples.h says which line a sample counts for."""
 
     frame: int
     stage: int
@@ -133,80 +129,93 @@ class SampledLine(NamedTuple):
     operator_ns: int
 
 
-class Operators(enum.IntEnum):
-    NONE = 0
-    OF_LIBRARIES = 1
-    ALL = 2
-
-
 class Loading(NamedTuple):
+    """The samples of one line that loads data."""
+
     frame: int
     phase: int
-    is_fetch: bool
+    is_fetch: bool  # It is inside a dataset or a collate function.
     ns: int
     waiting_ns: int
 
 
 class Spot(NamedTuple):
-    call: int
-    frame: int
+    """A possible hot spot: a call whose time is nearly all outside the model's own computing."""
+
+    call: int  # The call's frame.
+    frame: int  # The innermost line that has most of its time.
     phase: int
     node: int
     ns: int
     waiting_ns: int
 
 
+class Operators(enum.IntEnum):
+    """Which operators count towards a Spot when they run outside the model's passes."""
+
+    NONE = 0
+    OF_LIBRARIES = 1
+    ALL = 2
+
+
 class Life(NamedTuple):
-    """See recording/format/steps.h. Times are in nanoseconds since 1970."""
+    """What divides a process's life into stages. Moments are in nanoseconds since 1970."""
 
     birth_ns: int
     last_ns: int
     first_step_ns: int | None
-    suspended_ns: int
-    queued_at_first_step_ns: int
-    step_name: str
-    has_stages: bool  # Its samples know theirs, which those of version 3 do not.
+    suspended_ns: int  # For how long none of its threads was allowed to run.
+    queued_at_first_step_ns: int  # For how long it had waited for a CPU by then.
+    step_name: str  # The name of the scope that is the step, if there is one.
+    has_stages: bool  # Its samples say which stage they are from. In format 3 they do not.
 
 
 class Accelerators(NamedTuple):
-    """See recording/format/steps.h."""
+    """How many accelerators a process computes on, and what the first of them is like."""
 
     number: int
     model: str
-    capability: int
+    capability: int  # It is 90 for CUDA's 9.0.
     uses_tf32: bool
     memory_bytes: int
     reserved_bytes: int
 
 
 class RecentStep(NamedTuple):
-    number: int  # Its index.
+    number: int  # Its index, from 0.
     start_ns: int
     phases: Sequence[int]
     device_phases: Sequence[int] | None
-    device_idle_ns: int | None
+    idle_phases: Sequence[float] | None  # The part of `device_phases` in which the device idled.
     rows: int
     tokens: int
     rss_bytes: int
 
     @property
     def duration_ns(self) -> int:
-        """On the device, where it was timed."""
+        """Its duration on the device if it was timed there, and otherwise on the host."""
         return sum(self.device_phases or self.phases)
+
+    @property
+    def device_idle_ns(self) -> int | None:
+        return round(sum(self.idle_phases)) if self.idle_phases else None
 
 
 class Pulse(NamedTuple):
-    idle_ns: int = 0  # For how long an open step had not changed its phase at the last heartbeat.
+    """What a process was doing at its latest heartbeat."""
+
+    idle_ns: int = 0  # For how long an open step had been in the same phase.
     phase: int = 0
-    stuck_frame: int = 0
+    stuck_frame: int = 0  # Where most of its samples had been in that time, or 0.
     latest_frame: int = 0
     uses_device: bool = False
     has_steps: bool = False
 
 
 class Numbering(NamedTuple):
-    """What trainers call the steps. Each entry has an index, and the number of that step."""
+    """Maps a step's index to the number that its trainer gave it."""
 
+    # Each has an index and its number. The steps after it count on from there.
     entries: Sequence[tuple[int, int]] = ()
 
     def __call__(self, index: int) -> int:
@@ -222,43 +231,49 @@ class Steps:
 
     @cached_property
     def _stored_windows(self) -> list[Window]:
-        return [
-            Window._make([*row, [_group((index, i), each) for i, each in enumerate(groups)]])
-            for index, (*row, groups) in enumerate(self.facts.windows())
-        ]
+        return self.facts.windows()
 
     @cached_property
-    def _shares_of_work(self) -> list[float]:
+    def _shares_of_work(self) -> list[float] | None:
+        """The share of each phase's busy time in which kernels ran, if they were recorded."""
         if self._kernels is None:
-            return [1] * len(Phase)
+            return None
         groups = [group for window in self._stored_windows for group in window.groups]
         return self._kernels.shares_of_work(
             [sum(g.phases[x] - g.idle_phases[x] for g in groups if g.idle_phases) for x in Phase]
         )
 
-    def _corrected(self, group: Group) -> Group:
-        if group.idle_phases is None or self._kernels is None:
-            return group
-        idle = _idle_times(group.phases, group.idle_phases, self._shares_of_work)
-        return replace(group, idle_phases=idle)
+    def _corrected(
+        self, phases: Sequence[float] | None, idle_phases: Sequence[float] | None
+    ) -> Sequence[float] | None:
+        """Add to a device's idle times the busy time in which no kernel ran."""
+        if not (phases and idle_phases and self._shares_of_work):
+            return idle_phases
+        parts = zip(phases, idle_phases, self._shares_of_work, strict=True)
+        return [ns - (ns - idle_ns) * share for ns, idle_ns, share in parts]
 
     @cached_property
     def windows(self) -> list[Window]:
-        return [
-            x._replace(groups=list(map(self._corrected, x.groups))) for x in self._stored_windows
-        ]
+        if self._kernels is None:
+            return self._stored_windows
+
+        def correct(group: Group) -> Group:
+            return replace(group, idle_phases=self._corrected(group.phases, group.idle_phases))
+
+        return [x._replace(groups=list(map(correct, x.groups))) for x in self._stored_windows]
 
     @cached_property
     def recent(self) -> list[RecentStep]:
-        steps = []
-        for number, start_ns, host, device, idle, *rest in self.facts.recent():
-            idle_ns = idle and round(sum(_idle_times(device, idle, self._shares_of_work)))
-            steps.append(RecentStep(number, start_ns, host, device, idle_ns, *rest))
-        return steps
+        steps = self.facts.recent()
+        if self._kernels is None:
+            return steps
+        return [
+            x._replace(idle_phases=self._corrected(x.device_phases, x.idle_phases)) for x in steps
+        ]
 
     @cached_property
     def lines(self) -> list[SampledLine]:
-        return list(map(SampledLine._make, self.facts.lines()))
+        return self.facts.lines()
 
     @cached_property
     def notes(self) -> Notes:
@@ -266,34 +281,33 @@ class Steps:
 
     @cached_property
     def close_ups(self) -> list[CloseUp]:
-        return list(map(close_up_of, self.facts.close_ups()))
+        return self.facts.close_ups()
 
     @cached_property
     def devices(self) -> list[Device]:
-        """Those on which it has had tensors, if its memory was tracked."""
-        return list(map(device_of, self.facts.devices()))
+        """The devices on which the process has had tensors, if its memory was tracked."""
+        return self.facts.devices()
 
     def stack(self, frame: int) -> list[Frame]:
         """Return the frames from the outermost down to this one."""
         if frame not in self._stacks:
             frames: list[Frame] = []
             while row := self.facts.frame(frames[-1].parent if frames else frame):
-                frames.append(Frame._make(row))
+                frames.append(row)
             self._stacks[frame] = frames[::-1]
         return self._stacks[frame]
 
     def break_down(self, weighted: Iterable[tuple[Group, float]]) -> Breakdown:
         """Add up the scopes and lines of groups of steps, each multiplied by its weight."""
         scopes, lines = self.facts.break_down([(*g.place, w) for g, w in weighted if g.steps])
-        shown = [GroupLine._make(x) for x in lines if x[0] not in self._event_loop]
-        return Breakdown(scopes, shown)
+        return Breakdown(scopes, [line for line in lines if line.frame not in self._event_loop])
 
     @cached_property
     def _event_loop(self) -> set[int]:
         return self.facts.event_loop()
 
     def loading(self) -> list[Loading]:
-        return list(map(Loading._make, self.facts.loading()))
+        return self.facts.loading()
 
     def spots(self, stage: Stage, operators: Operators) -> list[Spot]:
-        return list(map(Spot._make, self.facts.spots(stage, operators)))
+        return self.facts.spots(stage, operators)
