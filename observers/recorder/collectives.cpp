@@ -1,6 +1,7 @@
-// Sees each collective as it is launched, with its process group. Only the
-// operators of c10d have the group, and observing all operators would slow the
-// job. So these few get a kernel of ours that runs before the backend's.
+// Observes each collective as it is launched, with its process group. Only
+// c10d's operators know the group, and observing all operators would slow the
+// job. So those few operators get an extra kernel, which runs before the
+// backend's.
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/util/ScopeExit.h>
@@ -19,8 +20,8 @@ constexpr auto kKey = c10::DispatchKey::BackendSelect;
 constexpr std::string_view kNamespace = "c10d::";
 constexpr std::string_view kGroupArgument = "process_group";
 
-// Groups are known by their address, so that this needs no symbol of a torch
-// that was built with torch.distributed.
+// Process groups are identified by their address, so that this file needs no
+// symbol that exists only in a torch built with torch.distributed.
 struct Groups {
   std::mutex mutex;
   std::unordered_map<const void*, recording::Group> by_address;
@@ -54,8 +55,8 @@ void goOn(
       keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kKey), stack);
 }
 
-// A collective that is not asynchronous runs on the device's current stream,
-// so the launch is a phase too.
+// The kernel for a collective. A synchronous collective runs on the device's
+// current stream, so the launch itself is marked as communication.
 void launch(
     const c10::OperatorHandle& op,
     c10::DispatchKeySet keys,
@@ -86,7 +87,8 @@ void wait(
   goOn(op, keys, stack);
 }
 
-// The kernels stay for good, since removing one races with its callers.
+// Registers the kernels. They are never removed, since removing one would race
+// with its callers.
 bool addKernels() {
   const auto libraryOf = [](const char* name) {
     return new torch::Library(
@@ -116,7 +118,8 @@ bool addKernels() {
   return true;
 }
 
-// The name of a group is the same on all of its members.
+// Registers a process group. Its id is a hash of its name, because the name is
+// the same on all of its members.
 void noteGroup(const c10::OperatorHandle& /*op*/, c10::Stack* stack) {
   [[maybe_unused]] static const bool has_kernels = addKernels();
   const auto given = torch::jit::pop(*stack, 3);

@@ -11,7 +11,8 @@ namespace recscope::observers {
 
 class ThreadRecorder;
 
-/// A path, with kRerun added if the time is a checkpoint's rerun.
+/// What backward time is charged to: a path, with kRerun added if the time is
+/// spent running a checkpoint's forward pass again.
 using Account = int32_t;
 constexpr Account kNotBackward = -1;
 constexpr Account kRerun = 1 << 16;
@@ -20,19 +21,20 @@ constexpr Account kUnattributed = recording::kRootPath;
 enum class Stage : uint8_t {
   Forward,
   Backward,
-  /// In a node that began without grad mode. A scope that has it there may be
-  /// running a forward pass again.
+  /// Inside an autograd node that began with grad mode off. A scope that begins
+  /// there with grad mode on may be running a forward pass again.
   MayRerun,
-  /// Scopes are not recorded again, and stand for those of the first run.
+  /// Inside a checkpoint's rerun. Scopes are not recorded a second time, and
+  /// their time is charged to the paths of the first run.
   Rerun,
 };
 
 /// Where backward time goes while a frame is innermost.
 struct Attribution {
-  /// The path of the autograd nodes that are made now.
+  /// The path to which the autograd nodes that are made now belong.
   PathId making = recording::kRootPath;
   Stage stage = Stage::Forward;
-  /// What is charged for the time that passes.
+  /// The account that the passing time is charged to.
   Account charged = kNotBackward;
 
   bool operator==(const Attribution&) const = default;
@@ -46,11 +48,12 @@ enum class Role : uint8_t {
   Scope,
   Module, // A scope that is a module's call.
   Operator,
-  /// A job of a thread pool's, which the scope that handed it over includes.
+  /// A thread pool's job. Its time stays in the self time of the scope that
+  /// submitted it.
   HandedWork,
   Node,
-  Collection, // Of garbage.
-  Rerun, // Of a checkpoint that is no node of its own.
+  Collection, // A garbage collection.
+  Rerun, // The rerun of a checkpoint that has no autograd node of its own.
   BackwardPass,
   Communication,
   /// A scope that has been suspended. It is on no stack, even while it runs.
@@ -61,9 +64,10 @@ enum class Role : uint8_t {
 };
 
 struct RoleTraits {
-  /// A task or a thread pool's job that is started inside it lies under it.
+  /// Whether a task or a thread pool's job that is started inside the frame
+  /// becomes its child.
   bool is_handed_to_tasks = false;
-  /// ThreadRecorder::prepareToEnd has something to do for it.
+  /// Whether ThreadRecorder::prepareToEnd has work to do for the frame.
   bool has_work_at_end = false;
 };
 
@@ -74,7 +78,8 @@ constexpr RoleTraits traitsOf(Role role) {
       return {.is_handed_to_tasks = true};
     case Role::Node:
     case Role::BackwardPass:
-    case Role::Communication: // It may hold locks of PyTorch's.
+    // Communication is not handed to tasks, as it may hold PyTorch's locks.
+    case Role::Communication:
     case Role::Suspended:
       return {.has_work_at_end = true};
     case Role::Operator:
@@ -87,18 +92,19 @@ constexpr RoleTraits traitsOf(Role role) {
   return {};
 }
 
-/// Something that a thread is inside. Frames are recycled, and belong to the
-/// ThreadRecorder that made them, under its lock.
+/// One entry of a thread's stack, such as a scope, an operator or an autograd
+/// node. Frames are recycled. Each belongs to the ThreadRecorder that made it,
+/// whose lock guards it.
 struct alignas(64) Frame final : at::ObserverContext {
   explicit Frame(ThreadRecorder* owner) : owner(owner) {}
 
   /// LibTorch deletes the context some time after the scope has ended, on any
-  /// thread. That only lets the frame be recycled.
+  /// thread. Deleting frees nothing, and only lets the frame be recycled.
   static void operator delete(Frame* frame, std::destroying_delete_t /*tag*/) {
     frame->is_held_by_torch.store(false, std::memory_order_release);
   }
 
-  /// Between these two, the time is not its own.
+  /// The time between cover and uncover is left out of the frame's self time.
   void cover(uint64_t now_ns) {
     shared ? shared->cover(now_ns) : covered.begin(now_ns);
   }
@@ -124,22 +130,28 @@ struct alignas(64) Frame final : at::ObserverContext {
   bool is_shown = false;
   bool covers_parent = false;
   bool is_in_task = false;
-  bool is_handed_on = false; // Its context has it as the innermost scope.
-  // Its attribution may differ from that of the frame below.
+  // The frame was given to handOn, and its context holds it as the innermost
+  // scope.
+  bool is_handed_on = false;
+  // Whether the frame's attribution may differ from that of the frame below, so
+  // that ThreadRecorder::follow must run when it begins and ends.
   bool steers = false;
-  recording::Mark mark = recording::Mark::None; // What it has begun.
+  // The step, phase or collective that the frame has begun, if any.
+  recording::Mark mark = recording::Mark::None;
   PathId path = recording::kRootPath;
-  // One for being open and one for each open child.
+  // One reference while the frame is open, and one for each open child.
   uint32_t references = 0;
   Frame* parent = nullptr;
   Attribution attribution;
   recording::Opened scope;
 
-  BusyClock covered; // `shared` has it instead, if there is one.
+  // The time in children. If `shared` is set, that keeps this time instead.
+  BusyClock covered;
   SharedScope::Ptr shared;
-  uint64_t communication_ns = 0; // Not even in its total.
+  // Time in communication, which is left out of both self time and total time.
+  uint64_t communication_ns = 0;
 
-  Tally* tally = nullptr; // Of the step that it is in.
+  Tally* tally = nullptr; // The tally of the step that the frame is in.
   uint64_t phase_token = 0;
 };
 

@@ -16,7 +16,7 @@ memory::Whereabouts locate() {
     return thread != nullptr ? thread->locate(session, the_locator)
                              : memory::Whereabouts();
   } catch (const std::bad_alloc&) {
-    return {}; // The job's own allocation must not fail for it.
+    return {}; // A failure here must not fail the job's own allocation.
   }
 }
 

@@ -1,4 +1,4 @@
-// Connects the tracker of memory to a recording.
+// Connects the memory tracker to a recording.
 #pragma once
 
 #include "interface/interface.h"

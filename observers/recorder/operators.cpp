@@ -1,4 +1,4 @@
-// Recording for a process that has torch.ops and no recscope package.
+// Lets a process record through torch.ops alone, without the recscope package.
 
 #include <c10/util/env.h>
 #include <torch/library.h>
@@ -48,7 +48,8 @@ void load(torch::jit::Stack& stack) {
   const recording::Run run =
       readAndWarn(expandHome(stack.back().toStringRef()));
   for (const recording::Tree::Row& row : run.tree().stats()) {
-    const Numbers numbers; // A handle, whose items can change.
+    // A Dict is a handle, so even a const one can take new items.
+    const Numbers numbers;
     for (const recording::Column& column : recording::kColumns) {
       if (const auto number = row.number(column.name)) {
         numbers.insert(std::string(column.name), static_cast<int64_t>(*number));

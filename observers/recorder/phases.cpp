@@ -5,7 +5,8 @@
 namespace recscope::observers {
 namespace {
 
-thread_local Frame* collection = nullptr; // Of garbage.
+// The frame of the garbage collection that is running on this thread.
+thread_local Frame* collection = nullptr;
 
 template <typename Action>
 void withSteps(bool may_open, Action action) {
@@ -20,7 +21,9 @@ Frame* beginHiddenFrame(Role role, uint64_t origin) {
   if (role == Role::BackwardPass) {
     prepareForBackwardPass();
   } else if (role == Role::Rerun) {
-    observeNodes(); // On a device, only they tell which thread waits for which.
+    // On a device, a rerun runs on autograd's worker thread. Only observed
+    // nodes show that the thread which began the pass is merely waiting.
+    observeNodes();
   }
   const auto [thread, session] = threadInRecording(false);
   return thread != nullptr ? thread->enterHiddenFrame(role, origin, session)
@@ -63,7 +66,8 @@ Beginning communication() {
 }
 
 void joinGroup(const recording::Group& group) {
-  observeNodes(); // The waits for collectives lie between them.
+  // The waits for collectives are timed from the end of the last node.
+  observeNodes();
   withSteps(true, [&](Steps& steps, auto&&...) { steps.joinGroup(group); });
 }
 

@@ -14,11 +14,11 @@ void endPhase(uint64_t token, bool has_thrown);
 /// The phase Communication, as the calling thread would begin it.
 Beginning communication();
 
-/// See Steps.
+/// These two forward to the methods of Steps that have the same names.
 void joinGroup(const recording::Group& group);
 void noteLaunch(const recording::Group& group, std::string_view name);
 
-/// Call it inside an optimizer's step, to tell that one from others.
+/// Call it inside an optimizer's step, to tell that optimizer from others.
 void noteOptimizer(uint64_t identity);
 
 void endStepByHand();
@@ -48,12 +48,13 @@ struct ThreadInRecording {
   const std::atomic<Session*>& session;
 };
 
-/// With `may_open`, a child that has no file yet gets one. It is defined in
+/// Returns the calling thread's ThreadRecorder and the session. With
+/// `may_open`, a child process that has no file yet gets one. It is defined in
 /// routing.cpp.
 ThreadInRecording threadInRecording(bool may_open);
 
-/// So are these, which decide whether autograd's nodes are observed. See
-/// torch_callbacks.h.
+/// These two decide whether autograd nodes are observed, as torch_callbacks.h
+/// explains. They are also defined in routing.cpp.
 void observeNodes();
 void prepareForBackwardPass();
 

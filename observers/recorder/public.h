@@ -4,8 +4,7 @@
 
 namespace recscope::observers {
 
-/// Reads a recording for a caller, whom it warns of each file that it leaves
-/// out.
+/// Reads a recording, and warns of each file that had to be left out.
 recording::Run readAndWarn(const std::filesystem::path& directory);
 
 } // namespace recscope::observers

@@ -29,8 +29,9 @@ recording::Plan planOf(const RecordingConfig& config) {
       .step = config.options.step};
 }
 
-// Writes a session's last copies when it is destroyed. That takes a moment, so
-// declare it before any lock on the recorder.
+// Has the publisher write a session's last copies when this object is
+// destroyed. That takes a moment, so declare it before any lock on the
+// recorder, which is then released first.
 struct LastCopies {
   LastCopies() = default;
   LastCopies(const LastCopies&) = delete;
@@ -46,11 +47,12 @@ struct LastCopies {
   std::shared_ptr<recording::Publisher> publisher;
 };
 
-// For a process that exits while it records. Its scopes stay open, and other
-// threads may still be writing.
+// Writes the last copies for a process that exits while it records. The session
+// is not stopped: its scopes stay open, and other threads may still be writing.
 void publishAtExit() {
   LastCopies last;
-  // A signal's handler may have called exit on a thread that holds the lock.
+  // A signal handler may have called exit on a thread that holds the lock, so
+  // waiting for the lock without a limit could deadlock.
   for (int tries = 0; tries < 1000; ++tries) {
     if (const std::unique_lock lock{recorder->mutex, std::try_to_lock}) {
       last.publisher = recorder->publisher;
@@ -66,7 +68,7 @@ std::shared_ptr<recording::Publisher> startPublisher(Session& session) {
       session.writer.store().handOver(), session.steps.captures());
 }
 
-// For a recording that this process begins.
+// Makes the session of a recording whose main process is this one.
 std::unique_ptr<Session> makeMainSession(
     const recording::Plan& plan,
     const RecordingOptions& options) {
@@ -88,7 +90,8 @@ void activate(
   }
 }
 
-// With no lock held: it waits for the GPU, whose callbacks may open scopes.
+// Call it with no lock held, because it waits for the GPU, whose callbacks may
+// open scopes.
 void stopGpu(GpuCollector::Reason reason, uint64_t run = 0) {
   std::unique_lock lock(recorder->mutex);
   if (const auto gpu = recorder->gpu; gpu && isRecording(run)) {
@@ -103,7 +106,7 @@ void stopGpu(GpuCollector::Reason reason, uint64_t run = 0) {
 
 std::shared_ptr<GpuCollector> collectGpuTime(Session& session) {
   auto collector = std::make_shared<GpuCollector>(session);
-  // After CUPTI has registered its own, so that this runs before them.
+  // This handler is registered after CUPTI's own, so that it runs before them.
   [[maybe_unused]] static const int result =
       std::atexit([] { stopGpu(GpuCollector::Reason::ProcessExits); });
   return collector;
@@ -141,8 +144,9 @@ void stopWithLock(LastCopies& last) {
   last.publisher = std::move(recorder->publisher);
 }
 
-// The main process of a recording that a program began, or null if that has no
-// say. Nothing if it has stopped the recording.
+// Finds the segment of the main process, which a child watches in order to stop
+// with it. Returns a null segment if the child is to record without watching
+// one, and nullopt if the main process has stopped the recording.
 std::optional<recording::Segment::Ptr> findMain(const RecordingConfig& config) {
   if (config.main_segment < 0) {
     return nullptr;
@@ -152,14 +156,15 @@ std::optional<recording::Segment::Ptr> findMain(const RecordingConfig& config) {
       return segment->isStopped() ? std::nullopt : std::optional(segment);
     }
   }
-  // A child that has become another user cannot see it.
+  // The segment is not listed. The main process may have exited without
+  // stopping, or this child may have become another user, who cannot see it.
   const bool goes_on = config.is_stopped
       ? !*config.is_stopped
       : recording::Segment::isAnotherUsers(config.main_segment);
   return goes_on ? std::optional(recording::Segment::Ptr()) : std::nullopt;
 }
 
-// Null if there is no memory for it.
+// Returns a flag in memory that forked children share, or null if mmap fails.
 std::shared_ptr<std::atomic<bool>> flagSharedWithForks() {
   using Flag = std::atomic<bool>;
   constexpr int kFlags = MAP_SHARED | MAP_ANONYMOUS;
@@ -196,7 +201,8 @@ const AtFork recorder_at_fork(
     {.before =
          [] {
            recorder->mutex.lock();
-           recorder->callbacks.restoreScopes(); // The child could not.
+           // The child could not safely add the callback back itself.
+           recorder->callbacks.restoreScopes();
          },
      .in_parent = [] { recorder->mutex.unlock(); },
      .in_child = &afterForkInChild});
@@ -224,17 +230,20 @@ void openLateSession(const RecordingConfig& config) {
 RecordingConfig startRecorder(
     const std::filesystem::path& directory,
     const RecordingOptions& options) {
-  prepareThread(/*may_open=*/false); // So that the session learns of its exit.
+  // The session must learn when this thread exits.
+  prepareThread(/*may_open=*/false);
   LastCopies last;
   std::unique_lock lock(recorder->mutex);
   refuseIfRecording();
   if (options.gpu) {
-    cupti::check(); // Before there is a directory.
+    cupti::check(); // Fail before the directory is created.
   }
   const auto plan =
       recording::Plan::create(directory, options.keep_slowest, options.step);
   auto session = makeMainSession(plan, options);
-  // A recording that gives way lasts until nothing can refuse this one.
+  // An inherited or hosted recording is stopped only once nothing can make the
+  // new one fail. Its GPU collector is the exception, since only one collector
+  // can hold CUPTI.
   std::shared_ptr<GpuCollector> gpu;
   try {
     if (recorder->gpu && recorder->config) {
@@ -267,7 +276,9 @@ RecordingConfig startRecorder(
   recorder->config = config;
   lock.unlock();
   publisher->awaitFirstCopy();
-  memory::followCuda(); // Its allocator calls us under a lock of its own.
+  // This must come after the unlock, because CUDA's allocator calls the
+  // recorder while it holds a lock of its own.
+  memory::followCuda();
   return config;
 }
 
@@ -283,7 +294,8 @@ void joinRecording(const RecordingConfig& config) {
 }
 
 void hostRecording(const RecordingConfig& config) {
-  prepareThread(/*may_open=*/false); // So that the session learns of its exit.
+  // The session must learn when this thread exits.
+  prepareThread(/*may_open=*/false);
   LastCopies last;
   std::unique_lock lock(recorder->mutex);
   auto session = makeMainSession(planOf(config), config.options);
@@ -332,7 +344,8 @@ void checkGpu() {
 }
 
 void attachGpu() {
-  ThreadRecorder& thread = *prepareThread(); // Which gives a child its file.
+  // This also gives a child its file.
+  ThreadRecorder& thread = *prepareThread();
   std::unique_lock lock(recorder->mutex);
   Session* session = recorder->owned_session.get();
   if (session == nullptr || recorder->gpu || !recorder->config ||

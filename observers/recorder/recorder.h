@@ -1,4 +1,4 @@
-// The recorder of this process. <recscope/recscope.h> has its public face.
+// The recorder of this process. Its public API is in <recscope/recscope.h>.
 #pragma once
 
 #include <recscope/recscope.h>
@@ -16,8 +16,9 @@ struct RecordingConfig {
   RecordingOptions options;
   /// The id of the main process's segment, if its children stop when it does.
   int main_segment = -1;
-  /// Whether the main process has stopped the recording. Its segment is gone by
-  /// then, as it is after a mere exit. Only forked children share this.
+  /// Whether the main process has stopped the recording. A child cannot tell
+  /// that from the main process's segment, which is gone both after a stop and
+  /// after a plain exit. Only forked children share this flag.
   std::shared_ptr<std::atomic<bool>> is_stopped;
 };
 
@@ -31,8 +32,9 @@ RecordingConfig startRecorder(
 /// recording already. A forked child does this by itself.
 void joinRecording(const RecordingConfig& config);
 
-/// Starts the recording that `config` describes, as its main process.
-/// Like a child's part, it gives way to a later startRecorder.
+/// Starts the recording that `config` describes, as its main process. A later
+/// startRecorder replaces this recording, as it does one that a child has
+/// joined.
 void hostRecording(const RecordingConfig& config);
 
 /// Throws if this build or this machine cannot measure GPU time. It does not
@@ -40,30 +42,33 @@ void hostRecording(const RecordingConfig& config);
 void checkGpu();
 
 /// A process that joins or hosts a recording with `gpu` calls this once it has
-/// initialized CUDA. Trouble is counted, and is a warning.
+/// initialized CUDA. A failure does not throw: it is counted as a loss, with a
+/// warning.
 void attachGpu();
 
-/// Hands CUPTI over, if the recording has it.
+/// Releases CUPTI for torch.profiler, if the recording holds it.
 void yieldGpuToProfiler();
 
-/// What this process gave torch.distributed.
+/// Sets the rank and the world size that this process gave torch.distributed.
 void setRank(int32_t rank, uint32_t world_size);
 
-/// Its place among the tasks of Slurm or Open MPI, which is its rank and that
-/// of its children where nothing else says.
+/// Sets this process's place among the tasks of Slurm or Open MPI. That is the
+/// rank of the process and of its children, unless they have another.
 void setTask(int32_t rank, uint32_t world_size);
 
-/// The role of this process alone.
+/// Sets the role of this process. Its children do not inherit the role.
 void setRole(recording::Role role);
 
 /// Gives a child its file now, and not at its first scope.
 void openFile();
 
-/// A process has a sampler and a heartbeat once it has been given this. Null
-/// ends both for good, and waits for them.
+/// Sets the function that reads Python stacks. A process runs its sampler and
+/// heartbeat threads only once it has one. Null ends both threads for good, and
+/// waits for them.
 void setSampler(RecscopeSampler sampler);
 
-/// Ends the recorder's threads, and waits for them, until the second.
+/// Ends the recorder's background threads and waits for them, as before a fork.
+/// resumeThreads starts them again.
 void pauseThreads();
 void resumeThreads();
 
@@ -73,9 +78,9 @@ void countLoss(recording::Loss loss);
 /// Stops this process's part in `run`, or in whichever run if that is 0.
 void stopRecorder(uint64_t run);
 
-/// For a process that is about to leave by _exit. It stops if it has steps or
-/// GPU time to finish, or no shared memory from which another could write its
-/// file. Any other leaves that to its parent.
+/// Call it before the process leaves by _exit. It stops recording if there are
+/// steps or GPU time to finish, or if there is no shared memory from which
+/// another process could write the file. Otherwise the parent writes the file.
 void stopBeforeExit();
 
 } // namespace recscope::observers

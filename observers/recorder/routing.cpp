@@ -14,11 +14,12 @@ constinit thread_local ThreadRecorder* this_thread = nullptr;
 
 namespace {
 
-// So many idle ThreadRecorders keep their place in the file. Were it none, each
-// short thread would take a whole block.
+// How many idle ThreadRecorders keep their space in the file. If none did, each
+// short-lived thread would take a whole block.
 constexpr size_t kMaxReadyThreads = 8;
 
-// A key's destructor runs after those of thread_local objects, which may
+// Releases a thread's ThreadRecorder as the thread exits. A pthread key is used
+// because its destructor runs after those of thread_local objects, which may
 // themselves open scopes.
 const pthread_key_t thread_exit_key = [] {
   pthread_key_t key{};
@@ -55,7 +56,8 @@ void endFrame(Frame* frame) {
   }
 }
 
-// PyTorch opens these in every job, and they seldom hold a forward pass.
+// Whether `name` is one of the labels that PyTorch opens in every job. Those
+// seldom hold a forward pass, so they are no reason to observe nodes.
 bool isOfEveryJob(std::string_view name) {
   using enum recording::Mark;
   const recording::Mark mark = recording::markOf(name, std::nullopt);
@@ -149,7 +151,8 @@ C10_NOINLINE ThreadRecorder* prepareThread(bool may_open) {
 void addCallbacks(const RecordingOptions& options) {
   using at::RecordScope;
   const at::RecordFunctionCallback callback(&onStart, &onEnd);
-  // Apart, so that asking for a label's args boxes no operator's inputs.
+  // Scopes have a callback of their own, so that asking for a label's args does
+  // not make LibTorch box every operator's inputs.
   auto scopes = callback;
   scopes.scopes({RecordScope::USER_SCOPE}).needsInputs(true);
   auto rest = callback;
@@ -177,13 +180,15 @@ void prepareForBackwardPass() {
   if (recorder->callbacks.isSettled()) {
     return;
   }
-  // It may lie in an optimizer's step, or in a checkpoint's node.
+  // The pass may run inside a scope, such as an optimizer's step, or inside a
+  // checkpoint's node.
   const bool is_nested =
       static_cast<PathId>(currentOrigin()) != recording::kRootPath ||
       torch_private::currentBackwardPass() != -1;
   const std::scoped_lock lock(recorder->mutex);
   const auto& session = recorder->owned_session;
-  // Only through our operators do PyTorch's own labels bring the callback back.
+  // PyTorch's own labels bring a withdrawn callback back only if the plugin has
+  // overridden the profiler:: operators.
   recorder->callbacks.beginBackwardPass(
       is_nested || (session && session->timelines.haveNodesOfScopes()),
       /*may_withdraw=*/session && overridesProfilerOps());

@@ -12,20 +12,22 @@ namespace recscope::observers {
 
 class GpuCollector;
 
-/// All that is shared between threads. A forked child starts a new one, since
-/// other threads may have held the locks of its parent's.
+/// The recorder's state that all threads share. A forked child makes a new
+/// Recorder, since other threads may have held the locks in its parent's.
 struct Recorder {
-  // Guards the rest, and is never taken under a thread's lock.
+  // Guards the other fields. Never take it under a ThreadRecorder's lock.
   std::mutex mutex;
   std::optional<RecordingConfig> config; // Set from start or join until stop.
-  bool gives_way = false; // The recording was not begun by this program.
+  // This program did not begin the recording, so startRecorder may replace it.
+  bool gives_way = false;
   recording::Place place;
-  std::atomic<bool> must_open{false}; // It has no file yet.
+  // The process is a child that has no file yet.
+  std::atomic<bool> must_open{false};
   TorchCallbacks callbacks;
   std::unique_ptr<Session> owned_session;
   std::atomic<Session*> session{nullptr};
-  std::shared_ptr<GpuCollector> gpu; // Of that session.
-  std::shared_ptr<recording::Publisher> publisher; // Likewise.
+  std::shared_ptr<GpuCollector> gpu; // The session's GPU collector, if any.
+  std::shared_ptr<recording::Publisher> publisher; // Writes the session's file.
   std::vector<ThreadRecorder*> threads;
   std::vector<ThreadRecorder*> idle_threads;
   Watch watch; // It has a lock of its own.
@@ -42,8 +44,8 @@ ThreadRecorder* prepareThread(bool may_open = true);
 
 // These two need the recorder's mutex.
 
-/// Gives a child its file. That is left until its first scope, so that one
-/// which has none costs nothing.
+/// Gives a child process its file. That is put off until the child's first
+/// scope, so that a child with no scopes costs nothing.
 void openLateSession(const RecordingConfig& config);
 
 /// Asks LibTorch for the scopes, nodes and operators that `options` call for.

@@ -54,7 +54,8 @@ void ThreadRecorder::attributeNode(
     attribution = rerunOf(origin);
     return;
   }
-  // With create_graph, backward is a forward pass of the scope around it.
+  // With create_graph, the backward pass builds a graph of its own, and so
+  // counts as a forward pass of the scope around it.
   const bool makes_graph = c10::GradMode::is_enabled();
   attribution.stage = makes_graph ? Stage::Backward : Stage::MayRerun;
   attribution.charged = origin;
@@ -63,7 +64,9 @@ void ThreadRecorder::attributeNode(
   }
 }
 
-// For a checkpoint that does not say where its region began.
+// Guesses the path that the scope `name` had in its first run, for a checkpoint
+// that does not say where its region began. It looks under the path that made
+// the node, and then under each ancestor of that path.
 std::optional<PathId> ThreadRecorder::guessFirstRun(
     const Frame& frame,
     std::string_view name) {
@@ -104,7 +107,7 @@ void ThreadRecorder::attributeScopeInBackward(
     frame.is_shown = frame.covers_parent = false;
   } else if (is_no_layers || attribution.charged == kUnattributed) {
     attribution.stage = Stage::Backward;
-    attribution.charged = kNotBackward; // It keeps its time for itself.
+    attribution.charged = kNotBackward; // The scope keeps its own time.
   }
 }
 
@@ -130,7 +133,8 @@ Frame* ThreadRecorder::enterHiddenFrame(
   Frame& frame = newFrame(role, top(stack), task);
   Attribution& attribution = frame.attribution;
   if (role == Role::BackwardPass) {
-    // The engine's own work between the nodes, with the hooks that it calls.
+    // This frame gets the engine's own work between the nodes, including the
+    // hooks that the engine calls.
     attribution.stage = Stage::Backward;
     attribution.charged = kUnattributed;
     ended_node_path_ = kRootPath;
@@ -161,7 +165,8 @@ void ThreadRecorder::endNode(const Frame& frame, uint64_t now_ns) {
       session_->backward_passes.load(std::memory_order_relaxed) == 0) {
     return;
   }
-  // This is a thread of autograd's own, which a device has.
+  // This thread runs nodes of a pass that it did not begin, so it is autograd's
+  // worker thread for a device.
   const int pass = torch_private::currentBackwardPass();
   if (std::exchange(served_pass_, pass) != pass && pass != -1 &&
       gpu_mark_ != 0) {
@@ -177,7 +182,8 @@ void ThreadRecorder::endBackwardPass(uint64_t now_ns) {
   backward_passes_ -= std::min(backward_passes_, 1U);
   session_->backward_passes.fetch_sub(1, std::memory_order_relaxed);
   if (charged_ == kUnattributed) {
-    // A wait for the last reductions is in the rows of those collectives.
+    // The wait for the last gradient reductions is already in the rows of those
+    // collectives, so it is not counted as unattributed time.
     const uint64_t waited_ns = session_->steps.waitedSinceLastNode(now_ns);
     charged_since_ns_ = std::min(charged_since_ns_ + waited_ns, now_ns);
   }
@@ -265,8 +271,8 @@ ThreadRecorder::Cause ThreadRecorder::causeOfWork(
   return {innermost->path, is_engine || attribution.stage != Stage::Forward};
 }
 
-// Outside any scope there is no mark, so that none is left behind for
-// torch.profiler to stumble on.
+// Tells CUPTI what to charge this thread's GPU work to. Outside any scope the
+// mark is cleared, so that no stale mark is left to confuse torch.profiler.
 void ThreadRecorder::markGpuWork(const Frame* innermost) {
   const uint8_t collection = innermost != nullptr || served_pass_ != -1
       ? session_->gpu_collection.load(std::memory_order_acquire)

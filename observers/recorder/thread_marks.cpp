@@ -10,9 +10,9 @@ using recording::Mark;
 
 namespace {
 
-// The frames that communication is taken out of, if it lies on top of `below`:
-// those from the outermost module on. Communication inside other communication
-// stays there.
+// Returns the frames whose time must leave out communication that begins on top
+// of `below`: those from the outermost module inward. The search stops at other
+// communication, which keeps the time of any that is nested in it.
 std::span<Frame* const> layersIn(std::span<Frame* const> below) {
   size_t first = below.size();
   for (size_t i = below.size(); i-- != 0;) {
@@ -74,14 +74,15 @@ void ThreadRecorder::beginMark(
   };
   bool has_begun = true;
   switch (frame.scope.site->mark) {
-    case Mark::Step: // One that lies inside another is a part of that.
+    case Mark::Step:
+      // A step scope inside another one is only a part of the outer step.
       has_begun = frame.tally == nullptr &&
           (frame.tally = steps.beginStep(thread_, args, momentAt(now_ns))) !=
               nullptr;
       if (const Beginning what =
               beginningOf(recording::markOf(name, std::nullopt));
           has_begun && what.phase != Phase::Other) {
-        beginPhase(what); // The step's own scope is a phase too.
+        beginPhase(what); // The step's scope also marks a phase.
       }
       break;
     case Mark::Data:

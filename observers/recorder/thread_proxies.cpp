@@ -9,7 +9,8 @@
 
 namespace recscope::observers {
 
-// `frame` is on a stack.
+// Returns the nearest shared scope that encloses `frame`, or null. `frame` must
+// be on a stack.
 SharedScope::Ptr ThreadRecorder::sharedAround(const Frame& frame) {
   const auto& nodes = frame.stack->nodes;
   const auto inward = std::views::reverse(nodes);
@@ -52,12 +53,14 @@ Frame& ThreadRecorder::newProxy(SharedScope::Ptr scope, Frame* below) {
   return proxy;
 }
 
-// A proxy that this returns is on no stack, and lasts as long as the frames
-// inside it.
+// Does the work of top() while tasks are followed. If the stack is empty, it
+// returns a proxy for the scope that was handed to this context. That proxy is
+// on no stack, and lasts as long as the frames inside it.
 Frame* ThreadRecorder::topWhileFollowing(Stack<Frame>& stack) {
   SharedScope* scope = SharedScope::nearestOpen(handedScope(), session_->id);
-  // A pool's job may leave a scope open, as FastAPI's dependencies do. The next
-  // job finds it on the thread's stack, and is no part of it.
+  // A thread pool's job may leave a scope open, as FastAPI's dependencies do.
+  // The next job finds that scope on the thread's stack, but must not nest in
+  // it.
   while (stack.key == nullptr && !stack.nodes.empty() &&
          stack.nodes.back()->is_handed_on &&
          stack.nodes.back()->shared.get() != scope) {
@@ -75,7 +78,7 @@ Frame* ThreadRecorder::topWhileFollowing(Stack<Frame>& stack) {
   return &proxy;
 }
 
-// The path of the autograd nodes that are made now.
+// Returns the path to which the autograd nodes that are made now belong.
 PathId ThreadRecorder::making(Task task) {
   if (const Frame* innermost = nesting_.top(task.id)) {
     return innermost->attribution.making;
@@ -84,7 +87,8 @@ PathId ThreadRecorder::making(Task task) {
   return scope != nullptr ? scope->place.making : recording::kRootPath;
 }
 
-// Ends a stretch in which a generator ran.
+// Takes a frame off its stack without ending its scope, as when a generator
+// yields. The step is charged for the time for which the frame has just run.
 void ThreadRecorder::takeOffStack(Frame& frame, uint64_t now_ns) {
   const bool is_proxy = frame.role == Role::Proxy;
   nesting_.remove(&frame);
@@ -110,8 +114,8 @@ void ThreadRecorder::takeOffStack(Frame& frame, uint64_t now_ns) {
   drop(&frame);
 }
 
-// `open` is the top of a stack, from the generator's own frame on. Returns the
-// scope that is then innermost.
+// Suspends the frames in `open`, which is the top of a stack from the
+// generator's own frame on. Returns the scope that is then innermost.
 SharedScope::Ptr ThreadRecorder::suspend(
     std::span<Frame*> open,
     uint64_t now_ns) {
@@ -146,7 +150,8 @@ ThreadRecorder::resume(const void* record, Task task, uint64_t now_ns) {
     }
     Stack<Frame>& stack = nesting_.at(task.id);
     Frame& proxy = newProxy(scope, top(stack));
-    // The scopes inside the generator have never stopped covering theirs.
+    // Only the generator's own scope covers its parent anew. The scopes inside
+    // it went on covering their parents while they were suspended.
     proxy.covers_parent = !innermost;
     push(proxy, stack, now_ns);
     proxies_.push_back(&proxy);
@@ -196,8 +201,8 @@ void ThreadRecorder::apply(
   }
 }
 
-// `scope` has ended on the calling thread, which may not be the one that began
-// it.
+// Removes the calling thread's proxy for `scope`, if it has one. `scope` has
+// just ended on this thread, which may not be the thread that began it.
 void ThreadRecorder::dismissProxyOf(const SharedScope& scope) {
   ThreadRecorder* self = threadInRecording(/*may_open=*/false).thread;
   if (self == nullptr) {

@@ -76,7 +76,8 @@ C10_NOINLINE void ThreadRecorder::closeGaps(Stack<Frame>& stack) {
       base != nullptr && base->role == Role::Proxy ? base->path : kRootPath;
   for (Frame* frame : stack.nodes) {
     if (frame->role == Role::Proxy || frame->role == Role::Communication) {
-      path = frame->path; // It does not come from the frames below.
+      // This frame's path does not depend on the frames below.
+      path = frame->path;
     } else if (frame->is_shown) {
       path = lane_->pathUnder(path, *frame->scope.site);
     }
@@ -164,7 +165,8 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
       traitsOf(frame.role).is_handed_to_tasks) [[unlikely]] {
     share(frame);
     lock.unlock();
-    handOn(frame.shared); // Nothing changes that before the frame has ended.
+    // This needs no lock, since `shared` does not change until the frame ends.
+    handOn(frame.shared);
     frame.is_handed_on = handedScope() == frame.shared.get();
   }
   return &frame;
@@ -187,8 +189,8 @@ Frame* ThreadRecorder::enter(
   return begin(nullptr, opening, session);
 }
 
-// Returns whether to keep it as one of the slowest. With `IsPlain`, the frame
-// has no shared part and no idle time.
+// Records the frame's times, and returns whether it may be one of the slowest
+// scopes. With `IsPlain`, the frame has no SharedScope and no idle time.
 template <bool IsPlain>
 C10_ALWAYS_INLINE bool ThreadRecorder::finish(Frame& frame, uint64_t now_ns) {
   const uint64_t wall_ns = now_ns - frame.startNs();
@@ -200,7 +202,7 @@ C10_ALWAYS_INLINE bool ThreadRecorder::finish(Frame& frame, uint64_t now_ns) {
   }
   const uint64_t idle_ns =
       IsPlain ? 0 : std::min(times.idle_ns + frame.communication_ns, wall_ns);
-  // A scope inside a node is backward work itself.
+  // A scope inside a node is charged as backward time, so it has no self time.
   const bool is_backward = frame.attribution.charged != kNotBackward &&
       frame.scope.site->kind != PathKind::Operator;
   const uint64_t self_ns =
@@ -216,21 +218,22 @@ C10_ALWAYS_INLINE bool ThreadRecorder::finish(Frame& frame, uint64_t now_ns) {
   return lane_->close(frame.scope, now_ns, self_ns, idle_ns);
 }
 
-// The record is a copy, since its frame may be in use again.
+// Offers a scope to the list of the slowest. `record` is passed by value, since
+// its frame may be reused once the lock is released.
 C10_NOINLINE void ThreadRecorder::keep(
     recording::Record record,
     std::unique_lock<SpinLock>& lock) {
   const uint64_t session_number = session_number_;
   lock.unlock();
   withoutBlockingTheJob([&] {
-    const std::scoped_lock again(lock_); // Which keeps the session alive.
+    const std::scoped_lock again(lock_); // The lock keeps the session alive.
     if (session_number == session_number_) {
       session_->writer.slowest().offer(record);
     }
   });
 }
 
-// While the frame is still on its stack.
+// Does the work that needs the ending frame to be still on its stack.
 C10_NOINLINE void ThreadRecorder::prepareToEnd(Frame& frame, uint64_t now_ns) {
   if (frame.role == Role::Node) {
     endNode(frame, now_ns);
@@ -239,7 +242,8 @@ C10_NOINLINE void ThreadRecorder::prepareToEnd(Frame& frame, uint64_t now_ns) {
   } else if (frame.role == Role::Communication) {
     endCommunication(frame, now_ns);
   } else if (frame.role == Role::Suspended) {
-    session_->suspended.take(frame.record); // If it was never resumed.
+    // A scope that ends without being resumed is still in the table.
+    session_->suspended.take(frame.record);
   }
   const bool is_outermost =
       frame.stack != nullptr && frame.stack->nodes.front() == &frame;
@@ -267,12 +271,13 @@ ThreadRecorder::end(Frame* frame, Task task, std::unique_lock<SpinLock>& lock) {
     const bool is_at_home = was_running && stack->key == task.id &&
         thread_pointer_ == __builtin_thread_pointer();
     if (was_running && !is_at_home && stack->nodes.back() == frame) {
-      // There is no telling which of its thread's nodes came before this
-      // moment.
+      // The frame ends on another thread or task than its own, so there is no
+      // telling which of its own thread's nodes were made before this moment.
       timeline_->disownLatest();
     }
     nesting_.remove(frame);
-    // Another context may have taken it off this thread's stack.
+    // topWhileFollowing may have taken the frame off this thread's stack while
+    // another context ran.
     const bool was_set_aside = !IsPlain && frame->is_handed_on &&
         stack == nullptr && timeline_ &&
         thread_pointer_ == __builtin_thread_pointer();

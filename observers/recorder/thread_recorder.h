@@ -19,14 +19,16 @@ namespace recscope::observers {
 /// anywhere and at any time.
 class alignas(64) ThreadRecorder {
  public:
-  /// Binds it to the calling thread.
+  /// Binds this recorder to the calling thread, until release is called.
   void adopt();
   void release();
 
-  /// Gives back what it holds in the file for the thread that adopts it next.
+  /// Gives back the space in the file that an idle recorder keeps for the next
+  /// thread to adopt it.
   void trim();
 
-  /// Null if there is no session. `session` is read under this one's lock.
+  /// Begins a frame for `fn`, or returns null if there is no session. `session`
+  /// is read under this recorder's lock.
   Frame* enter(
       const at::RecordFunction& fn,
       const std::atomic<Session*>& session);
@@ -40,20 +42,23 @@ class alignas(64) ThreadRecorder {
       uint64_t origin,
       const std::atomic<Session*>& session);
 
-  /// Where the nodes that are made now belong, for a later rerun, or 0.
+  /// Returns the session and the path to which new autograd nodes belong,
+  /// packed into one number for a checkpoint's later rerun. It is 0 with no
+  /// session.
   uint64_t origin(const std::atomic<Session*>& session);
 
-  /// From any thread.
+  /// Ends `frame`. Any thread may call it.
   void exit(Frame* frame);
 
-  // On its own thread. See classes/context.h.
+  // Only the recorder's own thread calls these three. See classes/context.h.
   void
   apply(const void* record, Move move, const std::atomic<Session*>& session);
   void passLabelPoint(int64_t label_point);
   void goBackToLabelPoint(int64_t label_point, bool is_rerun);
 
-  /// Calls `action(steps, tally, thread, now)` on its own thread, if there is a
-  /// session. `tally` is that of the innermost scope, or null.
+  /// Calls `action(steps, tally, thread, now)` if there is a session. `tally`
+  /// is that of the innermost scope, or null. Call it on the recorder's own
+  /// thread.
   template <typename Action>
   void withSteps(const std::atomic<Session*>& session, Action action) {
     const Task task = currentTask();
@@ -68,7 +73,8 @@ class alignas(64) ThreadRecorder {
     }
   }
 
-  /// On its own thread, as that allocates a tensor. `locator` may be null.
+  /// Says where the recorder's own thread is. That thread calls it as it
+  /// allocates a tensor. `locator` may be null.
   memory::Whereabouts locate(
       const std::atomic<Session*>& session,
       const RecscopeLocator* locator);
@@ -76,11 +82,12 @@ class alignas(64) ThreadRecorder {
   /// Identifies the optimizer that has just stepped on this thread, or is 0.
   std::atomic<uint64_t> optimizer{0};
 
-  /// On its own thread, once GPU collection or a backward pass has begun or
-  /// ended.
+  /// Brings the thread's GpuMark up to date. Call it on the recorder's own
+  /// thread, after GPU collection or a backward pass has begun or ended.
   void updateGpuMark();
 
-  /// Returns once this has let go of its session. From any thread.
+  /// Returns once the recorder no longer uses its session. Any thread may call
+  /// it.
   void leaveSession();
 
   /// Set in a forked child, where this is a stale copy whose lock may be held.
@@ -169,7 +176,7 @@ class alignas(64) ThreadRecorder {
   SharedScope::Ptr resume(const void* record, Task task, uint64_t now_ns);
   static void dismissProxyOf(const SharedScope& scope);
 
-  SpinLock lock_; // Guards all of this, and the frames.
+  SpinLock lock_; // Guards the other fields, and the frames.
   Session* session_ = nullptr;
   uint64_t session_number_ = 0; // A frame with an older number is stale.
   std::unique_ptr<recording::Lane> lane_;
@@ -182,22 +189,26 @@ class alignas(64) ThreadRecorder {
   uint64_t torch_thread_id_ = 0;
   std::shared_ptr<Timeline> timeline_;
   Task last_task_;
-  std::vector<Frame*> proxies_; // Those that are on a stack.
+  std::vector<Frame*> proxies_; // The proxy frames that are on a stack.
 
-  // The stretch of backward time that is running.
+  // The interval of backward time that is being charged now.
   Account charged_ = kNotBackward;
   uint64_t charged_since_ns_ = 0;
   uint64_t charged_since_engine_ns_ = 0; // Session::engine_ns at that moment.
   Tally* charged_tally_ = nullptr;
   recording::Link charged_moment_{};
-  uint32_t backward_passes_ = 0; // That this thread has begun, and is inside.
-  // The pass of another thread's that this one last worked for, or -1.
+  // How many backward passes this thread has begun and is still inside.
+  uint32_t backward_passes_ = 0;
+  // The backward pass, begun by another thread, for which this thread last ran
+  // a node, or -1.
   int served_pass_ = -1;
-  PathId ended_node_path_ = recording::kRootPath; // Where the last one went.
-  // The last node to begin. With operators, each is met twice in a row.
+  // The path that the last node to end was charged to.
+  PathId ended_node_path_ = recording::kRootPath;
+  // The last node to begin, and its origin. They are cached because each node
+  // is seen twice in a row when operators are recorded.
   std::optional<torch_private::AutogradNode> node_;
   Origin node_origin_;
-  uint64_t gpu_mark_ = 0; // What CUPTI has for this thread.
+  uint64_t gpu_mark_ = 0; // The GpuMark that CUPTI has for this thread.
 };
 
 } // namespace recscope::observers

@@ -1,4 +1,5 @@
-// What a ThreadRecorder does for every frame, where its files can inline it.
+// The parts of ThreadRecorder that run for every frame. They are in a header so
+// that each of its source files can inline them.
 #pragma once
 
 #include "observers/recorder/tasks.h"
@@ -8,7 +9,7 @@ namespace recscope::observers {
 
 inline constexpr Attribution kOutside;
 
-// What a new frame on `stack` lies in, or null.
+// Returns the frame that a new frame on `stack` would lie in, or null.
 C10_ALWAYS_INLINE Frame* ThreadRecorder::top(Stack<Frame>& stack) {
   if (stack.has_gap) [[unlikely]] {
     closeGaps(stack);
@@ -19,10 +20,11 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::top(Stack<Frame>& stack) {
   return stack.nodes.empty() ? nullptr : stack.nodes.back();
 }
 
-// It is not shown, and has what it inherits from `below`.
+// Returns a frame that is not shown yet, and that inherits its path, its
+// attribution and its tally from `below`.
 C10_ALWAYS_INLINE Frame&
 ThreadRecorder::newFrame(Role role, Frame* below, Task task) {
-  // The first is nearly always free.
+  // LibTorch may still hold a recycled frame, but seldom the first in the list.
   Frame** link = &free_frames_;
   while (*link != nullptr &&
          (*link)->is_held_by_torch.load(std::memory_order_acquire)) {
@@ -45,7 +47,8 @@ ThreadRecorder::newFrame(Role role, Frame* below, Task task) {
       below == nullptr || below->is_shown || below->role == Role::Proxy
       ? below
       : below->parent;
-  // Field by field: they may just have been stored so, and a wider load stalls.
+  // The fields are copied one by one. They may just have been stored that way,
+  // and a wider load would then stall.
   const Attribution& inherited =
       below != nullptr ? below->attribution : kOutside;
   frame.attribution.making = inherited.making;
@@ -84,7 +87,8 @@ C10_ALWAYS_INLINE void ThreadRecorder::drop(Frame* frame) {
 C10_ALWAYS_INLINE void
 ThreadRecorder::follow(Task task, const Frame* innermost, uint64_t now_ns) {
   if (task != last_task_) [[unlikely]] {
-    // Tasks switch unseen, so the nodes since the last event could be either's.
+    // Task switches are not observed, so either task may have made the nodes
+    // since the last event.
     timeline_->disownLatest();
     last_task_ = task;
   }

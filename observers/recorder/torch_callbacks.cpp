@@ -52,7 +52,8 @@ void TorchCallbacks::settle() {
 
 void TorchCallbacks::beginBackwardPass(bool needs_nodes, bool may_withdraw) {
   // RECORD_USER_SCOPE cannot bring a withdrawn callback back, as a Scope does.
-  // So the first passes are watched for such labels.
+  // So the callback for scopes stays during the first passes, to see whether
+  // the job has such labels.
   constexpr uint64_t kWatchedPasses = 3;
   if (needs_nodes || state_ != State::NoLabelsYet) {
     settle();

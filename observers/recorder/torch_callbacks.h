@@ -17,29 +17,32 @@ namespace recscope::observers {
 /// Any thread may call the const methods. The rest need the recorder's mutex.
 class TorchCallbacks {
  public:
-  /// Without `needs_nodes`, they are removed for as long as nothing needs them.
+  /// Adds both callbacks. Without `needs_nodes`, a backward pass may remove
+  /// them for as long as nothing needs them.
   void add(
       const at::RecordFunctionCallback& scopes,
       const at::RecordFunctionCallback& nodes,
       bool needs_nodes);
   void remove();
 
-  /// In a forked child. Adding a callback takes a lock of LibTorch's that a
-  /// thread of the parent's may have held. So the child adds none until it has
-  /// a backward pass, which a DataLoader's worker never has.
+  /// Takes over the parent's callbacks in a forked child. Adding a callback
+  /// takes a lock in LibTorch that another thread may have held at the fork. So
+  /// the child adds none until it runs a backward pass, which a DataLoader
+  /// worker never does.
   void inherit(const TorchCallbacks& parent);
 
-  /// Whether both stay in the list until the recording ends.
+  /// Whether both callbacks stay in the list until the recording ends.
   bool isSettled() const {
     return state_.load(std::memory_order_relaxed) == State::Settled;
   }
 
-  /// Whether the job's first label would make the nodes needed.
+  /// Whether the job has had no label yet. Its first label would make the
+  /// callback for nodes necessary.
   bool dependsOnLabels() const {
     return state_.load(std::memory_order_relaxed) == State::NoLabelsYet;
   }
 
-  /// Keeps both in the list for the rest of the recording.
+  /// Keeps both callbacks in the list for the rest of the recording.
   void settle();
 
   /// With `may_withdraw`, the callback for scopes may be out of the list until
@@ -55,7 +58,7 @@ class TorchCallbacks {
     void remove();
 
     std::optional<at::RecordFunctionCallback> callback;
-    at::CallbackHandle handle = 0; // It is 0 while the list lacks the callback.
+    at::CallbackHandle handle = 0; // 0 while the callback is not in the list.
   };
 
   Entry scopes_;
