@@ -6,11 +6,12 @@ namespace recscope::observers {
 namespace {
 
 constexpr uint64_t kSecond = 1'000'000'000;
-// How long a source waits for a better one, and for one that is expected.
+// How long a source waits before it takes the lead: briefly if it is the best
+// so far, and longer if a better one leads or is expected.
 constexpr uint64_t kPatienceNs = 2 * kSecond;
 constexpr uint64_t kPatienceIfExpectedNs = 60 * kSecond;
-// What follows a leader is its evaluation, until it lasts longer than the
-// leader did, or than this.
+// Whatever runs after the leader falls silent is taken for evaluation, until it
+// has lasted longer than the leader's steps did, or longer than this.
 constexpr uint64_t kLongestEvaluationNs = 600 * kSecond;
 
 } // namespace

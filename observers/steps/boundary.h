@@ -1,4 +1,4 @@
-// Which event ends a step.
+// Decides which kind of event ends a step.
 #pragma once
 
 #include <cstdint>
@@ -9,41 +9,48 @@
 
 namespace recscope::observers {
 
-/// What can end a step, the best first. One source leads at a time, and the
-/// events of the others lie inside its steps.
+/// The kinds of event that can end a step, the best first. One source leads at
+/// a time: its events end the steps, and the events of the others lie inside
+/// those steps.
 enum class Source : uint8_t {
-  Hand, // A trainer, or recscope.step().
-  Scope, // The one that the user has named. It is then the only source.
-  Optimizer, // A round of the optimizers.
-  Backward, // A pass that accumulates gradients.
-  Gradient, // A pass that returns them.
-  Batch, // Asking a loader for more, once the last batch was used.
+  Hand, // A call from a trainer, or recscope.step().
+  // The scope that the user has named as the step. It is then the only source.
+  Scope,
+  Optimizer, // The end of a round of optimizer steps. See Rounds.
+  Backward, // A backward pass that accumulates gradients.
+  Gradient, // A backward pass that returns its gradients.
+  Batch, // A request to a loader, after a module has used the last batch.
   Model, // A round of calls of outermost modules that have parameters.
   Module, // The same for those that have none.
-  Load, // Asking a loader for more, with no call in between.
+  Load, // A request to a loader, with no module call since the last one.
   None,
 };
 
-/// The steps of the other sources serve requests, and may be idle in between.
+/// Whether `source` ends training steps. The steps of the other sources serve
+/// requests, so the job may be idle between them.
 constexpr bool isTraining(Source source) {
   return source <= Source::Backward;
 }
 
-/// A moment at which a step ends, if its source leads or comes to.
+/// An event that ends a step if its source leads, either now or later.
 struct Ending {
   Source source;
-  uint64_t stretch; // The first one after it, in the thread's PhaseLog.
+  // The first stretch after the event, in the thread's PhaseLog.
+  uint64_t stretch;
   uint64_t ns;
-  uint64_t identity = 0; // Of the optimizer or the model.
-  std::optional<uint64_t> cpu_ns; // The thread's, where it may have idled.
-  // The heartbeat's figures at that moment, if it becomes a step only later.
+  uint64_t identity = 0; // Identifies the optimizer or the model.
+  // The thread's CPU time. It is set only if the thread may have idled.
+  std::optional<uint64_t> cpu_ns;
+  // The heartbeat's figures at the time of the event. They are set only for an
+  // ending that must wait to become a step.
   uint64_t rss_bytes = 0;
   std::optional<Usage> usage;
 };
 
-/// Joins the steps of several optimizers, or the calls of several models. A
-/// round shows to be over when one of them comes again. After that it is known
-/// which is the last, and a round ends as soon as that one has come.
+/// Groups the steps of several optimizers, or the calls of several models, into
+/// rounds, each of which is one step. The first round is known to be over only
+/// when a member comes again. That shows which member is the last, and later
+/// rounds end as soon as that member has come.
 class Rounds {
  public:
   struct Place {
@@ -51,35 +58,38 @@ class Rounds {
     bool ends_a_round;
   };
 
-  /// `identity` is 0 if unknown.
+  /// Adds one optimizer's step or model's call, and returns its place in the
+  /// round. `identity` is 0 if unknown.
   Place add(uint64_t identity);
 
-  /// False if that one is known to come in the middle of a round.
+  /// False if `identity` is known to come in the middle of a round.
   bool mayEndWith(uint64_t identity) const {
     return last_of_round_.value_or(identity) == identity ||
         !last_members_.contains(identity);
   }
 
  private:
-  // A job may have one for each parameter, or make a new one for each step.
+  // A job may have an optimizer for each parameter, or make a new one for each
+  // step, so the size of a round is limited.
   static constexpr size_t kMaxMembers = 4096;
 
   std::unordered_set<uint64_t> members_;
-  std::unordered_set<uint64_t> last_members_; // Of the round before.
+  std::unordered_set<uint64_t> last_members_; // The previous round's members.
   uint64_t latest_ = 0;
   std::optional<uint64_t> last_of_round_;
 };
 
-/// The source that leads. A worse one does not lead at once, since a better one
-/// may yet come: a batch is no step if an optimizer follows it. So its endings
-/// wait, and become steps if the better one stays away.
+/// Tracks which source leads. A poor source does not take the lead at once,
+/// since a better one may yet come: a batch is not a step if an optimizer
+/// follows it. So the poor source's endings wait, and become steps if no better
+/// source comes.
 class Lead {
  public:
   Source source() const {
     return source_;
   }
 
-  /// When it last ended a step, or when the first step began.
+  /// When the leader last ended a step, or else when the first step began.
   uint64_t latestNs() const {
     return latest_ns_;
   }
@@ -88,12 +98,13 @@ class Lead {
     since_ns_ = latest_ns_ = now_ns;
   }
 
-  /// That time is no silence.
+  /// Leaves `ns`, for which the process was suspended, out of the time for
+  /// which the leader has been silent.
   void skip(uint64_t ns) {
     skipped_ns_ += ns;
   }
 
-  /// The job has shown that this source is to come.
+  /// Notes that the job has shown that events of `source` will come.
   void expect(Source source);
 
   /// Whether nothing better than `source` leads or is expected.
@@ -101,16 +112,17 @@ class Lead {
     return source <= expected_ && source <= source_;
   }
 
-  /// Whether an event of `source` takes the lead as it comes.
+  /// Whether an event of `source` takes the lead without any wait.
   bool yieldsAtOnceTo(Source source) const;
 
-  /// Whether the leader has been silent for long enough that `source` leads.
-  /// `is_over` if the job has ended, so that nothing better can come.
+  /// Whether the leader has been silent for long enough that `source` takes the
+  /// lead. `is_over` says that the job has ended, so nothing better can come.
   bool yieldsTo(Source source, uint64_t now_ns, bool is_over) const;
 
   void passTo(Source source);
 
-  /// The same for a source that goes on with the leader's steps.
+  /// Like passTo, but `source` continues the leader's steps, so what is known
+  /// of their timing is kept.
   void handOverTo(Source source) {
     source_ = source;
   }
@@ -122,7 +134,7 @@ class Lead {
   Source expected_ = Source::Model;
   uint64_t since_ns_ = 0;
   uint64_t latest_ns_ = 0;
-  uint64_t skipped_ns_ = 0; // Since then.
+  uint64_t skipped_ns_ = 0; // The time skipped since latest_ns_.
   uint64_t longest_silence_ns_ = 0;
 };
 

@@ -11,7 +11,8 @@ struct Cgroup {
   std::filesystem::path directory; // The mount itself, or one below it.
   bool is_version_1 = false;
 
-  /// `root` stands for "/".
+  /// Finds the cgroup that has `controller`. `root` is the directory to read in
+  /// place of "/".
   static std::optional<Cgroup> find(
       const std::filesystem::path& root,
       const std::string& controller);

@@ -42,13 +42,15 @@ void CloseUps::end(bool is_whole) {
   std::optional<close_ups::Taken> taken = close_ups::end();
   const uint64_t cost_ns = taken ? taken->cost_ns : 0;
   tally.close_up_ns += cost_ns;
-  // A compiler runs operators of its own, and a capture runs none.
+  // A close-up with compilation in it has the compiler's own operators. One in
+  // which a device graph was captured has operators that never ran there.
   const bool is_usable = taken && !taken->rows.close_up.operators.empty() &&
       taken->rows.close_up.head.phases[Phase::Compile] == 0 &&
       !taken->devices.isBroken();
   if (stretch_ns_ != 0) {
     schedule_.addCost(cost_ns);
-  } else if (request_ == 0) { // What the user asks for is outside the budget.
+  } else if (request_ == 0) {
+    // Only scheduled close-ups count against the budget, not requested ones.
     schedule_.noteCloseUp(cost_ns, is_usable && (is_whole || taken->is_cut));
   }
   if (!taken) {
@@ -99,7 +101,8 @@ void CloseUps::writeAwaited(Tally& tally) {
            awaited_.front().taken.devices.finish(awaited_.front().taken.rows)) {
       writeOldest();
     }
-  } catch (const std::exception&) { // The device's clock reports that.
+  } catch (const std::exception&) {
+    // DeviceClock warns of a device's errors, so there is no need to here.
     writeOldest();
   }
   const uint64_t cost_ns = recording::monotonicNs() - start_ns;
@@ -130,7 +133,8 @@ void CloseUps::noteTurn(
     source_ = ending.source;
     schedule_.restart();
   }
-  // Steps that end in hindsight have been turns already. Scopes may overlap.
+  // An ending that becomes a step in hindsight was counted as a turn when it
+  // came. Step scopes are exempt from that check, since they may overlap.
   if (ending.source != source_ ||
       (leads && ending.ns <= turn_ns_ && ending.source != Source::Scope)) {
     return;
@@ -148,7 +152,8 @@ void CloseUps::beat(Tally& stepper, uint64_t steps, uint64_t now_ns) {
   constexpr uint64_t kLongestTurnNs = 600'000'000'000;
   if (tally_ != nullptr) {
     const uint64_t most_ns = stretch_ns_ != 0 ? stretch_ns_ : kLongestTurnNs;
-    // A thread of a server's may not be given another request.
+    // A server's thread may never get another request, which would end the
+    // turn, so the close-up is cut once the thread has idled for a second.
     const bool has_left = !isTraining(source_) && stretch_ns_ == 0 &&
         tally_->idle_at_ns > tally_->log.progressNs() + 1'000'000'000;
     if (close_ups::isCut() || has_left || now_ns > head_.start_ns + most_ns) {

@@ -9,7 +9,7 @@
 namespace recscope::observers {
 namespace {
 
-// Its device has an index, even if the job gave none.
+// The returned stream's device has an index, even if `device` has none.
 c10::Stream currentStream(c10::Device device) {
   return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
 }
@@ -29,7 +29,8 @@ bool areAllDone(const DeviceMarks& marks) {
       isDone(marks.start);
 }
 
-// Divides the time between two events among `ends`, as the host's was.
+// Divides the device's time between two events among `ends`, in proportion to
+// their times on the host.
 void divide(
     std::span<const DeviceMarks::End> ends,
     int64_t lag_before_ns,
@@ -64,7 +65,8 @@ void DeviceMarks::add(End end) {
 }
 
 void DeviceMarks::thinOut() {
-  // What comes before a long evaluation is unlike it, so it stays exact.
+  // The phases before a long evaluation are unlike it, so their events are
+  // kept.
   constexpr size_t kKept = 16;
   if (ends.size() <= kKept) {
     return;
@@ -160,14 +162,16 @@ std::optional<DeviceTimes> DeviceClock::read(const DeviceMarks& marks) {
     divide(
         {std::exchange(first, last), last}, longest[i - 1], longest[i], times);
   }
-  // What the device still works on after the host has gone idle is the step's.
+  // Work that the device does after the host has gone idle still belongs to the
+  // step, so no more than the exposed time is taken off.
   const uint64_t idle_ns =
       std::min(marks.idle_ns, times.exposed[recording::Phase::Other]);
   for (recording::PhaseTimes* each : {&times.phases, &times.exposed}) {
     uint64_t& other_ns = (*each)[recording::Phase::Other];
     other_ns -= std::min(other_ns, idle_ns);
   }
-  // The two clocks drift apart by less than this, so each stays a lower bound.
+  // The host's and the device's clocks drift apart by less than one part in
+  // this many. Taking that much off keeps each lag a lower bound.
   constexpr uint64_t kNsForOneOfDrift = 5000;
   timed_until_ = marks.ends.back().event;
   lags_ = lags.latest();

@@ -7,17 +7,19 @@
 
 namespace recscope::observers {
 
-/// The events at the start of a step and at the end of each of its phases.
+/// The device events at the start of a step and at the end of each of its
+/// phases.
 struct DeviceMarks {
   struct End {
-    DeviceEvent event; // Without, the next one stands for this too.
+    DeviceEvent event; // If it is null, the next event covers this phase too.
     recording::Phase phase;
-    uint64_t host_ns; // Since the end before.
+    uint64_t host_ns; // The host's time since the previous end.
   };
 
   void add(End end);
 
-  /// Lets go of all the events between the first and the last.
+  /// Limits the number of events. The first few and the last are kept, and the
+  /// ends between them are added up by phase.
   void thinOut();
 
   bool isWhole() const {
@@ -26,39 +28,44 @@ struct DeviceMarks {
 
   DeviceEvent start;
   std::vector<End> ends;
-  uint64_t idle_ns = 0; // To leave out of the phase Other, as the host did.
+  // The time for which the thread waited for work. It is left out of the phase
+  // Other on the device, as it is on the host.
+  uint64_t idle_ns = 0;
 };
 
 struct DeviceTimes {
   recording::PhaseTimes phases{};
-  /// The host's time in each phase after the devices had finished the phases
-  /// before. Only then can they have idled.
+  /// The host's time in each phase after the devices had finished the earlier
+  /// phases. The devices can have idled only in that time.
   recording::PhaseTimes exposed{};
-  uint64_t lag_ns = 0; // At the step's end. See observers/device/lag.h.
+  uint64_t lag_ns = 0; // The lag at the step's end. See observers/device/lag.h.
 };
 
-/// For one thread at a time. After an error of a device's, it is off.
+/// Records and reads the events that time phases. Not thread-safe. It turns
+/// itself off after a device reports an error.
 class DeviceClock {
  public:
-  /// The job must have started `device` already.
+  /// Adds `device` to those that are timed. The job must have initialized it.
   void use(c10::Device device);
 
   bool isOn() const {
     return !streams_.empty();
   }
 
-  /// Those of the latest event, to use later on. There are none once the job
-  /// has computed on an external stream.
+  /// Returns the streams of the latest event, for later use. It returns none
+  /// once the job has used an external stream, which could be destroyed
+  /// meanwhile.
   Streams streams() const {
     return has_met_external_ ? Streams() : streams_;
   }
 
-  /// Records an event on this thread's streams, or with `keeps_streams` on
-  /// those of the event before. Null if it cannot.
+  /// Records an event on this thread's current streams, or with `keeps_streams`
+  /// on those of the previous event. Returns null if it cannot.
   DeviceEvent record(bool keeps_streams = false);
 
-  /// Nothing until the devices have reached the last mark, or if the events
-  /// cannot be read now. Ask for the steps in order.
+  /// Returns a step's times on the devices. It returns nothing until they have
+  /// reached the last mark, or if the events cannot be read now. Ask for the
+  /// steps in order.
   std::optional<DeviceTimes> times(const DeviceMarks& marks);
 
  private:
@@ -69,8 +76,9 @@ class DeviceClock {
   Streams streams_;
   bool has_failed_ = false;
   bool has_met_external_ = false;
-  DeviceEvent timed_until_; // The end of the latest step that was timed,
-  StreamEvents::ByDevice lags_; // and the lags there.
+  // The event at the end of the latest step that was timed.
+  DeviceEvent timed_until_;
+  StreamEvents::ByDevice lags_; // Each device's lag at that event.
 };
 
 } // namespace recscope::observers

@@ -15,7 +15,8 @@ std::optional<std::string> DeviceUse::add(
     std::span<const uint64_t> percents,
     uint64_t num_steps,
     uint64_t now_ns) {
-  constexpr uint64_t kAgeOfAReadingNs = 1'000'000'000; // At most.
+  // A reading of NVML's covers at most this much of the past.
+  constexpr uint64_t kAgeOfAReadingNs = 1'000'000'000;
   const bool has_stepped = std::exchange(num_steps_, num_steps) != num_steps;
   if (num_steps < recording::kWarmUpSteps || percents.size() < 2 ||
       percents.size() != devices_.size()) {

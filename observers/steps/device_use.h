@@ -1,6 +1,6 @@
-// Adds up NVML's readings of each device's use, where a process has several.
-// Probes cannot tell them apart, since a stream that waits for another device
-// has work in its queue.
+// Adds up NVML's readings of each device's utilization, in a process that has
+// several devices. Probes of the queues cannot tell which device is busy, since
+// a stream that waits for another device also has work in its queue.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@
 
 namespace recscope::observers {
 
-/// It covers the time from soon after the warm-up to the end of the latest
+/// The sums cover the time from soon after the warm-up to the end of the latest
 /// step.
 class DeviceUse {
  public:

@@ -33,7 +33,9 @@ double GaugeReader::numCores() const {
   for (auto at = cgroup_ ? cgroup_->directory : "";
        cgroup_ && at.native().size() >= cgroup_->mount.native().size();
        at = at.parent_path()) {
-    double quota = 0; // It stays so for "max", and is -1 for none in version 1.
+    // The quota stays 0 if the file says "max". Version 1 gives -1 for no
+    // quota.
+    double quota = 0;
     double period = 0;
     if (cgroup_->is_version_1) {
       std::ifstream(at / "cpu.cfs_quota_us") >> quota;
@@ -73,7 +75,7 @@ void GaugeReader::read(uint32_t tid, Gauges& gauges) {
     const uint64_t before = std::exchange(last, std::max(last, now));
     return last - before;
   };
-  // Without the pages of files, such as the recording's own.
+  // The RSS leaves out the pages of mapped files, such as the recording's own.
   uint64_t size = 0;
   uint64_t resident = 0;
   uint64_t of_files = 0;
@@ -81,7 +83,8 @@ void GaugeReader::read(uint32_t tid, Gauges& gauges) {
       of_files) {
     gauges.pressure.rss_bytes = (resident - of_files) * getpagesize();
   }
-  // The kernel's peak may at first be that of the program which started this.
+  // The kernel's peak may at first be that of the program which started this
+  // process, so it counts only once it has been seen to rise.
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
   const uint64_t most_bytes = 1024 * usage.ru_maxrss;
@@ -106,7 +109,8 @@ void GaugeReader::readDevices(
     const std::vector<std::string>& bus_ids,
     uint64_t now_ns,
     Gauges& gauges) {
-  constexpr uint64_t kPeriodNs = 500'000'000; // NVML's own is about as long.
+  // NVML updates its readings about this often.
+  constexpr uint64_t kPeriodNs = 500'000'000;
   if (const uint64_t before_ns = std::exchange(latest_ns_, now_ns)) {
     gauges.usage.device_throttled_ns += static_cast<uint64_t>(
         gauges.device.throttled_share *

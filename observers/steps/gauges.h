@@ -14,28 +14,30 @@ struct Gauges {
   recording::Pressure pressure{};
   Usage usage{};
   DeviceState device;
-  uint64_t peak_rss_bytes = 0; // So far, also between two beats.
+  // The peak so far, which includes peaks between two heartbeats.
+  uint64_t peak_rss_bytes = 0;
 };
 
 /// The CPU time of a thread of this process, or of all of them for 0. It is
 /// safe even if the thread has exited.
 uint64_t cpuNsOf(uint32_t tid);
 
-/// Reads what the system says of this process. What it does not say stays 0.
+/// Reads this process's use of resources from the system. A figure that the
+/// system does not provide stays 0.
 class GaugeReader {
  public:
-  /// `root` stands for "/".
+  /// `root` is the directory to read in place of "/".
   explicit GaugeReader(std::filesystem::path root = "/");
 
   /// Adds to `gauges` what has been used since the last call. `tid` is the
-  /// thread whose waits for a CPU count, or 0.
+  /// thread whose waits for a CPU are measured, or 0.
   void read(uint32_t tid, Gauges& gauges);
 
   /// How many cores the process may use, by its affinity and its cgroups'
   /// quotas.
   double numCores() const;
 
-  /// The same as read, for the devices at those places on the bus.
+  /// Like read, but for the devices with the PCI addresses `bus_ids`.
   void readDevices(
       const std::vector<std::string>& bus_ids,
       uint64_t now_ns,
@@ -49,13 +51,15 @@ class GaugeReader {
   LimitReader limits_;
   std::optional<Cgroup> cgroup_;
   uint32_t tid_ = 0;
-  uint64_t queued_ns_ = 0; // Of that thread.
+  uint64_t queued_ns_ = 0; // How long the thread tid_ has waited for a CPU.
   uint64_t throttled_ns_ = 0;
-  uint64_t most_resident_bytes_ = 0; // Ever, with the pages of files.
+  // The kernel's peak RSS, which includes the pages of mapped files.
+  uint64_t most_resident_bytes_ = 0;
   uint64_t peak_rss_bytes_ = 0;
-  std::future<DeviceState> devices_; // While NVML is being asked.
+  // Valid while an answer from NVML is awaited.
+  std::future<DeviceState> devices_;
   uint64_t devices_due_ns_ = 0;
-  uint64_t latest_ns_ = 0; // Of readDevices.
+  uint64_t latest_ns_ = 0; // When readDevices was last called.
 };
 
 } // namespace recscope::observers

@@ -6,7 +6,8 @@ namespace recscope::observers {
 namespace {
 
 constexpr uint64_t kProbesInAStep = 3;
-// A phase that outlasts several steps has this many each time that it doubles.
+// A phase that outlasts several steps gets about this many probes each time
+// that its length doubles.
 constexpr uint64_t kProbesInALongPhase = 16;
 constexpr uint64_t kRecentProbes = 400;
 
@@ -63,7 +64,8 @@ recording::PhaseTimes Idleness::estimate(
         static_cast<double>(host.ns[i]),
         static_cast<double>(device.exposed.ns[i])};
     const double exposed_ns = sums.exposed_ns;
-    // A stall has probes enough of its own, and is unlike the other steps.
+    // A stalled phase has enough probes of its own and is unlike the other
+    // steps, so it stays out of the recent sums. So does the warm-up.
     if (!is_warm_up && (host.ns[i] < long_ns || probes.all.ns[i] == 0)) {
       const Sums& before = recent_[i];
       sums = recent_[i] = {

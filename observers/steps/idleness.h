@@ -1,7 +1,7 @@
-// Estimates for how long the devices idled in a step. Events bound that, but a
-// device may be busy or idle between two of them. So the sampler also probes
-// the devices' queues, a few times a step, and the probes of the recent steps
-// say how much of each phase's bound is idleness.
+// Estimates for how long the devices idled in a step. Events give only an upper
+// bound, since a device may be busy or idle between two of them. So the sampler
+// also probes the devices' queues a few times a step, and the probes of the
+// recent steps say what share of each phase's bound was idle.
 #pragma once
 
 #include <random>
@@ -10,26 +10,28 @@
 
 namespace recscope::observers {
 
-/// The time that the probes of a step stand for.
+/// The time that a step's probes stand for, in all and where they found the
+/// devices idle.
 struct Probes {
   recording::PhaseTimes all{};
   recording::PhaseTimes idle{};
   uint64_t count = 0;
 };
 
-/// For one thread at a time.
+/// Not thread-safe.
 // NOLINTNEXTLINE(bugprone-random-generator-seed): samples come at random
 class Idleness {
  public:
-  /// Returns the time that a probe would stand for, or 0 if none is to be made,
-  /// at a sample of `ns` in a phase that has lasted for `age_ns`.
+  /// Decides whether to probe at a sample that stands for `ns`, in a phase that
+  /// has lasted for `age_ns`. Returns the time that the probe stands for, or 0
+  /// for no probe.
   uint64_t weighProbe(uint64_t ns, uint64_t age_ns);
 
-  /// The mean pause between samples that would give each step its probes, for
-  /// as long as those are too few for an estimate. Nothing after that.
+  /// Returns the mean pause between samples that would give each step enough
+  /// probes. It returns nothing once there have been enough for an estimate.
   std::optional<uint64_t> wantedPauseNs() const;
 
-  /// A step of that length has ended on the host.
+  /// Notes that a step which lasted for `ns` has ended on the host.
   void noteStep(uint64_t ns);
 
   /// Whether the sampler probes at all.
@@ -37,7 +39,8 @@ class Idleness {
     return is_known_;
   }
 
-  /// Call it for the steps in order. `host` has the step's phases there.
+  /// Returns the devices' idle time in each phase of a step. Call it for the
+  /// steps in order. `host` has the times of the step's phases on the host.
   recording::PhaseTimes estimate(
       const recording::PhaseTimes& host,
       const DeviceTimes& device,
@@ -45,7 +48,7 @@ class Idleness {
       bool is_warm_up);
 
  private:
-  // Sums over the recent steps, in which older ones count for ever less.
+  // Sums over the recent steps, whose weights decay exponentially.
   struct Sums {
     double probed_ns = 0;
     double idle_ns = 0;
@@ -58,7 +61,7 @@ class Idleness {
   uint64_t usualStepNs() const;
 
   std::array<Sums, recording::kPhaseNames.size()> recent_;
-  std::array<uint64_t, 3> steps_ns_{}; // The latest.
+  std::array<uint64_t, 3> steps_ns_{}; // The durations of the latest steps.
   std::minstd_rand random_;
   uint64_t num_probes_ = 0;
   bool is_known_ = false;

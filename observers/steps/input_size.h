@@ -5,24 +5,29 @@
 
 namespace recscope::observers {
 
-/// How much a model was given.
+/// The size of the input of a model's call.
 struct InputSize {
   uint64_t elements = 0;
   uint64_t samples = 0; // The length of the first of several dimensions.
-  uint64_t tokens = 0; // The elements, if they are indices.
-  uint64_t repeated_tokens = 0; // Those that the call before was given too.
-  // Hashes of the last few tokens of its first row, and of those one place
-  // earlier. They are 0 off the host, and are never stored.
+  uint64_t tokens = 0; // The number of elements, if they are token ids.
+  // The tokens that the previous call was also given.
+  uint64_t repeated_tokens = 0;
+  // Hashes of the last few tokens of the first row, with and without its very
+  // last token. They are 0 unless the tensor is a matrix of int64 on the host,
+  // and they are never written to the recording.
   uint64_t end = 0;
   uint64_t end_before = 0;
 
-  /// Whether each row is that of the call `before`, and one more.
+  /// Whether each row seems to be that of the call `before` with one more
+  /// token, as in generation without a cache.
   bool extends(const InputSize& before) const {
     return before.tokens != 0 && samples == before.samples &&
         tokens == before.tokens + samples && end_before == before.end;
   }
 
-  /// It is all zero for null, and where asking would run the job's own code.
+  /// Measures `tensor`, which is the first of a list unless `list_length` is 0.
+  /// The result is all zero if `tensor` is null, or if asking for its sizes
+  /// would run the job's own code.
   static InputSize of(const c10::TensorImpl* tensor, size_t list_length) {
     if (tensor == nullptr || !torch_private::hasPlainSizes(*tensor)) {
       return {};
@@ -31,11 +36,11 @@ struct InputSize {
     const auto type = tensor->dtype().toScalarType();
     const bool has_indices = type == c10::kLong || type == c10::kInt;
     constexpr int64_t kMostChannels = 4;
+    // A list of tensors of the shape [channels, height, width] is a batch of
+    // images.
     if (list_length != 0 && tensor->dim() == 3 &&
         tensor->sizes()[0] <= kMostChannels) {
-      return {
-          .elements = elements * list_length,
-          .samples = list_length}; // Images.
+      return {.elements = elements * list_length, .samples = list_length};
     }
     const bool has_rows =
         tensor->dim() > 1 || (has_indices && tensor->dim() == 1);

@@ -15,17 +15,18 @@ namespace {
 namespace fs = std::filesystem;
 using recording::Limit;
 
-// Version 1 gives a huge number where there is no limit.
+// Version 1 of cgroups gives a huge number where there is no limit.
 constexpr uint64_t kNoLimit = uint64_t{1} << 60U;
 
-// It is 0 if the file is missing or says "max".
+// Returns 0 if the file is missing or says "max".
 uint64_t numberIn(const fs::path& file) {
   uint64_t number = 0;
   std::ifstream(file) >> number;
   return number;
 }
 
-// From a file whose lines each begin with a name and a number.
+// Reads the values of `names` from a file whose lines each begin with a name
+// and a number.
 template <size_t Size>
 std::array<uint64_t, Size> valuesIn(
     const fs::path& file,
@@ -64,7 +65,7 @@ LimitReader::LimitReader(fs::path root) : root_(std::move(root)) {
   }
   is_version_1_ = cgroup->is_version_1;
   own_cgroup_ = cgroup->directory;
-  // Slurm and Kubernetes may put the limit on a cgroup further out.
+  // Slurm and Kubernetes may put the limit on an ancestor cgroup.
   for (fs::path at = own_cgroup_;; at = at.parent_path()) {
     const uint64_t limit =
         numberIn(at / (is_version_1_ ? "memory.limit_in_bytes" : "memory.max"));
@@ -91,8 +92,8 @@ Limit LimitReader::readCgroup(Limited& cgroup) const {
   const uint64_t used = numberIn(
       cgroup.directory /
       (is_version_1_ ? "memory.usage_in_bytes" : "memory.current"));
-  // That includes cached files, which the kernel drops before it kills. Their
-  // size takes longer to read, so far from the limit it is read less often.
+  // The usage includes cached files, which the kernel drops before it kills.
+  // Their size is slower to read, so it is read less often far from the limit.
   if (reads_ % 20 == 0 || used > cgroup.limit_bytes / 4 * 3) {
     const auto [active, inactive, slabs] = valuesIn<3>(
         cgroup.directory / "memory.stat",
@@ -111,7 +112,8 @@ uint64_t LimitReader::readKills() const {
 }
 
 void LimitReader::read(uint64_t mapped_bytes, recording::Pressure& pressure) {
-  // A kill frees memory, so it shows at the heartbeat after one near a limit.
+  // An OOM kill frees memory, so the previous heartbeat's usage decides whether
+  // to look for one.
   const auto isTight = [](const Limit& limit) {
     return limit.used_bytes > limit.bytes / 2;
   };

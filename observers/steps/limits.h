@@ -10,15 +10,16 @@ namespace recscope::observers {
 /// Reads how near this process is to each limit on its memory.
 class LimitReader {
  public:
-  /// `root` stands for "/".
+  /// `root` is the directory to read in place of "/".
   explicit LimitReader(std::filesystem::path root);
 
-  /// Updates the limits and the kills of `pressure`, which is that of the last
-  /// heartbeat. `mapped_bytes` is the size of the address space.
+  /// Updates the limits and the count of OOM kills in `pressure`, which holds
+  /// the last heartbeat's values. `mapped_bytes` is the size of the address
+  /// space.
   void read(uint64_t mapped_bytes, recording::Pressure& pressure);
 
  private:
-  // The process's own cgroup or one around it, if it has a limit.
+  // A cgroup that has a memory limit: the process's own, or an ancestor.
   struct Limited {
     std::filesystem::path directory;
     uint64_t limit_bytes;

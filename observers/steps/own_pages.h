@@ -6,9 +6,9 @@
 
 namespace recscope::observers {
 
-/// Tells how much of a forked process's memory it no longer shares with its
-/// parent. That takes a walk through all of its pages, so it does so seldom,
-/// and whenever its page faults have doubled.
+/// Measures how much of a forked process's memory is no longer shared with its
+/// parent. The kernel must walk all of the pages for that, so it is measured
+/// only now and then, and whenever the count of page faults has doubled.
 class OwnPages {
  public:
   /// Returns the note "pages" if it is due.
@@ -16,7 +16,7 @@ class OwnPages {
 
  private:
   uint64_t due_ns_ = 0;
-  int64_t due_faults_ = 8192; // Each page that is copied is a fault.
+  int64_t due_faults_ = 8192; // Each copy on write counts as a page fault.
   uint64_t most_shared_bytes_ = 0;
 };
 

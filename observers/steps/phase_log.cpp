@@ -63,7 +63,8 @@ void PhaseLog::skip(uint64_t ns, uint64_t now_ns) {
   ns = std::min(ns, now_ns - std::min(now_ns, since_.ns));
   since_.ns += ns;
   progress_ns_ += ns;
-  start_event_ = nullptr; // The device's clock cannot skip.
+  // Device events cannot leave the time out, so this step is not timed there.
+  start_event_ = nullptr;
 }
 
 void PhaseLog::endBatch(bool has_trained, bool is_last) {
@@ -140,7 +141,8 @@ bool PhaseLog::mayBegin(Phase phase) const {
     case Phase::Optimizer: // A closure runs a whole pass inside the step.
       return true;
     case Phase::Forward:
-    case Phase::Backward: // A checkpoint calls modules again inside it.
+    case Phase::Backward:
+      // An activation checkpoint calls modules again inside the backward pass.
       return phase != Phase::Forward && phase != around;
     case Phase::Data:
       return phase == Phase::Gc || phase == Phase::Compile;
@@ -189,8 +191,10 @@ void PhaseLog::beforeCall(CallKind kind) {
 void PhaseLog::beforeBackward() {
   const StretchId end = current() + 1;
   const StretchId first_call = batch_.first_call.value_or(batch_.first);
-  // The batch was loaded for training. If one after another begins with a call
-  // in eval mode, as to make its labels, then that call is training too.
+  // A backward pass follows, so the batch was loaded for training. An
+  // evaluation call at its start is still evaluation, unless batch after batch
+  // begins with one, as to make its labels. Then that call is part of the
+  // training.
   const bool is_labelling = batch_.has_evaluation_call && batch_.first_data;
   if (const bool is_habit =
           std::exchange(was_labelling_, is_labelling) && is_labelling;
@@ -199,8 +203,8 @@ void PhaseLog::beforeBackward() {
   }
   has_closure_ = !open_.empty() && open_.back().what.phase == Phase::Optimizer;
   if (has_closure_) {
-    // This is a closure, whose code is not the optimizer's. What lies between
-    // two of its calls is.
+    // A backward pass inside an optimizer's step runs in a closure, whose code
+    // is not the optimizer's. The time between two calls of the closure is.
     const StretchId step = open_.back().first;
     const bool is_again = last_backward_ >= step;
     for (Stretch& stretch : between(is_again ? first_call : step, end)) {

@@ -1,7 +1,8 @@
-// Divides one thread's time into phases. What a stretch was often shows only
-// later: a batch was evaluation if no backward pass follows it, and the code
-// after a model's call was computing the loss if one does. So the stretches of
-// a step stay in a log, in which they can be renamed, until the step ends.
+// Divides one thread's time into phases. A stretch is the time from one
+// beginning or end of a phase to the next. Its phase often shows only later: a
+// batch was evaluation if no backward pass follows it, and the code after a
+// model's call was computing the loss if one does. So the stretches of a step
+// stay in a log, in which they can be renamed, until the step ends.
 #pragma once
 
 #include <span>
@@ -17,37 +18,48 @@ using recording::Phase;
 /// How the outermost module was called.
 enum class CallKind : uint8_t {
   Training,
-  Inference, // Without gradients or in eval mode, as a frozen teacher is too.
-  Evaluation, // Both of those, of a module that is being trained.
+  // Without gradients or in eval mode. This includes the call of a frozen
+  // teacher.
+  Inference,
+  // Both without gradients and in eval mode, of a module that is being trained.
+  Evaluation,
 };
 
 /// Where a thread is, in time and in the order of its autograd nodes.
 struct Moment {
   uint64_t ns = 0;
-  std::optional<uint64_t> next_node; // Missing on another thread.
-  /// A clock that runs while any collective does.
+  // The next node's sequence number. Only the thread itself can read it.
+  std::optional<uint64_t> next_node;
+  /// The total time so far for which any collective has been running.
   uint64_t collective_ns = 0;
 };
 
+/// Describes a phase that begins.
 struct Beginning {
   Phase phase;
   CallKind call = CallKind::Training; // For the phase Forward.
-  /// Its end may end a step. For a batch, its beginning may.
+  /// The source of the ending that the phase's end makes. For a batch, it is
+  /// the phase's beginning that makes the ending.
   Source source = Source::None;
-  uint64_t model = 0; // A few bits that models of one shape share.
-  uint64_t identity = 0; // Of the module that is called.
-  bool has_device_event = true; // Without, the next stretch gets its time.
-  bool has_event_before = true; // The same for the stretch that it ends.
+  // A few bits that are the same for models of the same shape.
+  uint64_t model = 0;
+  uint64_t identity = 0; // Identifies the module that is called.
+  // Whether to record a device event at the phase's end. Without one, the next
+  // stretch gets the phase's time on the device.
+  bool has_device_event = true;
+  // Whether to record one as the phase begins, which ends the previous stretch.
+  bool has_event_before = true;
   bool is_in_backward = false; // The thread is running an autograd node.
-  bool is_replay =
-      false; // Of a graph, which inside any phase is a part of that.
+  // The phase replays a device graph. Inside any other phase, a replay is only
+  // a part of that phase.
+  bool is_replay = false;
   InputSize input;
 };
 
 /// Not thread-safe.
 class PhaseLog {
  public:
-  /// Numbers the stretches of a log's whole life.
+  /// Numbers the stretches in order. The numbers go on across restarts.
   using StretchId = uint64_t;
 
   /// Forgets all but the phases that are open. `device` may be null.
@@ -62,15 +74,16 @@ class PhaseLog {
     open_ = outer.open_;
   }
 
-  /// Leaves time out of the current stretch, though no more than it has by now.
+  /// Leaves `ns` out of the current stretch, but no more than its length so
+  /// far.
   void skip(uint64_t ns, uint64_t now_ns);
 
   void forgetOpenPhases() {
     open_.clear();
   }
 
-  /// Returns false if the phase cannot lie inside the current one, as a
-  /// module's call inside the loading of data. `token` is unique.
+  /// Begins a phase. Returns false if it cannot lie inside the current one, as
+  /// with a module's call inside the loading of data. `token` must be unique.
   bool begin(
       const Beginning& what,
       uint64_t token,
@@ -79,17 +92,18 @@ class PhaseLog {
 
   /// How much of the end of a backward pass was communication.
   struct Tail {
-    uint64_t waited_ns; // On the host.
-    /// No node has run since a collective was launched. What a device does from
-    /// then on is to wait for that.
+    uint64_t waited_ns; // The host's wait for collectives since the last node.
+    /// Hardly any node has run since the last collective was launched, so the
+    /// device spends the rest of the pass waiting for that collective.
     bool follows_launch;
   };
 
-  /// Returns the phase that it ends, if that was open.
+  /// Ends the phase of `token` and returns it, or nothing if it was not open.
   std::optional<Beginning>
   end(uint64_t token, const Moment& now, const Tail& tail = {});
 
-  /// All the communication in the finished stretches of the log's whole life.
+  /// The total time in communication of all the stretches that have ever
+  /// finished in this log.
   uint64_t waitedNs() const {
     return waited_ns_;
   }
@@ -97,20 +111,23 @@ class PhaseLog {
   /// Ends the current stretch, for a step that ends where no phase does.
   void cut(const Moment& now, bool has_device_event = true);
 
-  /// Decides what the latest batch was, since nothing more of it is to come.
-  /// Unless `is_last`, a lone call without gradients is a part of the training.
+  /// Decides whether the latest batch was evaluation, now that it is over. A
+  /// call without gradients that has no batch of its own counts as training,
+  /// unless it is an evaluation call or `is_last` is set.
   void endBatch(bool has_trained, bool is_last = false);
 
-  /// Some stretches, added up.
+  /// The totals of some stretches.
   struct Sum {
     recording::PhaseTimes phases{};
     uint64_t calls = 0;
     uint64_t unused_graphs = 0;
     uint64_t loads = 0;
     uint64_t evaluation_loads = 0;
-    uint64_t models = 0; // The bits of those that were not only evaluated.
-    uint64_t input_elements = 0; // Of those.
-    // Of the first of them alone, since the others work on the same data.
+    // The model bits of the calls that were not evaluation.
+    uint64_t models = 0;
+    uint64_t input_elements = 0; // The input elements of those calls.
+    // The samples and tokens are counted only for the first model that is
+    // called, since the others work on the same data.
     uint64_t first_model = 0;
     uint64_t samples = 0;
     uint64_t tokens = 0;
@@ -118,10 +135,11 @@ class PhaseLog {
   };
 
   /// Adds the finished stretches before `end` to `sum`. Evaluation is a phase
-  /// only if the step `trains`. Otherwise it loads and runs as any step does.
+  /// of its own only if the step `trains`. Otherwise those stretches keep their
+  /// plain phases, such as Data and Forward.
   void addUp(StretchId end, bool trains, Sum& sum) const;
 
-  /// Forgets those stretches, and adds their events to `marks`.
+  /// Removes the stretches before `end`, and adds their events to `marks`.
   void forget(StretchId end, bool trains, DeviceMarks& marks);
 
   bool hasFinished(Phase phase) const;
@@ -134,11 +152,12 @@ class PhaseLog {
     return first_ + numFinished();
   }
 
-  /// That of the current stretch, if `id` is no longer in the log.
+  /// Returns the phase of the stretch `id`, or of the current stretch if `id`
+  /// is no longer in the log.
   Phase phaseOf(StretchId id, bool trains = true) const;
 
-  /// What the current stretch is likely to turn out as. `now` is a moment of
-  /// the thread whose log this is.
+  /// Returns the phase that the current stretch is likely to end up with. `now`
+  /// must be a moment of the thread that this log belongs to.
   Phase likelyPhase(const Moment& now) const;
 
   bool isOpen(Phase phase) const;
@@ -173,12 +192,12 @@ class PhaseLog {
     bool wants_event = false;
     bool is_evaluation = false;
     bool begins_a_load = false;
-    uint64_t model = 0; // If a call of one begins with it.
+    uint64_t model = 0; // Set if the stretch begins with a model's call.
     uint64_t identity = 0;
     InputSize input;
     uint64_t ns = 0;
     uint64_t collective_ns = 0;
-    DeviceEvent event; // At its end.
+    DeviceEvent event; // The event at the stretch's end.
 
     Phase shownPhase(bool trains) const;
   };
@@ -190,8 +209,9 @@ class PhaseLog {
     std::optional<StretchId> first_call;
     bool has_training_call = false;
     bool has_evaluation_call = false;
-    StretchId inference_end = 0; // After the calls that came before training.
-    // Where the batch before ended, if that was evaluation.
+    // The first stretch after the calls that came before any training call.
+    StretchId inference_end = 0;
+    // Where the previous batch ended, if that batch was evaluation.
     std::optional<StretchId> after_evaluation;
   };
 
@@ -212,12 +232,14 @@ class PhaseLog {
   uint64_t progress_ns_ = 0;
   uint64_t waited_ns_ = 0;
   Batch batch_;
-  InputSize last_input_; // With tokens.
+  InputSize last_input_; // The latest input that had tokens.
   std::optional<StretchId> last_backward_;
-  bool has_closure_ = false; // It ran inside an optimizer's step.
-  bool was_labelling_ = false; // Of the batch before that backward pass.
+  // The last backward pass ran inside an optimizer's step.
+  bool has_closure_ = false;
+  // The batch before the last backward pass began with an evaluation call.
+  bool was_labelling_ = false;
   DeviceClock* device_ = nullptr;
-  DeviceEvent start_event_; // Of the oldest stretch.
+  DeviceEvent start_event_; // The event at the start of the oldest stretch.
 };
 
 } // namespace recscope::observers

@@ -1,6 +1,6 @@
-// How often the sampler and the heartbeat wake. A share of a run is known as
-// well from a few samples a second of a long run as from many of a short one,
-// so both slow down as the run gets older.
+// How often the sampler and the heartbeat wake. A few samples a second measure
+// the shares of a long run as precisely as many do for a short one, so both
+// threads slow down as the run gets older.
 #pragma once
 
 #include <algorithm>

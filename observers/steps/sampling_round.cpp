@@ -32,7 +32,8 @@ void SamplingRound::judge(
   if (target.in_operator == torch_private::InOperator::Yes) {
     return;
   }
-  // If its time has not grown, the sampler itself may have taken its CPU.
+  // A thread whose CPU time has not grown may still be runnable, since the
+  // sampler itself may have taken its CPU. Its system call tells.
   const uint32_t tid = target.thread.tid;
   const Wait wait = cpuNsOf(tid) > seen.cpu_ns ? Wait() : waitOf(tid);
   if (target.may_idle) {
@@ -40,7 +41,8 @@ void SamplingRound::judge(
   }
   seen.is_active = seen.runs_own_code || target.takes_part ||
       (wait.kind != Lock && wait.kind != TimedLock && wait.kind != Sleep);
-  // An operator lets go of the GIL, and waits only for its own threads.
+  // If it is unknown whether the thread is in an operator, this guesses. An
+  // operator releases the GIL, and waits only for its own worker threads.
   const bool may_be_operator =
       target.in_operator == torch_private::InOperator::Unknown &&
       !holds_the_gil && seen.sender == Sender::None &&
@@ -68,7 +70,8 @@ SamplingRound::read(const Steps::Target& target, uint64_t cpu_ns, Seen& seen) {
         cpuNsOf(other.tid),
         seen);
   }
-  // The sampler's own text lasts only until it reads the next thread.
+  // The strings are copied, because the sampler's own last only until it reads
+  // the next thread.
   seen.text.clear();
   for (const RecscopeFrame& frame : frames) {
     seen.text.append(frame.file.data, frame.file.size);
@@ -92,8 +95,9 @@ SamplingRound::read(const Steps::Target& target, uint64_t cpu_ns, Seen& seen) {
 std::vector<SamplingRound::Reading> SamplingRound::take(
     std::span<const Steps::Target> targets,
     bool has_ended_a_bystander) {
-  // A thread that waited, and whose time has not grown, is still there. It is
-  // read now and then all the same, since its sender may have died.
+  // A thread that was waiting, and whose CPU time has not grown, is still at
+  // the same place, so its stack need not be read. It is read now and then all
+  // the same, since whatever was to send it work may have died.
   constexpr uint64_t kMostRoundsUnread = 64;
   ++rounds_;
   std::vector<Reading> readings;
@@ -122,8 +126,9 @@ std::vector<SamplingRound::Reading> SamplingRound::take(
     }
   }
   senders.num_threads = num_threads_;
-  // A thread that serves a request is no producer, and a pool's others are
-  // idle.
+  // If several threads take part in the steps, they are a server's pool. A busy
+  // thread is then serving a request and not producing input, and the pool's
+  // other threads are idle.
   senders.has_busy_one = senders.has_busy_one &&
       std::ranges::count(targets, true, &Steps::Target::takes_part) <= 1;
   for (Reading& reading : readings) {

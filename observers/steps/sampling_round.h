@@ -5,16 +5,17 @@
 
 namespace recscope::observers {
 
-/// Samples several threads at one moment, and tells what each is doing. Whether
-/// one is idle depends on the others. For the sampler's thread, with no lock.
+/// Samples several threads at one moment, and tells what each is doing. They
+/// are sampled together because whether one is idle depends on the others. Only
+/// the sampler's thread uses it, with no lock held.
 class SamplingRound {
  public:
   struct Reading {
     Steps::Target target;
     RecscopeSampled result;
     Steps::Sample sample; // Valid until the next round.
-    // It waits for a device, which so has work, if on a stream that is not
-    // probed.
+    // The thread waits for a device. That shows that the device has work, even
+    // if the work is on a stream that is not probed.
     bool is_synchronizing = false;
   };
 
@@ -29,7 +30,7 @@ class SamplingRound {
   struct Seen {
     uint64_t round = 0;
     uint64_t cpu_ns = 0;
-    std::string text; // What the frames refer to.
+    std::string text; // Holds the strings that `frames` point into.
     std::vector<recording::SampledFrame> frames;
     recording::Activity activity = recording::Activity::Operator;
     Sender sender = Sender::None;

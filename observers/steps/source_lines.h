@@ -1,5 +1,7 @@
-// A lock and a queue that is written in C wait alike, and so do a sleep that is
-// work and one that polls for work. Only the user's source tells them apart.
+// Reads the user's source around a sampled line. A wait for a lock looks the
+// same as a wait on a queue that is written in C, and a sleep that is part of
+// the work looks the same as one that polls for work. Only the source tells
+// them apart.
 #pragma once
 
 #include <map>
@@ -8,16 +10,18 @@
 
 namespace recscope::observers {
 
-/// For one thread. Each answer is false if the file cannot be read.
+/// Not thread-safe. Each method returns false if the file cannot be read.
 class SourceLines {
  public:
   bool takesALock(const recording::SampledFrame& frame);
 
-  /// Whether all that follows the line is to look for work again.
+  /// Whether the line is the sleep of a polling loop, after which the code only
+  /// looks for work again.
   bool polls(const recording::SampledFrame& frame);
 
  private:
-  // Without their indentation and comments, and without empty lines.
+  // A line and its neighbours, without indentation or comments. Empty lines are
+  // skipped.
   struct Around {
     std::string before;
     std::string line;

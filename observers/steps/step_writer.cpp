@@ -14,7 +14,7 @@ bool waitsForWork(const EndedStep& ended, const SampleId& id) {
 
 } // namespace
 
-// Returns the part of it that no other step has covered.
+// Adds a step's period, and returns how much of it no other step has covered.
 uint64_t StepWriter::addBusyPeriod(uint64_t start_ns, uint64_t end_ns) {
   auto last = busy_.end();
   while (last != busy_.begin() && std::prev(last)->first > end_ns) {
@@ -76,7 +76,8 @@ void StepWriter::writeAwaited(size_t most_left, bool may_ask_device) {
       if (ended.marks.isWhole() && awaited_.size() <= most_left) {
         return;
       }
-      // The device is found during the first steps.
+      // The device is only discovered during the first steps, so their missing
+      // times are not a loss.
       if (history_.numSteps() - awaited_.size() >= recording::kWarmUpSteps) {
         writer_.store().count(recording::Loss::DeviceTimesMissing);
       }
@@ -85,7 +86,7 @@ void StepWriter::writeAwaited(size_t most_left, bool may_ask_device) {
   }
 }
 
-// From here on, the step is on the device's clock.
+// Gives the step its times on the device, and moves it onto the device's clock.
 void StepWriter::moveToDevice(EndedStep& ended, const DeviceTimes& times) {
   recording::Step& step = ended.step;
   recording::Figures& figures = step.figures;
@@ -96,7 +97,8 @@ void StepWriter::moveToDevice(EndedStep& ended, const DeviceTimes& times) {
   lag_ns_ = times.lag_ns;
   const uint64_t end_ns = step.start_ns + figures.phases.sum() + lag_ns_;
   step.start_ns = end_ns - std::min(times.phases.sum(), end_ns);
-  step.kind = ~step.kind; // It is never compared with one on the host's.
+  // A step on the device's clock must never be compared with one on the host's.
+  step.kind = ~step.kind;
   step.scopes.clear();
   if (!idleness.isKnown() || device_.streams().empty()) {
     return;
@@ -118,7 +120,9 @@ void StepWriter::moveToDevice(EndedStep& ended, const DeviceTimes& times) {
   totals_.device_idle_ns += figures.idle_phases.sum();
 }
 
-// In a backward pass, a sample does not tell whose gradient is being computed.
+// Charges `ns`, for which the device idled, to the sample's scope and its
+// ancestors. A sample in a backward pass is skipped, since it does not tell
+// whose gradient is being computed.
 void StepWriter::addIdleScopes(
     const SampleId& id,
     uint64_t ns,
@@ -134,7 +138,8 @@ void StepWriter::write(EndedStep& ended) {
   recording::Step& step = ended.step;
   step.figures[Series::BusyNs] =
       addBusyPeriod(step.start_ns, step.start_ns + step.figures.durationNs());
-  // The host's time costs only while the device idles.
+  // In a step that was timed on a device, the host's time costs something only
+  // while the device idles.
   const bool is_on_device = step.figures[Series::DeviceSteps] != 0;
   const Probe costly = is_on_device ? Probe::Idle : Probe::None;
   for (const auto& [id, ns] : ended.samples) {
@@ -183,7 +188,8 @@ void StepWriter::file(
 void StepWriter::file(const Samples& samples, recording::Stage stage) {
   for (const auto& [id, ns] : samples) {
     const auto key = std::bit_cast<SampleKey>(id.key);
-    // Whatever a thread waits for while others step, it is not one of theirs.
+    // A thread that waits between steps, in no phase, counts as idle whatever
+    // it waits for.
     const bool stands_by = stage == recording::Stage::BetweenSteps &&
         id.activity == Activity::Waiting && id.phase == Phase::Other;
     if (key.stage != recording::Stage::Startup && id.probe == Probe::None) {

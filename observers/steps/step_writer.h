@@ -11,25 +11,27 @@ namespace recscope::observers {
 struct StepTotals {
   uint64_t steps = 0;
   recording::PhaseTimes phases{};
-  uint64_t device_steps = 0; // Those that a device has timed and finished.
+  uint64_t device_steps = 0; // The steps that a device has timed and finished.
   recording::PhaseTimes device_phases{};
-  uint64_t probed_steps = 0; // Those of them whose idle time is known.
+  uint64_t probed_steps = 0; // The device steps whose idle time is known.
   uint64_t device_idle_ns = 0;
-  uint64_t longest_ns = 0; // Only of those that were asked for.
+  // The longest of the steps that the caller asked about.
+  uint64_t longest_ns = 0;
   uint64_t rss_bytes = 0;
 };
 
 /// Writes steps that have ended, with their samples, once the device has timed
-/// them. For one thread at a time.
+/// them. Not thread-safe.
 class StepWriter {
  public:
   StepWriter(recording::Writer& writer, DeviceClock& device)
       : writer_(writer), device_(device), history_(writer.store()) {}
 
-  /// Only a thread of the job's may ask the device for times.
+  /// Queues a step, and writes those that are ready. Pass `may_ask_device` only
+  /// on one of the job's own threads, since no other may query the device.
   void add(EndedStep ended, bool may_ask_device);
 
-  /// Gives up on the device's times that have not come.
+  /// Writes all the queued steps, without waiting for the device's times.
   void flush() {
     writeAwaited(0, /*may_ask_device=*/true);
   }
@@ -37,10 +39,10 @@ class StepWriter {
   /// Files samples under the stage that they have turned out to be in.
   void file(const Samples& samples, recording::Stage stage);
 
-  /// The job calls the next step `number`.
+  /// Notes that the job gives the next step the number `number`.
   void renumber(uint64_t number);
 
-  /// What the process has used until now belongs to no step.
+  /// Leaves the resources that the process has used so far out of every step.
   void skipUsage() {
     counted_ = gauges_.usage;
   }
@@ -60,7 +62,8 @@ class StepWriter {
     return lag_ns_;
   }
 
-  /// `longest_ns` is that of the recent steps from the index `first` on.
+  /// Returns the totals of all steps. Their `longest_ns` covers only the recent
+  /// steps from the index `first` on.
   StepTotals totals(uint64_t first) const;
 
   void setGauges(const Gauges& latest) {
@@ -74,7 +77,8 @@ class StepWriter {
   Idleness idleness;
 
  private:
-  // A device's queue holds about so many launches, and a step has at least one.
+  // A device's queue holds about this many launches, and a step has at least
+  // one, so the host cannot be more steps ahead than this.
   static constexpr size_t kMaxAwaited = 1024;
   static constexpr size_t kMaxBusyPeriods = 1024;
 

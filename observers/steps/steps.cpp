@@ -28,18 +28,21 @@ Steps::Steps(
   home_ = addThread(thread, {.ns = now_ns});
 }
 
-// The watching threads need no GIL, so if they have not run, nothing could.
-// That is checked here too, since the job's own threads may be the first to run
-// again.
+// Detects that the whole process was suspended, and leaves that time out of the
+// steps. The sampler and the heartbeat need no GIL, so if they have not run, no
+// thread could. The job's own threads call this too, since one of them may be
+// the first to run again.
 void Steps::skipSuspension(uint64_t now_ns) {
-  constexpr uint64_t kLeastDelayNs =
-      100'000'000; // A cgroup throttles for less.
+  // A cgroup's throttling lasts for less than this.
+  constexpr uint64_t kLeastDelayNs = 100'000'000;
   if (awake_ns_ == 0 || now_ns < awake_ns_ + beat_pause_ns_ + kLeastDelayNs)
       [[likely]] {
     return;
   }
   const uint64_t ns = now_ns - std::exchange(awake_ns_, now_ns);
-  // They also wait for a thread that maps or unmaps much memory.
+  // The sampler and the heartbeat are also held up by a thread that maps or
+  // unmaps much memory. Then the process's CPU time grows, unlike in a
+  // suspension.
   if (cpu_clock_ && 2 * (cpu_clock_(0) - awake_cpu_ns_) < ns) {
     publish(life_.suspended_ns, life_.suspended_ns + ns);
     lead_.skip(ns);
@@ -65,11 +68,13 @@ uint64_t Steps::beginPhase(
   Tally* in_backward = in_backward_.load(std::memory_order_relaxed);
   if (phase == Phase::Communication && what.is_in_backward &&
       in_backward != nullptr) {
-    tally = in_backward; // A device's nodes run on a thread of autograd's own.
+    // A device's nodes run on autograd's worker thread, which has no tally.
+    tally = in_backward;
   } else if (!has_step_scope_ || tally == nullptr) {
     tally = tallyForPhase(thread, phase, now);
   }
-  // A step may replay dozens of graphs, and is timed only around them all.
+  // A step may replay dozens of graphs, so device events are recorded around
+  // them all and not around each.
   if (what.is_replay && what.source == Source::Model && tally != nullptr) {
     const bool is_first =
         trains() ? !tally->log.hasFinished(Phase::Forward) : !tally->in_round;
@@ -116,7 +121,8 @@ void Steps::endPhase(
     uint64_t optimizer,
     bool has_thrown) {
   const std::scoped_lock lock(lock_);
-  // It may end on another thread than it began on, or outside the step's scope.
+  // A phase may end on another thread than it began on, or outside the step's
+  // scope, so its tally may not be the one that was passed.
   const auto has_it = [&](const Tally* each) {
     return each != nullptr && each->log.isOpen(token);
   };
@@ -182,7 +188,8 @@ void Steps::beginCollection(const Thread& thread, bool is_full, Moment now) {
       const bool is_idle = tally->sighting && tally->sighting->is_idle;
       if (is_own ? isWatched(*tally) || tally->takes_part
                  : isWatched(*tally) && !is_idle) {
-        // Young collections are too many and too short to time on a device.
+        // Collections of the young generations are too many and too short to
+        // time on a device.
         tally->log.begin(
             {.phase = Phase::Gc, .has_device_event = is_own && is_full},
             collection_token_,
@@ -215,7 +222,9 @@ void Steps::endCollection(const Thread& thread, Moment now) {
 
 void Steps::showCommunication(bool has_begun, uint64_t now_ns) {
   has_begun ? communicating_.begin(now_ns) : communicating_.end(now_ns);
-  if (has_failed_) { // The collectives that were queued behind it fail in turn.
+  if (has_failed_) {
+    // The collectives that were queued behind a failed one fail in turn, and
+    // must not overwrite its interval.
     return;
   }
   launches_.showStretch(

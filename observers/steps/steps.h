@@ -16,12 +16,13 @@
 namespace recscope::observers {
 
 /// Finds the steps of one process, and writes them with their phases and their
-/// samples. It is told the time. Any thread may call it.
+/// samples. Callers pass in the time. Any thread may call it.
 ///
-/// Each thread that runs Python has a Tally, which is taken whenever the source
-/// that leads ends a step there. See boundary.h. One thread trains at a time,
-/// and any number may serve. Where a scope is the step, each of its instances
-/// has a Tally, and those of the threads only have the time outside them.
+/// Each thread that runs Python has a Tally, whose contents become a step
+/// whenever the source that leads has an ending on that thread. See boundary.h.
+/// One thread trains at a time, and any number may serve. If the user has named
+/// a scope as the step, each instance of that scope has a Tally, and the
+/// threads' tallies get only the time outside those instances.
 class Steps {
  public:
   /// A thread to sample, and where it was when the sampler woke.
@@ -31,14 +32,14 @@ class Steps {
     PhaseLog::StretchId stretch;
     recording::PathId path;
     torch_private::InOperator in_operator;
-    bool may_idle; // It is in no phase.
-    bool takes_part; // In the steps.
-    bool is_bystander; // It does not, and is not the main thread either.
-    Thread awaited; // One that the main thread waits for as Python exits.
+    bool may_idle; // The thread is in no phase, so it may be waiting for work.
+    bool takes_part; // The thread takes part in the steps.
+    bool is_bystander; // The thread takes no part, and is not the main thread.
+    Thread awaited; // A thread that the main thread waits for as Python exits.
   };
 
-  /// As cpuNsOf. Without one, only samples tell idleness, and none a
-  /// suspension.
+  /// A function such as cpuNsOf. Without one, idle time comes from samples
+  /// alone, and a suspension of the process is not detected.
   using CpuClock = std::function<uint64_t(uint32_t tid)>;
 
   Steps(
@@ -62,7 +63,8 @@ class Steps {
         : nullptr;
   }
 
-  /// Charges backward time. `tally` is null on a thread of autograd's own.
+  /// Charges backward time. `tally` is null on autograd's worker threads, and
+  /// the time then goes to the tally that is in a backward pass.
   void addBackward(Tally* tally, recording::PathId path, uint64_t ns) {
     tally =
         tally != nullptr ? tally : in_backward_.load(std::memory_order_acquire);
@@ -71,7 +73,7 @@ class Steps {
     }
   }
 
-  /// An autograd node has ended, on any thread.
+  /// Notes that an autograd node has ended. Any thread may call it.
   void noteNodeEnd(uint64_t now_ns) {
     last_node_ns_.store(now_ns, std::memory_order_relaxed);
     // Threads of several devices may lose a count, which does no harm.
@@ -80,36 +82,39 @@ class Steps {
         std::memory_order_relaxed);
   }
 
-  /// For how long collectives have run since then. DDP waits for its last
-  /// buckets once the last node has run.
+  /// Returns for how long collectives have run since the last node ended. DDP
+  /// waits for its last buckets once the last node has run.
   uint64_t waitedSinceLastNode(uint64_t now_ns);
 
-  /// For the scope that is the step. Null if too many are open.
+  /// Begins an instance of the scope that is the step. Returns null if too many
+  /// are open.
   Tally* beginStep(const Thread& thread, std::string_view args, Moment now);
   void endStep(Tally& tally, Moment now);
   void endStepByHand(const Thread& thread, Moment now);
 
-  /// A trainer ends the steps by hand until it has ended, and calls the one
-  /// that is open `number`.
+  /// Between these two calls, only the trainer ends steps, with endStepByHand.
+  /// `number` is the trainer's number for the step that is open.
   void beginTraining(uint64_t number);
   void endTraining();
 
-  /// The job has made an optimizer, so its batches are probably no steps.
+  /// Notes that the job has made an optimizer, so its batches are probably not
+  /// its steps.
   void expectOptimizer();
 
-  /// Whether any has ended, as far as is known.
+  /// Whether any step is known to have ended.
   bool hasSteps() {
     return totals(UINT64_MAX).steps != 0;
   }
 
-  /// `longest_ns` is that of the recent steps from the index `first` on.
+  /// Returns the totals of all steps. Their `longest_ns` covers only the recent
+  /// steps from the index `first` on.
   StepTotals totals(uint64_t first);
 
-  /// `tally` is that of the caller's innermost scope, if it has one. Returns
-  /// what to end the phase with, or 0 if it does not count.
+  /// `tally` is that of the caller's innermost scope, or null. Returns the
+  /// token to pass to endPhase, or 0 if the phase is ignored.
   uint64_t
   beginPhase(Tally* tally, const Thread& thread, Beginning what, Moment now);
-  /// `optimizer` identifies the one whose step this ends, if it does.
+  /// If the phase is an optimizer's step, `optimizer` identifies the optimizer.
   void endPhase(
       Tally* tally,
       uint64_t token,
@@ -117,30 +122,32 @@ class Steps {
       uint64_t optimizer,
       bool has_thrown = false);
 
-  /// A collection stops all Python threads, so it is a phase of every open
-  /// step.
+  /// A garbage collection stops all Python threads, so it is a phase of every
+  /// open step.
   void beginCollection(const Thread& thread, bool is_full, Moment now);
   void endCollection(const Thread& thread, Moment now);
 
   void joinGroup(const recording::Group& group);
-  /// As CollectiveWriter::launch.
+  /// Counts the launch of a collective. See CollectiveWriter::launch.
   void noteLaunch(
       const recording::Group& group,
       std::string_view name,
       uint64_t now_ns);
 
-  /// For a collective that runs on a thread of its own.
+  /// These two enclose a collective that runs on a thread of its own.
   void beginCollective(uint64_t now_ns);
   void endCollective(uint64_t now_ns);
 
   struct Device {
     c10::Device device;
     bool is_timed;
-    std::string_view bus_id; // Empty unless it is NVIDIA's.
-    recording::Accelerators facts; // Without the count.
+    // The PCI address. Empty unless the device is NVIDIA's.
+    std::string_view bus_id;
+    recording::Accelerators facts; // Its `count` is not set.
   };
 
-  /// The job computes on it. Its facts may have changed since the last call.
+  /// Notes that the job computes on `device`. It may be called again for the
+  /// same device, with facts that have changed.
   void useDevice(const Device& device);
 
   /// See recording/format/notes.h.
@@ -157,14 +164,16 @@ class Steps {
     return writer_.store().role() == recording::Role::LoaderWorker;
   }
 
-  /// A thread of Python's has started, and may come to serve a request.
+  /// Notes that a Python thread has started, since it may later serve a
+  /// request.
   void noteThread(const Thread& thread, Moment now, bool is_daemon = true);
 
-  /// Call it before a thread that has called any of the others exits.
+  /// Call it before a thread exits, if that thread has called any other method.
   void forgetThread(uint32_t tid, uint64_t now_ns);
 
-  /// The step, the phase and the line of the calling thread, but not its path.
-  /// `tally` is as for beginPhase, and `locator` may be null.
+  /// Returns the calling thread's step, phase and line, and leaves the path for
+  /// the caller to fill in. `tally` is as for beginPhase, and `locator` may be
+  /// null.
   recording::Maker locate(
       Tally* tally,
       const Thread& thread,
@@ -172,15 +181,16 @@ class Steps {
       Moment now,
       const RecscopeLocator* locator);
 
-  // For the sampler.
+  // The sampler and the heartbeat call the remaining methods.
 
-  /// The process began at `birth_ns`, before this was there to sample it.
+  /// Notes that the process began at `birth_ns`, before this object existed.
   void noteBirth(uint64_t birth_ns);
   void addEarlySample(
       std::span<const recording::SampledFrame> stack,
       uint64_t ns);
 
-  /// Returns for how long the process has been suspended so far.
+  /// Notes that the sampler has woken. Returns for how long the process has
+  /// been suspended so far.
   uint64_t wake(uint64_t now_ns);
   std::vector<Target> targets();
 
@@ -191,37 +201,38 @@ class Steps {
   }
 
   struct Sample {
-    std::span<const recording::SampledFrame>
-        stack; // Empty if the thread has not moved.
+    // Empty if the thread has not moved since its last sample.
+    std::span<const recording::SampledFrame> stack;
     recording::Activity activity;
     bool is_idle = false;
   };
 
-  /// The sample stands for `ns`.
+  /// Adds a sample that stands for `ns` of the thread's time.
   void addSample(
       const Target& target,
       const Sample& sample,
       uint64_t ns,
       uint64_t now_ns);
 
-  /// Since when the thread that steps has been at one place, or 0 if it is
-  /// idle.
+  /// Returns since when the thread that steps has stayed at one place, or 0 if
+  /// it is idle or has not been sampled.
   uint64_t stillSinceNs();
-  /// That one first.
+  /// Returns Python's threads, with the thread that steps first.
   std::vector<Thread> pythonThreads();
   recording::FrameId intern(std::span<const recording::SampledFrame> stack);
 
   struct ProbeRequest {
     Streams streams;
-    uint64_t ns; // That it is to stand for.
+    uint64_t ns; // The time that the probe is to stand for.
   };
 
   /// The mean time that the sampler is to leave between its rounds from now on.
   uint64_t samplePauseNs(uint64_t now_ns);
 
-  /// For a round of samples, each of which stands for `ns`.
+  /// Decides whether to probe the devices in a round of samples, each of which
+  /// stands for `ns`.
   std::optional<ProbeRequest> probeIfDue(uint64_t ns, uint64_t now_ns);
-  /// Call it after addSample.
+  /// Adds a probe's result. Call it after addSample for the same target.
   void addProbe(const Target& target, bool are_devices_idle, uint64_t ns);
 
   void count(recording::Loss loss, uint64_t times = 1) {
@@ -229,21 +240,24 @@ class Steps {
   }
 
   struct NextBeat {
-    uint32_t tid; // Of the thread whose waits for a CPU it is to measure.
+    // The thread whose waits for a CPU the next beat is to measure.
+    uint32_t tid;
     uint64_t pause_ns;
   };
 
-  /// For the heartbeat.
+  /// Does the work of one heartbeat, and writes the Pulse.
   NextBeat beat(const Gauges& gauges, uint64_t now_ns);
   std::vector<std::string> busIds();
-  /// The heartbeat has been told to end, so a silence after this is no death.
+  /// Notes that the heartbeat has been told to stop, so that the silence which
+  /// follows is not taken for a death or a suspension.
   void endBeats();
 
  private:
-  static constexpr size_t kMaxTallies = 256; // For threads, and for scopes.
+  // The limit for threads, and separately for open step scopes.
+  static constexpr size_t kMaxTallies = 256;
 
-  // Marks a caller that must not touch the device: the heartbeat, or a thread
-  // that exits.
+  // Sets is_away_ for as long as it lives. That marks a caller which must not
+  // touch the device: the heartbeat, or a thread that is exiting.
   struct Away {
     explicit Away(Steps& of) : flag(of.is_away_) {
       flag = true;
@@ -288,7 +302,7 @@ class Steps {
   Thread awaitedAtExit() const;
   bool isWatched(const Tally& tally) const;
 
-  // steps_whereabouts.cpp
+  // steps_whereabouts.cpp: where the job is.
   recording::FrameId frameOf(uint64_t line, const RecscopeLocator& locator);
   Tally* tallyForPulse();
   bool mayIdle() const;
@@ -305,7 +319,8 @@ class Steps {
     return life_.first_step_ns != 0;
   }
 
-  // The steps get the many samples of a young run, however long the start took.
+  // The age that sets the sampling rate. It starts again at the first step, so
+  // that the early steps are sampled often however long the start-up took.
   uint64_t ageNs(uint64_t now_ns) const {
     return now_ns -
         std::min(hasBegun() ? life_.first_step_ns : life_.birth_ns, now_ns);
@@ -315,7 +330,8 @@ class Steps {
   recording::Life& life_;
   const bool has_step_scope_;
   const CpuClock cpu_clock_;
-  // Threads that share a place lose only their scopes' share of a step.
+  // The threads' tallies, indexed by tid modulo the size. If two threads
+  // collide, one of them only loses its scopes' times within its steps.
   std::array<std::atomic<Tally*>, kMaxTallies> by_tid_{};
   std::atomic<Tally*> in_backward_{nullptr};
   std::atomic<uint64_t> last_node_ns_{0};
@@ -329,29 +345,38 @@ class Steps {
   DeviceClock device_;
   StepWriter output_;
   CloseUps close_ups_;
-  std::deque<Tally> tallies_; // Scopes keep pointers to them, so none is freed.
+  // Frames keep pointers to tallies, so none is ever freed.
+  std::deque<Tally> tallies_;
   std::vector<Tally*> spare_;
-  std::vector<Tally*> scopes_; // The open steps, oldest first.
+  std::vector<Tally*> scopes_; // The open step scopes, oldest first.
   std::vector<Tally*> threads_;
-  std::vector<std::pair<Thread, bool>> started_; // With whether it is a daemon.
-  // Of the thread that began to record, which is sampled in every stage.
+  // The Python threads that have started, each with whether it is a daemon.
+  std::vector<std::pair<Thread, bool>> started_;
+  // The tally of the thread that began the recording, which is called the main
+  // thread here. It is sampled in every stage.
   Tally* home_ = nullptr;
-  Tally* trainer_ = nullptr; // Of the thread that trains, if one does.
+  Tally* trainer_ = nullptr; // The tally of the thread that trains, if any.
   Lead lead_;
   bool has_trained_ = false;
   bool is_in_trainer_ = false;
   bool has_group_ = false;
   bool has_ended_a_bystander_ = false;
   bool is_away_ = false;
-  bool has_failed_ = false; // A wait has, and nothing was launched since.
+  // A wait for a collective has thrown, and none has been launched since.
+  bool has_failed_ = false;
   uint64_t next_training_number_ = 0;
-  uint64_t awake_ns_ = 0; // When a watching thread last ran. 0 if none does.
-  uint64_t awake_cpu_ns_ = 0; // The process's time then.
-  uint64_t beat_pause_ns_ = kShortestBeatNs; // Since the latest heartbeat.
+  // When the sampler or the heartbeat last ran, or 0 while there is no
+  // heartbeat.
+  uint64_t awake_ns_ = 0;
+  uint64_t awake_cpu_ns_ = 0; // The process's CPU time at that moment.
+  // The pause that follows the latest heartbeat.
+  uint64_t beat_pause_ns_ = kShortestBeatNs;
   uint64_t last_token_ = 0;
   uint64_t collection_token_ = 0;
+  // Runs while a collective runs on its own thread.
   BusyClock collectives_;
-  BusyClock communicating_; // Those, and the phase Communication.
+  // Runs at the same times as collectives_, and during the phase Communication.
+  BusyClock communicating_;
   std::unordered_map<uint64_t, recording::FrameId> line_frames_;
 };
 

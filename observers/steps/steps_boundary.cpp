@@ -13,8 +13,9 @@ void Steps::noteFirstStep(uint64_t now_ns) {
   }
 }
 
-// What its thread did before is the job's start, unless that is a thread which
-// was started for a request, and has been watched since.
+// Makes a thread take part in the steps. What it did before belongs to no step,
+// unless it is a thread that was started for a request and has been watched
+// since.
 void Steps::takePart(Tally& tally, const Moment& now) {
   DeviceClock* device = !trains() || &tally == trainer_ ? &device_ : nullptr;
   constexpr uint64_t kMostSightingsOfARequest = 2000;
@@ -45,12 +46,14 @@ void Steps::endRound(Tally& tally) {
   }
 }
 
-// A step has ended on another thread than the main one.
+// Call it when a step of `tally` has ended. If other threads run the steps, the
+// main thread's samples are filed as lying between steps.
 void Steps::setMainThreadAside(const Tally& tally, uint64_t now_ns) {
   if (&tally == home_) {
     return;
   }
-  // It may only have warmed the model up, and left the steps to other threads.
+  // The main thread may only have warmed the model up, and left the steps to
+  // other threads. After this long without progress, it stops taking part.
   constexpr uint64_t kLongestPauseNs = 1'000'000'000;
   if (home_->takes_part && home_ != trainer_ && home_->log.numOpen() == 0 &&
       home_->endings.empty() &&
@@ -80,10 +83,11 @@ void Steps::addToRound(Tally& tally, const Ending& ending) {
   setMainThreadAside(tally, ending.ns);
 }
 
-// The job counts its training steps by themselves.
+// Makes `source` the leader. The job numbers its training steps without
+// counting any others, so the numbering is reset when training takes the lead.
 void Steps::passLead(Source source) {
   for (Tally* tally : threads_) {
-    // A step that is ended by hand takes in the optimizers' open round.
+    // A step that is ended by hand includes the optimizers' open round.
     if (source != Source::Hand) {
       endRound(*tally);
     }
@@ -112,7 +116,8 @@ void Steps::noteEnding(Tally& tally, Source source, uint64_t identity) {
   }
   if (isTraining(source)) {
     tally.log.endBatch(has_trained_);
-    tally.next_batch = Source::None; // Its batch is in this step.
+    // The loaded batch belongs to this step, and must not end another.
+    tally.next_batch = Source::None;
   }
   addToRound(tally, ending);
   if (!tally.in_round) {
@@ -120,7 +125,8 @@ void Steps::noteEnding(Tally& tally, Source source, uint64_t identity) {
   }
 }
 
-// A short job may end before any source leads, and is to have close-ups too.
+// Keeps an ending whose source does not lead. It may still count as a turn,
+// because a short job can end before any source leads, and needs close-ups too.
 void Steps::noteWaitingEnding(Tally& tally, const Ending& ending) {
   tally.endings.push_back(ending);
   tally.endings.back().rss_bytes = output_.gauges().pressure.rss_bytes;
@@ -146,7 +152,8 @@ void Steps::beginCloseUpAfter(Tally& tally) {
   }
 }
 
-// Among those that have come so often since the leader last did.
+// Returns the best source that has had at least `least_endings` endings since
+// the leader's last one, or None.
 Source Steps::bestWaitingSource(size_t least_endings) const {
   std::array<size_t, static_cast<size_t>(Source::None)> counts{};
   for (const Tally* tally : threads_) {
@@ -180,11 +187,14 @@ void Steps::giveWayTo(Source source) {
   }
 }
 
-// Ranks must count their steps alike, though one alone may evaluate for long.
+// Passes the lead to a waiting source if the leader has been silent for long
+// enough. A rank that trains keeps its leader until the job is over, because
+// all ranks must count their steps alike even if one alone evaluates for long.
 void Steps::giveWayIfDue(uint64_t now_ns, bool is_over) {
   const bool is_held =
       is_in_trainer_ || has_step_scope_ || (has_group_ && trains() && !is_over);
-  // Looking through the endings is left to the heartbeat, where there is one.
+  // If there is a heartbeat, it does the search through the endings, so that
+  // the job's threads need not.
   if (is_held || !hasBegun() || (!is_over && !is_away_ && awake_ns_ != 0) ||
       !lead_.yieldsTo(Source::Hand, now_ns, is_over)) {
     return;
@@ -259,7 +269,8 @@ void Steps::endStepByHand(const Thread& thread, Moment now) {
     trainer_ = own != nullptr && isWatched(*own) ? own : home_;
   }
   Tally& tally = *trainer_;
-  noteFirstStep(now.ns); // Nothing may have shown where that began.
+  // No phase may have marked the start of the first step.
+  noteFirstStep(now.ns);
   tally.takes_part = true;
   tally.log.timeOn(&device_);
   now.next_node = tally.thread.tid == thread.tid ? now.next_node : std::nullopt;
@@ -295,7 +306,8 @@ void Steps::expectOptimizer() {
 StepTotals Steps::totals(uint64_t first) {
   const std::scoped_lock lock(lock_);
   StepTotals totals = output_.totals(first);
-  // With one optimizer, the first round is over before that can be known.
+  // With one optimizer, the first round is known to be over only when the
+  // second begins, so an open first round is reported as a step.
   if (const auto& ending = stepper().in_round; ending && totals.steps == 0) {
     totals.steps = 1;
     totals.phases = stepper().phasesUntil(*ending);
@@ -315,7 +327,8 @@ void Steps::finish(uint64_t now_ns) {
   }
   output_.flush();
   close_ups_.flush(stepper());
-  // Meanwhile, the device was still at work on the last steps.
+  // The device lags the host, so the first samples after the last step were
+  // taken while the device still worked on the steps.
   output_.file(
       stepper().takeFirstSamples(output_.lagNs()), recording::Stage::Steps);
   output_.file(stepper().takeSamples(), recording::Stage::Shutdown);

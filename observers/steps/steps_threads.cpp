@@ -58,7 +58,9 @@ bool Steps::isWatched(const Tally& tally) const {
 Tally*
 Steps::tallyForPhase(const Thread& thread, Phase phase, const Moment& now) {
   if (isWorker()) {
-    return nullptr; // Its dataset may call modules, and those are no steps.
+    // A DataLoader worker's dataset may call modules, and those calls are not
+    // steps.
+    return nullptr;
   }
   const bool is_training =
       phase == Phase::Backward || phase == Phase::Optimizer;
@@ -71,7 +73,8 @@ Steps::tallyForPhase(const Thread& thread, Phase phase, const Moment& now) {
       (tally == trainer_ || !is_training)) [[likely]] {
     return tally;
   }
-  // Autograd's threads call modules too, and others load data for the trainer.
+  // Autograd's worker threads call modules too, and other threads load data for
+  // the trainer. Neither kind of thread takes part in the steps.
   const bool may_join =
       in_backward_.load(std::memory_order_relaxed) == nullptr &&
       (is_training || phase == Phase::Forward ||
@@ -149,9 +152,10 @@ void Steps::forgetThread(uint32_t tid, uint64_t now_ns) {
     return;
   }
   has_ended_a_bystander_ |= !tally->takes_part;
-  // The libraries of its device may have let go of this thread already.
+  // The device's libraries may already have freed their state for this thread.
   const Away away(*this);
-  // Its endings cannot wait any longer.
+  // The thread's waiting endings go with its tally, so they must become steps
+  // now or never.
   if (lead_.source() == Source::None && !tally->endings.empty()) {
     const Source source = bestWaitingSource(1);
     if (lead_.isBest(source) || (source <= Source::Model && !has_trained_)) {
@@ -159,7 +163,8 @@ void Steps::forgetThread(uint32_t tid, uint64_t now_ns) {
     }
   }
   if (auto& ending = tally->in_round; ending && !isTraining(ending->source)) {
-    // It was started for one request, whose answer is a part of the step.
+    // The thread was started for one request, so the step lasts until it exits,
+    // and includes sending the answer.
     tally->log.cut(
         {now_ns, std::nullopt, collectives_.read(now_ns)},
         /*has_device_event=*/false);

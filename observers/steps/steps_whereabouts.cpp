@@ -17,7 +17,7 @@ recording::FrameId Steps::frameOf(
     return known->second;
   }
   if (line_frames_.size() == recording::kMaxStackFrames) {
-    line_frames_.clear(); // A job may make new code for ever.
+    line_frames_.clear(); // A job may generate new code without end.
   }
   struct Asking {
     recording::SampleWriter& samples;
@@ -122,7 +122,8 @@ std::vector<Steps::Target> Steps::targets() {
            .awaited = tally == home_ ? awaitedAtExit() : Thread()});
     }
   };
-  // Of the steps that share a thread, as asyncio's do, the latest gets it.
+  // If several step scopes share a thread, as under asyncio, the latest gets
+  // the sample.
   for (Tally* tally : std::views::reverse(scopes_)) {
     add(tally, /*may_idle=*/false);
   }
@@ -143,7 +144,7 @@ void Steps::addSample(
   Tally& tally = *target.tally;
   if (tally.thread.tid != target.thread.tid ||
       (sample.stack.empty() && !tally.sighting)) {
-    return; // Its step or its thread has ended.
+    return; // The target's step or thread has ended since it was listed.
   }
   const Phase phase = tally.log.phaseOf(target.stretch);
   const recording::FrameId frame_before =
@@ -158,7 +159,8 @@ void Steps::addSample(
   const auto [frame, activity, _] = tally.sighting.value_or(Tally::Sighting());
   const bool is_idle = sample.is_idle;
   tally.sighting = {frame, activity, is_idle};
-  // A wait that polls moves about in its library, and stays on the user's line.
+  // A wait that polls moves about inside its library, so a waiting thread has
+  // moved only if the user's line has changed.
   const auto& samples = writer_.samples();
   if (activity == recording::Activity::Waiting
           ? samples.lineOf(frame) != samples.lineOf(frame_before)
@@ -177,7 +179,8 @@ void Steps::addSample(
       fixed.value_or(phase),
       hasBegun() ? recording::Stage::Open : recording::Stage::Startup,
       is_idle};
-  // Another thread's samples count only once they turn out to be in a step.
+  // The samples of threads other than the main one and the trainer are written
+  // only once they turn out to be in a step.
   const bool is_in_file =
       has_step_scope_ || &tally == home_ || &tally == trainer_;
   if (is_in_file && !writer_.samples().add(key, activity, ns)) {
@@ -190,7 +193,8 @@ void Steps::addSample(
   }
 }
 
-// That of the open step which has been without progress for longest, if any is.
+// Returns the tally of the open step that has gone longest without progress, or
+// null if no step is open.
 Tally* Steps::tallyForPulse() {
   if (trains()) {
     return stepper().takes_part ? &stepper() : nullptr;
@@ -199,9 +203,10 @@ Tally* Steps::tallyForPulse() {
     return tally->log.progressNs();
   };
   std::vector<Tally*> open = scopes_;
-  Tally* latest = nullptr; // Between its phases.
+  // The thread with the latest progress, among those that are between phases.
+  Tally* latest = nullptr;
   for (Tally* tally : threads_) {
-    // One that has stopped idling has been given a request.
+    // A thread that has stopped idling has been given a request.
     const bool has_request = tally->idle_at_ns > progressOf(tally) &&
         tally->sighting && !tally->sighting->is_idle;
     if (tally->takes_part && (tally->log.numOpen() != 0 || has_request)) {
@@ -217,7 +222,8 @@ Tally* Steps::tallyForPulse() {
       return tally->progressNs(/*may_idle=*/true);
     });
   }
-  // Without samples, it cannot be told from one that waits for a request.
+  // Without samples, a thread between phases cannot be told from one that waits
+  // for a request.
   return latest != nullptr && (latest->sighting || !mayIdle()) ? latest
                                                                : nullptr;
 }
@@ -226,7 +232,8 @@ uint64_t Steps::stillSinceNs() {
   const std::scoped_lock lock(lock_);
   const Tally* stepping = tallyForPulse();
   const Tally& tally = stepping != nullptr ? *stepping : *home_;
-  // Until it has stepped, a job has no request to wait for.
+  // Before its first step, a job has no request to wait for, so no wait is
+  // idle.
   const bool is_idle =
       tally.sighting && tally.sighting->is_idle && mayIdle() && hasBegun();
   return is_idle || !tally.sighting
@@ -275,7 +282,8 @@ Steps::NextBeat Steps::beat(const Gauges& gauges, uint64_t now_ns) {
       static_cast<uint64_t>(tally.log.phaseOf(tally.log.current())));
   publish(pulse.stuck_frame, tally.stuckFrame());
   publish(pulse.heartbeat_ns, now_ns);
-  // Only a heartbeat ends a close-up that no step does.
+  // Only the heartbeat can end a close-up that no step ends, so it beats at its
+  // fastest while one is open.
   beat_pause_ns_ = close_ups_.isOpen()
       ? kShortestBeatNs
       : beatPauseNs(ageNs(now_ns), gauges.pressure);

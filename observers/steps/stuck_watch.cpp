@@ -23,7 +23,8 @@ std::string joined(const std::vector<std::string>& items) {
   return '[' + text + ']';
 }
 
-// Without a stack, a poll is for a pipe only if there is no socket to poll.
+// Whether a thread that has no Python stack could wake without help from the
+// others. A poll is taken to wait for a pipe only if the process has no socket.
 bool mayWakeByItself(const Task& task) {
   const bool is_own = std::cmp_equal(task.pid, getpid());
   return task.waker == Waker::Anything ||
@@ -82,7 +83,8 @@ StuckWatch::Look StuckWatch::look(
   if (look.threads.empty() || look.threads[0].task.tid != threads[0].tid) {
     return {};
   }
-  // Many healthy jobs start with one long call, and unwinding is costly.
+  // Unwinding the native stack is costly, and many healthy jobs start with one
+  // long call. So before the first step it is done only if a hang is likely.
   constexpr uint64_t kLongestStartNs = 60'000'000'000;
   const bool is_suspect = has_steps_ || now_ns > since_ns_ + kLongestStartNs ||
       (look.threads[0].task.waker == Waker::Lock &&

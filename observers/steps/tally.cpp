@@ -71,7 +71,8 @@ void Tally::addSample(
     samples_.push_back({key, is_in_file, activity, phase, stretch, ns});
   }
 
-  // Boyer and Moore's vote, which finds a majority if there is one.
+  // The Boyer-Moore majority vote, which finds the frame that has most of the
+  // samples' time, if there is one.
   const uint64_t since_ns = progressNs(/*may_idle=*/true);
   if (vote_.since_ns != since_ns ||
       (key.frame != vote_.frame && ns >= vote_.lead_ns)) {
@@ -147,7 +148,8 @@ recording::PhaseTimes Tally::phasesUntil(const Ending& ending) const {
   return sum.phases;
 }
 
-// A scope that is still open has added nothing, so it gets its children's time.
+// Removes and returns the scopes' times. A scope that is still open has added
+// no time yet, so it gets the sum of its children's.
 std::vector<recording::ScopeTime> Tally::takeScopes() {
   const auto takeWord = [](uint64_t& word) {
     const uint64_t ns = std::atomic_ref(word).load(std::memory_order_relaxed);
@@ -186,8 +188,8 @@ std::vector<recording::ScopeTime> Tally::takeScopes() {
 }
 
 void Tally::setScopesAside(const Ending& ending) {
-  constexpr size_t kMostTimes = 1U
-      << 17U; // The next step gets any beyond them.
+  // Beyond this limit, times are not set aside and go to a later step.
+  constexpr size_t kMostTimes = 1U << 17U;
   if (scopes_aside_.size() < kMostTimes) {
     for (const recording::ScopeTime& time : takeScopes()) {
       scopes_aside_.emplace_back(ending.stretch, time);
@@ -196,8 +198,9 @@ void Tally::setScopesAside(const Ending& ending) {
   }
 }
 
-// The thread's clock says for how long it did not run, which samples are too
-// coarse for. They say how much of that was a wait for work.
+// Returns for how long the thread waited for work during a step. Its CPU clock
+// says for how long it did not run, which samples are too coarse to measure.
+// The samples say what share of that time was a wait for work.
 uint64_t Tally::idleNsIn(const EndedStep& ended, const Ending& ending) {
   constexpr uint64_t kLongestUnsampledNs = 30'000'000;
   uint64_t waiting_ns = 0;
@@ -211,7 +214,8 @@ uint64_t Tally::idleNsIn(const EndedStep& ended, const Ending& ending) {
     operator_ns += id.activity == recording::Activity::Operator ? ns : 0;
     idle_ns += std::bit_cast<recording::SampleKey>(id.key).is_idle ? ns : 0;
   }
-  // A thread that waits for a device, or for a CPU, does not run either.
+  // A thread that waits for a device or for a CPU does not run either, so the
+  // CPU clock is not trusted for a thread that samples have never found idle.
   constexpr uint64_t kLeastSightings = 4;
   if (sighting && idle_at_ns == 0 &&
       (ended.marks.start || num_sightings >= kLeastSightings)) {

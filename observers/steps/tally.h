@@ -10,7 +10,7 @@
 
 namespace recscope::observers {
 
-/// What the sampler needs of a thread. It is all zero for none.
+/// What the sampler needs to know about a thread. All zeros mean no thread.
 struct Thread {
   uint64_t handle = 0; // Its pthread_t, by which Python knows it.
   uint32_t tid = 0;
@@ -25,10 +25,10 @@ enum class Probe : uint8_t { None, Busy, Idle };
 /// A sample's place in the file.
 struct SampleId {
   uint64_t key; // The SampleKey that it was taken under.
-  bool is_in_file; // Under that key.
+  bool is_in_file; // Whether the file already has its time under `key`.
   recording::Activity activity;
-  Phase phase; // As it turned out.
-  Probe probe; // With one, its time is that of other samples too.
+  Phase phase; // The phase that its stretch ended up with.
+  Probe probe; // If it is a probe, its time overlaps that of ordinary samples.
 
   auto operator<=>(const SampleId&) const = default;
 };
@@ -42,14 +42,16 @@ struct EndedStep {
   DeviceMarks marks;
   Samples samples;
   uint64_t num_probes = 0;
-  std::optional<Usage> usage; // As that of its Ending.
+  std::optional<Usage> usage; // Copied from the step's Ending.
 };
 
-/// What is known of a thread's or a scope's time since its last step. Steps'
-/// lock guards it, but for the functions that say otherwise.
+/// Collects the phases, scopes and samples of a thread since its last step, or
+/// of one instance of the step scope. The lock of Steps guards it, except where
+/// a comment says otherwise.
 class Tally {
  public:
-  /// A step tells only the paths below this number apart. Parents come first.
+  /// Only the paths whose ids are below this number get a time in a step. A
+  /// parent's id is lower than its children's.
   static constexpr uint32_t kMaxPaths = 8192;
 
   /// What the thread was doing at its latest sample.
@@ -64,16 +66,18 @@ class Tally {
   /// Forgets all but the phases that are open.
   void restart(const Moment& now, DeviceClock* device);
 
-  /// Forgets its thread too, so that another can have it.
+  /// Forgets the thread and its open phases, so that the tally can be reused.
   void reset();
 
-  /// Returns all up to `ending` as a step, without the time for which it idled.
+  /// Removes everything up to `ending`, and returns it as a step. The time for
+  /// which the thread waited for work is left out.
   EndedStep take(const Ending& ending);
 
-  /// Keeps the scopes' times so far apart, since `ending` may yet end a step.
+  /// Keeps the scopes' times up to `ending` apart from later ones, since
+  /// `ending` may yet turn out to end a step.
   void setScopesAside(const Ending& ending);
 
-  /// Returns the samples so far, which are to be in no step.
+  /// Removes and returns the samples so far, which will then be in no step.
   Samples takeSamples();
 
   /// Whether the log has grown so long that trim must shorten it.
@@ -81,16 +85,18 @@ class Tally {
     return log.numFinished() >= kMaxStretches;
   }
 
-  /// Returns the oldest of the samples since the last step that make up `ns`.
+  /// Removes and returns the oldest samples since the last step, up to a total
+  /// time of `ns`.
   Samples takeFirstSamples(uint64_t ns);
 
-  /// Adds up the older half of the log. No step can end there afterwards.
+  /// Replaces the older half of the log with its totals. No step can end in
+  /// that half afterwards.
   void trim(bool trains);
 
   /// The phases of the step that `ending` would end.
   recording::PhaseTimes phasesUntil(const Ending& ending) const;
 
-  /// `phase` overrides that of `stretch`.
+  /// If `phase` is set, it overrides the phase of `stretch`.
   void addSample(
       recording::SampleKey key,
       bool is_in_file,
@@ -98,15 +104,17 @@ class Tally {
       PhaseLog::StretchId stretch,
       std::optional<Phase> phase);
 
-  /// It stands for `ns`, at the place of the latest sample.
+  /// Adds a probe that stands for `ns`, at the place of the latest sample.
   void addProbe(Probe probe, uint64_t ns);
 
-  /// When it last began or ended a phase, or if it `may_idle`, was seen idle.
+  /// Returns when the thread last began or ended a phase. With `may_idle`,
+  /// being seen idle counts as progress too.
   uint64_t progressNs(bool may_idle) const {
     return std::max(log.progressNs(), may_idle ? idle_at_ns : 0);
   }
 
-  /// Where most samples have been since the last progress, or 0.
+  /// Returns the frame that most samples have been in since the last progress,
+  /// or 0.
   recording::FrameId stuckFrame() const {
     return vote_.since_ns == progressNs(/*may_idle=*/true) ? vote_.frame : 0;
   }
@@ -130,26 +138,30 @@ class Tally {
 
   std::atomic<recording::PathId> innermost{recording::kRootPath};
 
-  std::atomic<uint32_t> tid{0}; // That of `thread`, for a thread's own tally.
+  // The same as thread.tid, but readable with no lock. It is set only for a
+  // thread's own tally.
+  std::atomic<uint32_t> tid{0};
 
   PhaseLog log;
   Thread thread;
   std::string args;
   std::optional<Sighting> sighting;
   uint64_t idle_at_ns = 0;
-  uint64_t moved_ns = 0; // When it was first seen on its latest line.
+  uint64_t moved_ns = 0; // When the thread was first seen on its latest line.
   uint64_t num_sightings = 0;
   uint64_t close_up_ns = 0;
 
-  // For a thread's own.
-  bool takes_part = false; // It has begun a phase of a step.
-  std::optional<uint64_t> cpu_ns; // The thread's, as the open step began.
-  std::deque<Ending> endings; // Of the sources that do not lead.
+  // Only a thread's own tally uses the remaining public fields.
+  bool takes_part = false; // The thread has begun a phase of a step.
+  // The thread's CPU time when the open step began.
+  std::optional<uint64_t> cpu_ns;
+  std::deque<Ending> endings; // The endings of the sources that do not lead.
   Rounds rounds;
-  Rounds waiting_rounds; // Of the calls that wait to become steps.
-  std::optional<Ending>
-      in_round; // The leader's latest, in a round that is open.
-  Source next_batch = Source::None; // What asking a loader for more would be.
+  Rounds waiting_rounds; // The rounds of the model calls in `endings`.
+  // The leader's latest ending, while its round is still open.
+  std::optional<Ending> in_round;
+  // The source that the next request to a loader would count as.
+  Source next_batch = Source::None;
 
  private:
   static constexpr size_t kMaxStretches = 16384;
@@ -205,19 +217,22 @@ class Tally {
 
   const recording::PathTable& paths_;
   std::atomic<uint64_t> start_ns_{0};
-  // By path. The pages that no path reaches take no memory.
+  // Indexed by path. The pages that no path touches take no physical memory.
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): it comes from calloc
   std::unique_ptr<ScopeTimes[], Free> scopes_;
-  std::array<std::atomic<uint64_t>, kMaxPaths / 64>
-      touched_{}; // A bit for each.
-  // Each with the first stretch after it.
+  // One bit for each path, which is set if the path has any time in scopes_.
+  std::array<std::atomic<uint64_t>, kMaxPaths / 64> touched_{};
+  // The times that setScopesAside has kept, each with its Ending::stretch.
   std::deque<std::pair<uint64_t, recording::ScopeTime>> scopes_aside_;
-  std::vector<Sample> samples_; // Of the stretches in the log.
-  PhaseLog::Sum settled_; // The stretches that have left it,
-  Samples settled_samples_; // their samples,
-  DeviceMarks settled_marks_; // and their events.
+  std::vector<Sample> samples_; // The samples of the stretches in the log.
+  // The totals, samples and events of the stretches that have left the log, and
+  // whose phases are therefore final.
+  PhaseLog::Sum settled_;
+  Samples settled_samples_;
+  DeviceMarks settled_marks_;
   uint64_t num_settled_probes_ = 0;
-  double idle_share_ = 1; // Of the latest waits that were sampled.
+  // The share of the latest sampled waits that were waits for work.
+  double idle_share_ = 1;
   Vote vote_;
 };
 

@@ -4,7 +4,7 @@
 
 namespace recscope::observers {
 
-/// What the system has charged the process. See recording::Series.
+/// The process's cumulative CPU time and delays. See recording::Series.
 struct Usage {
   uint64_t cpu_ns;
   uint64_t queued_ns;

@@ -32,7 +32,8 @@ Wait waitToRead(const std::string& task, uint64_t descriptor) {
   return {is_stream ? Input : Other};
 }
 
-// Whether the parent, a sibling or a child has it open, or that cannot be told.
+// Whether the parent, a sibling or a child has `pipe` open. It is also true if
+// that cannot be told.
 bool mayBeWrittenByAnother(const std::string& pipe) {
   namespace fs = std::filesystem;
   try {
@@ -63,7 +64,8 @@ bool mayBeWrittenByAnother(const std::string& pipe) {
   }
 }
 
-// The libraries that wait for the answer to what the job itself has asked.
+// The libraries in which a thread waits for the answer to the job's own
+// request, which is never a wait for new work.
 constexpr auto kAsking = std::to_array<std::string_view>(
     {"concurrent/futures/_base.py",
      "http/client.py",
@@ -75,7 +77,8 @@ constexpr auto kAsking = std::to_array<std::string_view>(
      "torch/distributed/",
      "urllib3/"});
 
-// Where a thread waits for work, if its system call does not show that.
+// The modules in which a thread waits for new work. They decide the cases that
+// the system call alone does not.
 constexpr auto kAwaiting = std::to_array<std::string_view>(
     {"asyncio/",
      "concurrent/futures/thread.py",
@@ -167,7 +170,9 @@ Sender senderOf(
       return Sender::Outside;
     case Lock:
       return Sender::Thread;
-    case Pipe: // Any other is the output of a program that the job has started.
+    case Pipe:
+      // Outside the modules of kAwaiting, a pipe is the output of a program
+      // that the job has started.
       if (!is_awaiting) {
         return Sender::None;
       }

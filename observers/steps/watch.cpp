@@ -22,7 +22,8 @@ void Watch::setSampler(RecscopeSampler sampler) {
   the_sampler = sampler;
 }
 
-// Ends the threads that run, and starts new ones if there is a reason to.
+// Tells the running threads to end, and starts new ones if there are steps to
+// watch, there is a sampler, and the watch is not paused.
 void Watch::restart() {
   ++life_;
   changed_.notify_all();
@@ -130,7 +131,8 @@ void Watch::beat(uint64_t life) {
   }
 }
 
-// Any job has a few. They are a loss once they could shift a line's share.
+// Counts a sample whose stack changed too fast to be read. Every job has a few,
+// so they are reported as a loss only once they could shift a line's share.
 void Watch::noteTorn() {
   ++torn_;
   if (torn_ >= 20 && torn_ * 50 >= taken_) {
@@ -146,7 +148,8 @@ void Watch::sample(uint64_t life, RecscopeSampler sampler) {
   StuckWatch stuck(sampler);
   std::unique_lock lock(mutex_);
   uint64_t suspended_ns = life_ == life ? steps_->wake(last_ns) : 0;
-  // It is random, so that the samples keep in step with no loop.
+  // The pause is random, so that the samples cannot fall into step with a loop
+  // of the job's.
   const auto nextPauseNs = [&] {
     const uint64_t mean_ns = steps_->samplePauseNs(last_ns);
     return std::uniform_int_distribution(mean_ns / 2, mean_ns / 2 * 3)(random);
@@ -161,8 +164,8 @@ void Watch::sample(uint64_t life, RecscopeSampler sampler) {
     const bool has_ended_a_thread = steps_->hasEndedABystander();
     const auto request = steps_->probeIfDue(ns, now_ns);
     lock.unlock();
-    // It comes first, since this thread may have taken the CPU of the one that
-    // keeps the devices busy.
+    // The probe comes before the stacks are read, since the sampler may have
+    // taken the CPU from the thread that keeps the devices busy.
     const auto are_idle = request ? probe(request->streams) : std::nullopt;
     const auto readings = round.take(targets, has_ended_a_thread);
     lock.lock();

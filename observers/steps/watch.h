@@ -21,7 +21,7 @@ class Watch {
   void attach(Steps& steps);
   void detach();
 
-  /// Ends the threads until as many calls of resume have followed.
+  /// Ends the threads until each pause has been matched by a resume.
   void pause();
   void resume();
 
@@ -38,11 +38,16 @@ class Watch {
   std::mutex mutex_; // Guards the rest.
   std::condition_variable changed_;
   Steps* steps_ = nullptr;
-  bool is_sampling_off_ = false; // For those steps.
-  uint64_t taken_ = 0; // Samples of those steps,
-  uint64_t torn_ = 0; // and the torn ones that are no loss of theirs yet.
+  // The stacks cannot be read, until the next attach.
+  bool is_sampling_off_ = false;
+  // The samples taken since the last attach or counted loss.
+  uint64_t taken_ = 0;
+  // The torn samples that have not been counted as a loss yet.
+  uint64_t torn_ = 0;
   uint32_t pauses_ = 0;
-  uint64_t life_ = 0; // A thread ends once this is no longer its own.
+  // A generation number. Each thread ends once this differs from the value that
+  // it was started with.
+  uint64_t life_ = 0;
   std::vector<std::thread> running_;
   std::vector<std::thread> ended_;
   Gauges gauges_;
