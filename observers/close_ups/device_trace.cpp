@@ -11,7 +11,9 @@ bool does(const CloseUpOperator& row, recording::Transfer transfer) {
   return (row.transfer & static_cast<uint8_t>(transfer)) != 0;
 }
 
-// Such as a Triton kernel that Python launches. Less is the events' own time.
+// Returns the row for device work that no operator launched, such as a Triton
+// kernel that Python launches. It returns 0 for a time so short that the events
+// themselves could account for it.
 uint32_t rowBetween(const DeviceTrace::Launcher& of, int64_t ns, Rows& rows) {
   constexpr int64_t kLeastNs = 20'000;
   const uint32_t row = ns < kLeastNs
@@ -51,7 +53,7 @@ void DeviceTrace::mark(const Launcher& launcher) {
        now_ns - std::exchange(marked_ns_, now_ns),
        std::move(event)});
   if (intervals_.size() > num_read_ + kMaxUnread) {
-    readUntil(num_read_ + 2); // So that events are used again.
+    readUntil(num_read_ + 2); // Reading old events returns them to the pool.
   }
 }
 
@@ -77,7 +79,9 @@ bool DeviceTrace::finish(Rows& rows) {
     return false;
   }
   const std::vector<int64_t> lags = timed.longest();
-  int64_t more_ns = 0; // If the queues were never empty, all lags are longer.
+  // The lags are lower bounds. If the queues were never empty, all of them are
+  // longer by this much.
+  int64_t more_ns = 0;
   for (size_t i = 1; i < lags.size(); ++i) {
     const auto host_ns = static_cast<int64_t>(intervals_[i].host_ns);
     more_ns =
@@ -90,8 +94,9 @@ bool DeviceTrace::finish(Rows& rows) {
     const Interval& each = intervals_[i];
     const int64_t span_ns = std::max<int64_t>(
         static_cast<int64_t>(each.host_ns) + lags[i] - lags[i - 1], 0);
-    // A kernel is launched as its operator ends, so the devices have worked for
-    // as long as they lag by then. Only a copy is waited for by its operator.
+    // A kernel is launched as its operator ends, so the work that an interval
+    // launched is taken to be the lag at its end. A copy that its operator
+    // waits for is the exception, and gets the whole interval.
     int64_t work_ns =
         std::clamp<int64_t>(lags[i] + more_ns - each.recording_ns, 0, span_ns);
     const uint32_t row = each.launcher.row != 0
@@ -108,7 +113,9 @@ bool DeviceTrace::finish(Rows& rows) {
     (waiter != 0 ? operators[waiter - 1].idle_ns : first_idle_ns) +=
         span_ns - work_ns;
   }
-  if (waiter != 0) { // The step before has ended with the same wait.
+  if (waiter != 0) {
+    // The previous step ended with the same wait, so the idle time before this
+    // step's first wait is charged to its last one.
     operators[waiter - 1].idle_ns += first_idle_ns;
   }
   rows.close_up.head.is_timed_on_device = 1;

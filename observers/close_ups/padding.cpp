@@ -25,7 +25,8 @@ struct Batch {
     return data[(row * row_stride) + (column * stride)];
   }
 
-  // Not a mask, not labels with some left out, and not positions.
+  // Whether the values look like token ids. This rules out a mask of zeros and
+  // ones, labels with negative entries to ignore, and position ids.
   bool hasTokens() const {
     bool has_large = false;
     bool counts_up = true;
@@ -41,7 +42,8 @@ struct Batch {
     return has_large && !counts_up;
   }
 
-  // Each row is false and then true. A square one is a causal mask.
+  // Whether this looks like a padding mask, in which each row is false and then
+  // true. A square one is taken for a causal mask.
   bool masksPadding() const {
     bool holds = rows != length;
     for (int64_t row = 0; row < rows; ++row) {
@@ -52,7 +54,8 @@ struct Batch {
     return holds;
   }
 
-  // Those of the id that fills most, from the first column or from the last.
+  // Measures the runs of one repeated id at the start of the rows, or at their
+  // end. Returns the runs of the id that fills the most places.
   Runs runs(bool from_the_end) const {
     std::map<int64_t, Runs> by_id;
     std::map<int64_t, int64_t> rows_by_id;
@@ -75,7 +78,8 @@ struct Batch {
   }
 };
 
-// Nothing unless its values lie plainly in the host's memory.
+// Returns a view of the tensor, or nothing unless it is a matrix whose values
+// can be read directly from the host's memory.
 template <typename Id>
 std::optional<Batch<Id>> batchIn(const c10::TensorImpl& tensor) {
   using enum c10::DispatchKey;
@@ -122,7 +126,8 @@ void countIn(const at::Tensor& tensor, recording::CloseUpHead& head) {
       {},
       &Runs::sum);
   head.tokens += tensor.numel();
-  if (runs.sum > batch.rows) { // One in each row marks its start or its end.
+  // A run of one in each row is a start or end token, and is not padding.
+  if (runs.sum > batch.rows) {
     head.padded_length = batch.length;
     head.padding += runs.sum;
     head.spare_padding += runs.shortest * batch.rows;

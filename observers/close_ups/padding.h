@@ -11,8 +11,8 @@ namespace recscope::observers::close_ups {
 /// fills the rows at either end.
 void countPadding(const at::Tensor& tensor, recording::CloseUpHead& head);
 
-/// Of the last few ids in the first row of such a batch, once `skip` are taken
-/// off. It is 0 for any other tensor.
+/// Returns a hash of the last few ids in the first row of a matrix of int64 on
+/// the host, without its last `skip` ids. It is 0 for any other tensor.
 uint64_t hashOfEnd(const c10::TensorImpl& tensor, int64_t skip);
 
 } // namespace recscope::observers::close_ups

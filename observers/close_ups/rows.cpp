@@ -49,7 +49,8 @@ uint32_t Rows::line() {
   if (const auto known = numbers_.find(place); known != numbers_.end()) {
     return known->second;
   }
-  // A line has a place for each of its instructions.
+  // A line has a different `place` for each of its instructions, so a new place
+  // may belong to a known line.
   struct Asking {
     Rows& rows;
     uint32_t number;

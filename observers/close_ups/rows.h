@@ -11,15 +11,18 @@ namespace recscope::observers::close_ups {
 /// number of a row, which it adds if that is new, or 0 if there is no room.
 class Rows {
  public:
-  /// That of the user's for which the calling thread works.
+  /// Returns the line of the user's code that the calling thread is running.
   uint32_t line();
 
+  /// `of` is the module's class.
   uint32_t layer(uint32_t parent, std::string_view name, std::string_view of);
 
-  /// For a module that runs again, away from the one that first called it.
+  /// Finds a layer by its name alone. This is for a module that runs again in a
+  /// backward pass, outside the module that first called it.
   uint32_t layerNamed(std::string_view name) const;
 
-  /// `row` has all but its text and its figures.
+  /// Finds or adds an operator's row. `row` must have every field set except
+  /// for its text and its figures.
   uint32_t operatorLike(
       recording::CloseUpOperator row,
       std::string_view name,

@@ -6,7 +6,8 @@
 namespace recscope::observers {
 namespace {
 
-constexpr uint64_t kGrowth = 3; // Of the number of turns, from one to the next.
+// The number of turns grows by this factor between scheduled close-ups.
+constexpr uint64_t kGrowth = 3;
 constexpr double kBudget = 0.003;
 constexpr unsigned kNumWithinAnyBudget = 3;
 constexpr unsigned kMostTries = 3;
@@ -22,7 +23,8 @@ void CloseUpSchedule::restart() {
   is_due_ = false;
 }
 
-// A stall leaves the shortest turn as it is.
+// Whether the shortest of the latest turns is over 25% longer than it was after
+// the last close-up. The shortest is used because a stall does not change it.
 bool CloseUpSchedule::hasSlowedDown(uint64_t ns) {
   shortest_ns_ = std::min(shortest_ns_, ns);
   if (turns_ % kTurnsInALevel != 0) {

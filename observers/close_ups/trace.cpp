@@ -14,7 +14,9 @@ using recording::Phase;
 using Kind = Trace::Thread::Kind;
 using EventKind = recording::CapturedEvent::Kind;
 
-// _analysis/close_ups/flops.py knows which of these the reader can count.
+// Whether the operator may be a matrix product or the like, whose arithmetic is
+// counted. _analysis/close_ups/flops.py knows which of these the reader can
+// count.
 bool mayBeProduct(std::string_view name) {
   constexpr std::array<std::string_view, 8> kParts = {
       "mm",
@@ -30,7 +32,9 @@ bool mayBeProduct(std::string_view name) {
   });
 }
 
-// Token ids go to a device or into a table, and a mask fills scores.
+// Returns the argument that may hold token ids or a padding mask, or null. Ids
+// are seen as they are moved to a device or looked up in an embedding, and a
+// mask as it is applied to attention scores.
 const c10::IValue* indicesIn(
     std::string_view name,
     std::span<const c10::IValue> values) {
@@ -151,7 +155,8 @@ size_t Trace::beginLayer(
     std::string_view module_class,
     uint64_t now_ns) {
   Thread::Open open = thread.stack.back();
-  // A compiled model calls what it was made from, and the graphs of that.
+  // A compiled model calls the module that it wraps, which has the same name,
+  // and then that module's graphs. Neither is a layer of its own.
   if (open.layer != 0 &&
       (name == "GraphModule" ||
        name ==
@@ -173,7 +178,8 @@ size_t Trace::beginLayer(
 }
 
 void Trace::end(Thread& thread, size_t depth, uint64_t now_ns) {
-  if (depth >= thread.stack.size()) { // Greenlets end them in any order.
+  if (depth >= thread.stack.size()) {
+    // Greenlets may end calls in any order, so this one may be gone already.
     return;
   }
   markDevices(thread);
@@ -201,18 +207,22 @@ void Trace::end(Thread& thread, size_t depth, uint64_t now_ns) {
   }
   if (phase_ == Phase::Other && open.next_node &&
       open.next_node != at::sequence_number::peek()) {
-    phase_ = Phase::Forward; // It computes the loss, and has all along.
+    // An operator in no phase has added to the autograd graph, so the code
+    // since the last phase has been computing the loss.
+    phase_ = Phase::Forward;
     for (auto& earlier :
          std::span(rows.close_up.operators).subspan(rows_before_phase_)) {
       earlier.phase = phase_;
     }
   }
   recording::CloseUpOperator& row = rows.close_up.operators[open.row - 1];
-  // A checkpoint's rerun throws once it has saved all that it needs.
+  // A call that throws is not counted, because a checkpoint's rerun throws once
+  // it has saved all that it needs.
   row.calls += std::uncaught_exceptions() > open.exceptions ? 0 : 1;
   row.self_ns += ns - std::min(open.children_ns, ns);
   thread.stack.back().children_ns += ns;
-  // On a thread of autograd's own, the gaps are waits for the next pass.
+  // On autograd's worker threads last_ns stays 0, because the gaps between rows
+  // there are waits for the next pass.
   thread.last_ns = thread.last_ns != 0 ? now_ns : 0;
 }
 
@@ -227,7 +237,8 @@ void Trace::setPhase(Thread& thread, Phase phase, uint64_t now_ns) {
   }
   now_ns = std::max(now_ns - thread.own_ns, phase_since_ns_);
   rows.close_up.head.phases[phase_] += now_ns - phase_since_ns_;
-  // A layer or a node that waits for other ranks is not slow itself.
+  // Communication and garbage collection are taken off the thread's clock,
+  // since a layer or a node that waits for them is not slow itself.
   if (phase_ == Phase::Communication || phase_ == Phase::Gc) {
     thread.own_ns += now_ns - phase_since_ns_;
     now_ns = phase_since_ns_;

@@ -1,5 +1,6 @@
 // Turns the beginnings and ends of modules, operators and autograd nodes into
-// the rows of one close-up. It is not thread-safe, and is told the time.
+// the rows of one close-up. It is not thread-safe, and callers pass in the
+// time.
 #pragma once
 
 #include <ATen/record_function.h>
@@ -11,7 +12,8 @@ namespace recscope::observers::close_ups {
 
 class Trace {
  public:
-  /// What one thread has open. Its clock stands still while it is observed.
+  /// What one thread has open. Times are on the thread's own clock, which
+  /// leaves out `own_ns` so that the cost of observing is in no row.
   struct Thread {
     enum class Kind : uint8_t {
       Layer,
@@ -27,31 +29,35 @@ class Trace {
       bool node_makes_graph = false;
       bool is_rerun = false;
       int exceptions = 0;
-      // Autograd's, if it began outside any phase and may add to the graph.
+      // The next autograd sequence number as the call began. It is set only if
+      // the call began outside any phase and may add to the graph.
       std::optional<uint64_t> next_node;
       uint64_t start_ns = 0;
       uint64_t children_ns = 0;
-      uint64_t wall_start_ns = 0; // On a clock that never stands still.
+      uint64_t wall_start_ns = 0; // The start with `own_ns` not taken off.
     };
 
-    std::vector<Open> stack{1}; // The first never ends.
+    std::vector<Open> stack{1}; // The first entry is the root, and never ends.
     uint32_t tid = 0;
+    // The time spent on observing, communication and garbage collection.
     uint64_t own_ns = 0;
-    uint64_t last_ns = 0; // When its last outermost row ended, or 0.
-    // The number that its next autograd node would get, as each row began.
+    uint64_t last_ns = 0; // When the last outermost row ended, or 0.
+    // The next autograd sequence number as each row began, with that row. This
+    // tells which row made a node.
     std::vector<std::pair<uint64_t, uint32_t>> makers;
   };
 
   Trace(recording::Phase phase, uint64_t now_ns);
 
-  /// The calling thread's.
+  /// Returns the calling thread's state.
   Thread& thread();
 
-  /// Whether the operator gets a row. One that another calls does so only if it
-  /// may be a product, whose arithmetic is to be counted, or is a transfer.
+  /// Whether the operator gets a row. One that another operator calls gets one
+  /// only if it may be a matrix product, whose arithmetic is to be counted, or
+  /// if it is a transfer.
   static bool wants(const Thread& thread, const at::RecordFunction& fn);
 
-  // These return the depth to end it with, or 0.
+  // These two return the depth to pass to end, or 0 if nothing has begun.
   size_t begin(Thread& thread, const at::RecordFunction& fn, uint64_t now_ns);
   size_t beginLayer(
       Thread& thread,
@@ -61,23 +67,24 @@ class Trace {
 
   void end(Thread& thread, size_t depth, uint64_t now_ns);
 
-  /// A node has returned its gradients. As for scopes, summing those with
-  /// others is the work of no layer.
+  /// Notes that a node has returned its gradients. The engine then adds them to
+  /// others, which is charged to no layer, just as it is charged to no scope.
   static void leaveNode(Thread& thread) {
     Thread::Open& open = thread.stack.back();
     open.layer =
         open.is_in_node && open.kind == Thread::Kind::Region ? 0 : open.layer;
   }
 
-  /// For the thread that steps.
+  /// Call it only for the thread that runs the step.
   void setPhase(Thread& thread, recording::Phase phase, uint64_t now_ns);
 
-  /// The work that is launched from here on is another row's or layer's.
+  /// Records a mark on the devices, because the work that is launched from here
+  /// on belongs to another row or layer.
   void markDevices(const Thread& thread, uint32_t next_line = 0);
 
   Rows rows;
   DeviceTrace devices;
-  /// Each call by itself, which only a capture wants.
+  /// Every single call. It is set only for `recscope capture`.
   std::optional<std::vector<recording::CapturedEvent>> events;
 
  private:

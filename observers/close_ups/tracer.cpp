@@ -18,18 +18,21 @@ using recording::monotonicNs;
 
 constexpr uint64_t kMostEvents = 1'000'000;
 constexpr uint64_t kMostEventsIfBrief = 20'000;
-// What LibTorch spends on each, outside the callback, to box its arguments.
+// What LibTorch spends on each operator, outside the callback, to box its
+// arguments.
 constexpr uint64_t kDispatchNs = 150;
 constexpr unsigned kDepthBits = 24;
 
 struct Tracer {
-  std::atomic<uint64_t> serial{0}; // Of the close-up that observes, or 0.
+  // The number of the close-up that is observing, or 0.
+  std::atomic<uint64_t> serial{0};
   std::atomic<uint32_t> tid{0};
-  SpinLock lock; // Guards the rest, and changes to those two.
+  SpinLock lock; // Guards the other fields, and writes to the two above.
   uint64_t last_serial = 0;
   std::array<at::CallbackHandle, 2> callbacks{};
   std::optional<Trace> trace;
-  Trace::Thread* stepper = nullptr; // Once it has been seen.
+  // The thread `tid`, or null until it has been observed.
+  Trace::Thread* stepper = nullptr;
   uint64_t events_left = 0;
   uint64_t cost_ns = 0;
   uint64_t cut_ns = 0;
@@ -50,8 +53,9 @@ struct Context : at::ObserverContext {
   uint64_t token;
 };
 
-// Calls `action(trace, thread, now_ns)`, which returns a depth, and keeps the
-// time for that off the thread's clock. Returns a token, or 0.
+// Calls `action(trace, thread, now_ns)` if the close-up `serial` is still
+// observing, and keeps the time that this takes off the thread's clock.
+// `action` returns a depth, and this returns a token made from that, or 0.
 template <typename Action>
 uint64_t observe(uint64_t serial, uint64_t spent_ns, Action action) {
   const uint64_t start_ns = monotonicNs();
@@ -72,7 +76,8 @@ uint64_t observe(uint64_t serial, uint64_t spent_ns, Action action) {
     const uint64_t own_ns = monotonicNs() - start_ns;
     thread.own_ns += own_ns;
     tracer.cost_ns += own_ns + spent_ns;
-  } catch (const std::exception&) { // The job must not hear of it.
+  } catch (const std::exception&) {
+    // The error must not reach the job, so it only cuts the close-up short.
     tracer.events_left = 1;
   }
   if (--tracer.events_left == 0 || tracer.trace->rows.isFull() ||
@@ -128,10 +133,10 @@ uint32_t hostPrecisions() {
   const auto has = [](unsigned word, unsigned bit) {
     return (word >> bit) & 1U;
   };
-  // AMX and AVX-512, for each of the two.
   const auto bitOf = [](recording::Precision precision, unsigned is_native) {
     return is_native != 0 ? static_cast<uint32_t>(precision) : 0;
   };
+  // Each precision is native if CPUID reports its AMX or its AVX-512 extension.
   bits = bitOf(Known, 1) |
       bitOf(BFloat16, has(first[3], 22) | has(second[0], 5)) |
       bitOf(Float16, has(second[0], 21) | has(first[3], 23));
@@ -160,7 +165,8 @@ std::optional<Taken> endWithLock() {
   return taken;
 }
 
-// A child could not remove the callback: see torch_private::refreshCallbacks.
+// A fork ends the close-up first, because the child could not safely remove the
+// callbacks. See torch_private::refreshCallbacks.
 const AtFork tracer_at_fork(
     {.before =
          [] {

@@ -1,6 +1,7 @@
-// Observes one thread's modules and operators for a while, with the autograd
-// nodes of any thread. Its callbacks are in LibTorch's list only meanwhile, and
-// a fork ends that. Any thread may call these.
+// Observes one thread's modules and operators for a while, along with the
+// autograd nodes of any thread. Its callbacks are in LibTorch's list only
+// during a close-up, and a fork ends the close-up. Any thread may call these
+// functions.
 #pragma once
 
 #include <optional>
@@ -10,40 +11,49 @@
 
 namespace recscope::observers::close_ups {
 
+/// A close-up that has ended.
 struct Taken {
   Rows rows;
-  DeviceTrace devices; // It has yet to give the rows their times.
+  // Its finish has yet to give the rows their device times.
+  DeviceTrace devices;
   uint64_t cost_ns;
-  bool is_cut; // It has run out of room, or has seen enough.
-  std::vector<recording::CapturedEvent> events; // Of a capture.
+  // Observing stopped early, as when a table or the event limit filled.
+  bool is_cut;
+  std::vector<recording::CapturedEvent> events; // Only a capture has these.
 };
 
 enum class Purpose : uint8_t {
   Turn,
-  Stretch, // The number of its events is bounded more tightly.
-  Capture, // A turn, of which each call is kept by itself too.
+  // A fixed length of time, with a tighter limit on its number of events.
+  Stretch,
+  Capture, // A turn for `recscope capture`, which also keeps every single call.
 };
 
-/// It does nothing and returns false while torch.profiler runs, whose times it
-/// would change.
+/// Begins a close-up of the thread `tid`. While torch.profiler runs, it does
+/// nothing and returns false, because observing would change that profiler's
+/// times.
 bool begin(
     uint32_t tid,
     recording::Phase phase,
     Purpose purpose,
     const Streams& streams);
 
-/// The calling thread, if it is the one observed, is now in `phase`.
+/// Notes that the calling thread is now in `phase`, if it is the observed
+/// thread.
 void notePhase(recording::Phase phase, const Streams& streams);
 
 bool isCut();
 
-/// Nothing if a fork has ended it.
+/// Ends the close-up and returns it, or nothing if a fork has already ended it.
 std::optional<Taken> end();
 
-/// Another number for each close-up that observes the calling thread, or 0.
+/// Returns the unique number of the close-up that observes the calling thread,
+/// or 0 if none does.
 uint64_t serialHere();
 
-/// `spent_ns` went into naming it. Returns what to end it with.
+/// Begins a module's call, and returns the token to pass to endLayer. `of` is
+/// the module's class, and `spent_ns` is the time that the caller spent on
+/// finding its name.
 uint64_t
 beginLayer(std::string_view name, std::string_view of, uint64_t spent_ns);
 void endLayer(uint64_t token);

@@ -10,7 +10,8 @@ namespace {
 
 using recording::Transfer;
 
-// The host needs their result, or the size of that.
+// The operators that wait for the device, because the host needs their result
+// or its size.
 constexpr auto kWaiting = std::to_array<std::string_view>(
     {"aten::_local_scalar_dense",
      "aten::_unique",
@@ -20,9 +21,9 @@ constexpr auto kWaiting = std::to_array<std::string_view>(
      "aten::unique_consecutive",
      "aten::unique_dim"});
 
-// A subclass calls the operator again, with the tensors that it wraps. Even
-// asking for its device may run Python, which must not be under the tracer's
-// lock.
+// Returns null for a tensor subclass, which calls the operator again with the
+// tensors that it wraps. Even asking a subclass for its device may run Python,
+// which must not happen under the tracer's lock.
 const at::Tensor* plainTensor(const c10::IValue& value) {
   return value.isTensor() && value.toTensor().defined() &&
           torch_private::hasPlainSizes(
@@ -37,7 +38,8 @@ uint8_t bitIf(bool holds, Transfer bit) {
 }
 
 uint8_t copyOf(const at::Tensor& to, const at::Tensor& from, bool may_lag) {
-  // The driver copies so much pageable memory aside, and returns.
+  // Up to this size, the driver copies pageable memory to a staging buffer and
+  // returns without waiting.
   constexpr size_t kMostBytesAside = 64U << 10U;
   const at::Tensor& on_host = to.is_cpu() ? to : from;
   const bool is_pinned = at::globalContext().isPinnedPtr(

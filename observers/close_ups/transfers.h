@@ -6,8 +6,9 @@
 
 namespace recscope::observers::close_ups {
 
-/// The bits of recording::Transfer for an operator. It knows the few that all
-/// others call to copy between the host and a device, or to wait for one.
+/// Returns the bits of recording::Transfer for an operator. It recognizes only
+/// the few operators that all others call in order to copy between the host and
+/// a device, or to wait for a device.
 uint8_t transferOf(std::string_view name, std::span<const c10::IValue> values);
 
 } // namespace recscope::observers::close_ups
