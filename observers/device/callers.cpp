@@ -11,7 +11,8 @@
 namespace recscope::observers {
 namespace {
 
-// A thread that does one thing at a time, and queues nothing.
+// A thread that runs one call at a time. While it is busy, post refuses further
+// calls and does not queue them.
 template <typename Result>
 class Caller {
  public:
@@ -52,7 +53,7 @@ class Caller {
 };
 
 struct Callers {
-  // Neither is ever freed, since its thread goes on.
+  // Neither Caller is ever freed, since its thread never ends.
   Caller<std::optional<bool>>& prober =
       *new Caller<std::optional<bool>>("recscope-probe");
   Caller<DeviceState>& monitor = *new Caller<DeviceState>("recscope-nvml");
@@ -75,11 +76,12 @@ void startDeviceCallers() {
   sigset_t all;
   sigset_t before;
   sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before); // They inherit that.
+  // The new threads inherit this mask, so they take no signals.
+  pthread_sigmask(SIG_SETMASK, &all, &before);
   try {
     callers = new Callers;
   } catch (const std::exception&) {
-    callers = nullptr; // Then idleness is not known.
+    callers = nullptr; // The job goes on without probes or NVML's readings.
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
@@ -96,7 +98,8 @@ std::optional<bool> probe(const Streams& streams) {
         ? answer.get()
         : std::nullopt;
   } catch (const std::exception&) {
-    return std::nullopt; // The job's own thread is about to hear of it.
+    // The job's own thread is about to get the same error from the device.
+    return std::nullopt;
   }
 }
 

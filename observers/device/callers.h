@@ -1,8 +1,9 @@
-// The two threads on which recscope calls a device's libraries for its own
-// sake. The sampler and the heartbeat cannot: they lack the descriptors that
-// those have opened, and the job waits for them at a fork, while such a call
-// may hang. These threads last as long as the process, and nothing ever waits
-// for them.
+// The two threads on which recscope makes its own calls to a device's
+// libraries. The sampler and the heartbeat cannot make those calls, for two
+// reasons. They have their own tables of file descriptors, and so lack the ones
+// that the libraries have opened. And the job waits for them at a fork, while
+// such a call may hang. These two threads last as long as the process, and
+// nothing ever joins them.
 #pragma once
 
 #include <future>
@@ -12,13 +13,16 @@
 
 namespace recscope::observers {
 
-/// Call it on a thread of the job's, whose descriptors they are to share.
+/// Starts the threads. Call it on one of the job's threads, so that they share
+/// the job's file descriptors.
 void startDeviceCallers();
 
-/// As areIdle. Nothing if the answer does not come at once.
+/// Calls areIdle on one of the threads. Returns nothing if the answer does not
+/// come at once.
 std::optional<bool> probe(const Streams& streams);
 
-/// The future is not valid while an earlier reading goes on.
+/// Calls readNvml on the other thread. The future is not valid if an earlier
+/// call is still running.
 std::future<DeviceState> askNvml(std::vector<std::string> bus_ids);
 
 } // namespace recscope::observers

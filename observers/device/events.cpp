@@ -16,7 +16,8 @@ namespace {
 
 using Backend = c10::impl::DeviceGuardImplInterface;
 
-// Each side raises its own counter before it reads the other's.
+// The number of graph captures and of backend calls in progress. Each side
+// raises its own counter before it reads the other's, so they never overlap.
 std::atomic<int> captures{0};
 std::atomic<int> touches{0};
 
@@ -30,8 +31,9 @@ bool ifSafe(c10::Stream stream, Touch touch) {
   if (captures != 0) {
     return false;
   }
-  // The backend puts the thread's own device back in a way that makes a context
-  // on it, which the job may never use. This guard puts it back lazily.
+  // The backend restores the thread's current device in a way that creates a
+  // context on it, though the job may never use that device. This guard
+  // restores it without creating one.
   const Backend& backend = *c10::impl::getDeviceGuardImpl(stream.device_type());
   c10::OptionalDeviceGuard guard;
   if (backend.getDevice() != stream.device()) {
@@ -40,17 +42,20 @@ bool ifSafe(c10::Stream stream, Touch touch) {
   return touch(backend);
 }
 
-// This sees a capture that was begun from C++, on this stream alone. CUDA
-// cannot capture its default stream.
+// Whether `stream` is being captured. Unlike `captures`, this sees a capture
+// that was begun from C++, but only on this stream. CUDA cannot capture its
+// default stream.
 bool isCaptured(c10::Stream stream) {
   return (!stream.device().is_cuda() || stream.id() != 0) &&
       torch_private::isCapturing(stream);
 }
 
-// No event is ever freed, because destroying one touches it too.
+// Events are reused and never destroyed, because destroying one would also
+// break a capture.
 class EventPool {
  public:
-  /// The handle is null for a new one.
+  /// Returns a spare event, a null handle if the backend is to create a new
+  /// one, or nothing if too many are in use.
   std::optional<void*> take(c10::Device device) {
     constexpr size_t kMaxEvents = 32768;
     const std::scoped_lock lock(forkSafeLock(this));
@@ -80,7 +85,8 @@ class EventPool {
 EventPool& event_pool = *new EventPool;
 
 // A capture that C++ has begun in CUDA's default mode forbids queries on all
-// other threads, but for those that have asked for this mode.
+// other threads, except for those in relaxed mode. This puts the calling thread
+// in that mode.
 bool relaxCaptureMode() {
   int relaxed = 2; // cudaStreamCaptureModeRelaxed
   const auto exchange = reinterpret_cast<int (*)(int*)>(
@@ -88,9 +94,10 @@ bool relaxCaptureMode() {
   return exchange != nullptr && exchange(&relaxed) == 0;
 }
 
-// A thread's first calls after a sleep are slow, and hold a lock that launching
-// needs. Short kernels have all ended by then, so a query would find idleness
-// of its own making. Sleeping here would make the query a first call again.
+// Spins for a moment. A thread's first CUDA calls after a sleep are slow, and
+// hold a lock that kernel launches need. Short kernels have all ended by then,
+// so a query would find idleness that it had caused itself. Sleeping instead of
+// spinning would make the next query a slow first call again.
 void letLaunchesResume() {
   using Clock = std::chrono::steady_clock;
   const auto end = Clock::now() + std::chrono::microseconds(100);
@@ -100,7 +107,8 @@ void letLaunchesResume() {
 
 } // namespace
 
-// See "StreamId assignment" in c10/cuda/CUDAStream.cpp. Its id is its address.
+// An external stream's id is its address, which is even. See "StreamId
+// assignment" in c10/cuda/CUDAStream.cpp.
 bool isExternal(c10::Stream stream) {
   return stream.id() != 0 && stream.id() % 2 == 0;
 }
@@ -188,7 +196,8 @@ std::optional<bool> areIdle(const Streams& streams) {
         return false;
       }
       if (stream == streams.front()) {
-        backend.queryStream(stream); // So that the one that counts is quick.
+        // The first query is slow, so its answer is discarded.
+        backend.queryStream(stream);
         letLaunchesResume();
       }
       are_idle = backend.queryStream(stream);

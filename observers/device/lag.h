@@ -1,7 +1,8 @@
-// The lag is how long after the host has recorded an event the devices pass it.
-// It puts their times on the host's clock, and it is 0 where their queues are
-// empty. A device only tells the time between two of its events, so the lag is
-// known up to a constant, and that must be such that no lag is negative.
+// The lag is the delay from the host's recording of an event until the devices
+// pass it. It puts the devices' times on the host's clock, and it is 0 when
+// their queues are empty. A device reports only the time between two of its
+// events, so the lag is known up to a constant. That constant is taken to be
+// the least for which no lag is negative.
 #pragma once
 
 #include <vector>
@@ -17,8 +18,9 @@ class Lags {
   explicit Lags(DeviceEvent first, StreamEvents::ByDevice known = {})
       : latest_(std::move(first)), rows_{std::move(known)} {}
 
-  /// `event` must be done. The host recorded it `host_ns` after the one before.
-  /// Returns false, and does nothing, during a capture.
+  /// Adds `event`, which must be done, and which the host recorded `host_ns`
+  /// after the previous one. During a capture it does nothing and returns
+  /// false.
   bool add(DeviceEvent event, uint64_t host_ns);
 
   /// For each event, a lower bound of the lag of the device that passed it
@@ -30,9 +32,12 @@ class Lags {
 
  private:
   DeviceEvent latest_;
-  std::vector<StreamEvents::ByDevice> rows_; // By event.
-  StreamEvents::ByDevice least_; // Of each column, and at most 0.
-  // By how much the latest event was passed before the one before it.
+  // For each event, the lag of each device, up to the constant.
+  std::vector<StreamEvents::ByDevice> rows_;
+  // Each device's least lag in rows_, and at most 0.
+  StreamEvents::ByDevice least_;
+  // Events on different streams may pass out of order. This is how much earlier
+  // each device passed the latest event than the one before it.
   StreamEvents::ByDevice early_;
 };
 

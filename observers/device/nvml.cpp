@@ -9,13 +9,14 @@ namespace recscope::observers {
 namespace {
 
 constexpr int kClockOfTheCores = 1; // NVML_CLOCK_SM
-// The limit on power, and the four slowdowns for heat or the power supply.
+// NVML's bits for the power cap, and for the four slowdowns that heat or the
+// power supply cause.
 constexpr uint64_t kThrottling = 0x04U | 0x08U | 0x20U | 0x40U | 0x80U;
 
-// Returns whether the library has the function, and that has succeeded.
+// Calls NVML's function `name`. Returns whether it exists and has succeeded.
 template <typename... Arguments>
 bool callNvml(const char* name, Arguments... arguments) {
-  // It is never shut down, since the job may use it too.
+  // NVML is never shut down, since the job may use it too.
   static void* const library = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
   const auto function = reinterpret_cast<int (*)(Arguments...)>(
       library != nullptr ? dlsym(library, name) : nullptr);
@@ -23,8 +24,9 @@ bool callNvml(const char* name, Arguments... arguments) {
 }
 
 DeviceState stateOf(void* device) {
-  std::array<unsigned, 2> use{}; // Of the cores, and of the memory's bus.
-  std::array<uint64_t, 3> memory{}; // All, free and used.
+  // The utilization of the cores and of the memory bus.
+  std::array<unsigned, 2> use{};
+  std::array<uint64_t, 3> memory{}; // Total, free and used bytes.
   unsigned clock = 0;
   unsigned full_clock = 0;
   uint64_t reasons = 0;
@@ -32,7 +34,7 @@ DeviceState stateOf(void* device) {
   callNvml("nvmlDeviceGetMemoryInfo", device, memory.data());
   callNvml("nvmlDeviceGetClockInfo", device, kClockOfTheCores, &clock);
   callNvml("nvmlDeviceGetMaxClockInfo", device, kClockOfTheCores, &full_clock);
-  // The second name is the older, and is deprecated.
+  // Older drivers have only the second name, which is deprecated.
   if (!callNvml("nvmlDeviceGetCurrentClocksEventReasons", device, &reasons)) {
     callNvml("nvmlDeviceGetCurrentClocksThrottleReasons", device, &reasons);
   }

@@ -1,6 +1,6 @@
-// Reads the state of NVIDIA's devices from their management library, which
-// makes no context. What it does not say stays 0, as all does where it does not
-// load.
+// Reads the state of NVIDIA's devices from NVML, which creates no CUDA context.
+// A figure that NVML does not provide stays 0, and all do if the library does
+// not load.
 #pragma once
 
 #include <cstdint>
@@ -10,17 +10,18 @@
 
 namespace recscope::observers {
 
-/// Of all the job's devices. See recording::Series.
+/// The combined state of all the job's devices. See recording::Series.
 struct DeviceState {
   uint64_t use_percent = 0;
   uint64_t memory_bytes = 0;
   uint64_t clock_mhz = 0;
   uint64_t throttle_reasons = 0;
-  double throttled_share = 0; // Of the full clock, what those reasons take.
-  std::vector<uint64_t> uses; // The percentage of each device.
+  // The share of the full clock rate that is lost to throttling.
+  double throttled_share = 0;
+  std::vector<uint64_t> uses; // The utilization of each device, in percent.
 };
 
-/// It may take seconds.
+/// Reads the devices with the PCI addresses `bus_ids`. It may take seconds.
 DeviceState readNvml(std::span<const std::string> bus_ids);
 
 } // namespace recscope::observers

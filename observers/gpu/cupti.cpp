@@ -18,10 +18,11 @@ namespace {
 
 using recording::RecordType;
 
-// Kineto has CUSTOM0 and CUSTOM1.
+// Kineto uses CUSTOM0 and CUSTOM1.
 constexpr auto kIdKind = CUPTI_EXTERNAL_CORRELATION_KIND_CUSTOM2;
 
-// External ids come only with the records of calls, and Triton calls the
+// The records of API calls are needed because external ids come only with
+// those. The driver's calls are included because Triton launches through the
 // driver.
 constexpr std::array kKinds = {
     CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
@@ -32,7 +33,7 @@ constexpr std::array kKinds = {
     CUPTI_ACTIVITY_KIND_RUNTIME,
     CUPTI_ACTIVITY_KIND_DRIVER};
 
-// CUPTI numbered its releases in turn until CUDA 13.
+// CUPTI's versions were consecutive numbers until CUDA 13.
 constexpr uint32_t kCuda12 = 19;
 constexpr uint32_t kCuda12_9 = 27;
 constexpr uint32_t kLastOfCuda12 = 28;
@@ -43,14 +44,15 @@ constexpr size_t kMaxBuffers = 128;
 using Buffer = std::array<uint64_t, kActivityBufferBytes / sizeof(uint64_t)>;
 
 struct State {
-  // Set by start(), before any other thread has a reason to look.
+  // start() sets these fields before any other thread has a reason to read
+  // them.
   Library library{};
   uint32_t version = 0;
   CUpti_SubscriberHandle subscriber = nullptr;
   bool is_initialized = false;
   bool is_forked = false;
 
-  // CUPTI may hold a lock of its own while it waits for either of these.
+  // CUPTI may hold a lock of its own while its callbacks wait for either mutex.
   std::mutex buffers_mutex;
   std::unordered_map<void*, std::unique_ptr<Buffer>> lent;
   std::mutex sink_mutex;
@@ -68,7 +70,8 @@ void onBufferRequested(uint8_t** buffer, size_t* size, size_t* max_records) {
   *buffer = nullptr;
   *size = *max_records = 0;
   const std::scoped_lock lock(state.buffers_mutex);
-  // A refusal makes CUPTI drop and count records, but can crash it before 12.9.
+  // Refusing a buffer makes CUPTI drop records and count them. Before CUDA 12.9
+  // it can crash CUPTI, so there the number of buffers has no limit.
   if (state.lent.size() < kMaxBuffers || state.version < kCuda12_9) {
     auto added = std::make_unique_for_overwrite<Buffer>();
     *buffer = reinterpret_cast<uint8_t*>(added->data());
@@ -77,7 +80,8 @@ void onBufferRequested(uint8_t** buffer, size_t* size, size_t* max_records) {
   }
 }
 
-// Later revisions of each record keep these fields where they are.
+// The cast is safe across CUPTI's versions, because later revisions of each
+// record keep the fields that are read here in place.
 template <typename Record>
 const Record& as(const CUpti_Activity& record) {
   return reinterpret_cast<const Record&>(record);
@@ -161,7 +165,8 @@ void onBufferCompleted(
     uint8_t* buffer,
     size_t /*size*/,
     size_t valid_bytes) {
-  std::unique_ptr<Buffer> owned; // Null if an earlier client lent it.
+  // It stays null if an earlier client of CUPTI provided the buffer.
+  std::unique_ptr<Buffer> owned;
   {
     const std::scoped_lock lock(state.buffers_mutex);
     if (auto entry = state.lent.extract(buffer)) {
@@ -183,10 +188,13 @@ void onBufferCompleted(
                 buffer, valid_bytes, &record)) == CUPTI_SUCCESS) {
       deliver(*record, *state.sink);
     }
-    // There is no telling how many follow a record that is incomplete.
+    // An incomplete record counts as one dropped, since there is no telling how
+    // many follow it.
     dropped += result == CUPTI_ERROR_MAX_LIMIT_REACHED ? 0 : 1;
   } catch (const std::exception&) {
-    ++dropped; // Out of memory, and CUPTI is C.
+    // Memory has run out, and an exception must not pass through CUPTI's C
+    // code.
+    ++dropped;
   }
   state.sink->onBufferEnd(dropped);
 }
@@ -209,7 +217,8 @@ void require(CUptiResult result, const char* step) {
   }
 }
 
-// With no working driver, libcupti can crash in any call.
+// Initializes the driver before any call of CUPTI, since libcupti can crash in
+// any call if there is no working driver.
 void initialize() {
   check();
   if (state.is_initialized) {
@@ -233,8 +242,9 @@ void initialize() {
   state.is_initialized = true;
 }
 
-// Most calls launch nothing, and PyTorch makes several for each operator. They
-// go by name, so that a launch which is newer than our headers stays on.
+// Turns off the records of API calls that launch no work. PyTorch makes several
+// such calls for each operator. They are chosen by name and not by id, so that
+// a launch function that is newer than the build's headers stays on.
 void leaveOutIdleCalls(
     CUpti_CallbackDomain domain,
     CUptiResult (*enableCall)(CUpti_CallbackId, uint8_t)) {
@@ -272,7 +282,8 @@ void disableAll() {
   }
 }
 
-// Only where a context exists already: making one takes a GPU's memory.
+// Synchronizes only the devices that already have a context, because creating
+// one takes GPU memory.
 void synchronizeDevices() {
   const Library& library = state.library;
   int devices = 0;
@@ -307,7 +318,8 @@ void check() {
 
 void start(Sink& sink) {
   initialize();
-  // The subscription gets no callbacks. It is how CUPTI's clients take turns.
+  // The subscription gets no callbacks. It serves only to claim CUPTI, which
+  // allows one subscriber at a time.
   const CUpti_CallbackFunc ignore = [](auto... /*unused*/) {};
   require(
       state.library.subscribe(&state.subscriber, ignore, nullptr), "subscribe");
@@ -328,7 +340,8 @@ void flush() {
   state.sink->onBufferEnd(0);
 }
 
-// The driver's wait has no limit, and a collective may wait for ever.
+// The wait runs on a thread of its own, because the driver's has no timeout and
+// a collective may never finish.
 void waitForDevices() {
   constexpr std::chrono::seconds kLimit(10);
   std::packaged_task<void()> wait(&synchronizeDevices);
@@ -341,7 +354,8 @@ void waitForDevices() {
   }
 }
 
-// Not cuptiFinalize, which races with other threads and with CUDA graphs.
+// This avoids cuptiFinalize, which races with other threads and with CUDA
+// graphs.
 void stop() {
   disableAll();
   state.library.flushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
@@ -386,7 +400,7 @@ void start(Sink& /*sink*/) {
   check();
 }
 
-// Nothing can have started.
+// start() always throws in this build, so these have nothing to do.
 void flush() {}
 void waitForDevices() {}
 void stop() {}

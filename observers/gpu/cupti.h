@@ -18,11 +18,11 @@ struct Work {
   uint32_t device = 0;
   uint32_t stream = 0;
   uint32_t correlation = 0;
-  uint64_t bytes = 0; // Of a copy or a memset.
+  uint64_t bytes = 0; // The size of a copy or a memset.
 };
 
-/// Gets records in any order, from any thread, one buffer at a time. It must
-/// not call into CUPTI.
+/// Receives CUPTI's records in any order and on any thread, one buffer at a
+/// time. It must not call into CUPTI.
 class Sink {
  public:
   virtual ~Sink() = default;
@@ -30,14 +30,15 @@ class Sink {
   virtual void onWork(const Work& work, std::string_view name) = 0;
   /// A call of the runtime or the driver, which may have launched work.
   virtual void onCall(uint32_t correlation, uint64_t start, uint64_t end) = 0;
-  /// What setExternalId had set on the thread of that call.
+  /// Reports the id that setExternalId had set on the thread that made the call
+  /// `correlation`.
   virtual void onExternalId(uint32_t correlation, uint64_t id) = 0;
-  /// After each buffer, and after each flush with onBuffer before it.
+  /// Called after each buffer. Each flush also calls onBuffer and then this.
   virtual void onBufferEnd(uint64_t dropped) = 0;
 };
 
-/// Throws GpuUnavailable unless the libraries are there. It initializes
-/// neither.
+/// Throws GpuUnavailable unless the driver and libcupti can be loaded. It
+/// initializes neither.
 void check();
 
 /// Takes CUPTI until stop(). Throws GpuUnavailable.
@@ -52,14 +53,14 @@ void waitForDevices();
 /// Delivers all that is left, finished or not, and hands CUPTI back.
 void stop();
 
-/// Hands it back and leaves its settings alone, since another client has begun
-/// to use it.
+/// Hands CUPTI back without changing its settings, since another client has
+/// begun to use it.
 void abandon();
 
-/// Delivers no more, and makes no call of CUPTI.
+/// Stops delivering records to the sink, without calling into CUPTI.
 void forget();
 
-/// Marks the calls of this thread from now on. 0 for no mark.
+/// Marks this thread's API calls with `id` from now on. 0 removes the mark.
 void setExternalId(uint64_t id);
 
 } // namespace recscope::observers::cupti

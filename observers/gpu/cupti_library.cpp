@@ -12,7 +12,8 @@
 namespace recscope::observers::cupti {
 namespace {
 
-// The copy that torch has loaded, whatever its version. A second would collide.
+// Finds the libcupti that torch has loaded, whatever its version. Loading a
+// second copy would collide with that one.
 void* findLoadedCupti() {
   std::string path;
   dl_iterate_phdr(

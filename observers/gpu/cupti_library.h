@@ -8,7 +8,7 @@
 namespace recscope::observers::cupti {
 
 struct Library {
-  /// Throws GpuUnavailable. It calls none of them.
+  /// Looks up the functions without calling any. Throws GpuUnavailable.
   static Library load();
 
   decltype(&cuInit) init;

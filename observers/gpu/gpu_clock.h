@@ -9,10 +9,10 @@
 
 namespace recscope::observers {
 
-/// Turns CUPTI's times into the recording's. They are Unix time, or under WSL2
-/// CLOCK_MONOTONIC_RAW, until torch.profiler has run, which leaves them in the
-/// CPU's ticks for good. No call says which, but only one of these puts a time
-/// within the recording.
+/// Converts CUPTI's times to the recording's clock. CUPTI gives Unix time, or
+/// CLOCK_MONOTONIC_RAW under WSL2. Once torch.profiler has run, it gives the
+/// CPU's ticks for good. No call says which clock is in use, so each is tried:
+/// only one of them puts a time within the recording.
 class GpuClock {
  public:
   GpuClock() : first_(read()), last_(first_) {}
@@ -32,7 +32,7 @@ class GpuClock {
     uint64_t end_ns;
   };
 
-  /// Nothing if it is unfinished, or by a clock that this does not know.
+  /// Returns nothing if the work is unfinished, or if no known clock fits.
   std::optional<Span> convert(uint64_t start, uint64_t end) const {
     if (start == 0 || end < start) {
       return std::nullopt;
@@ -54,7 +54,9 @@ class GpuClock {
     uint64_t ns;
   };
 
-  // The tightest of a few, in case the thread is interrupted between the two.
+  // Reads the tick counter and the monotonic clock together. It keeps the
+  // closest of a few pairs, in case the thread is interrupted between the two
+  // reads.
   static Reading read() {
     Reading best{};
     uint64_t least = UINT64_MAX;
@@ -85,7 +87,9 @@ class GpuClock {
   Reading first_;
   Reading last_;
   uint64_t epoch_ns_ = 0;
-  uint64_t raw_lead_ns_ = 0; // It wraps around if that clock is behind.
+  // How far CLOCK_MONOTONIC_RAW is ahead of the recording's clock. It wraps
+  // around if the raw clock is behind.
+  uint64_t raw_lead_ns_ = 0;
 };
 
 } // namespace recscope::observers

@@ -21,7 +21,8 @@ GpuCollector::GpuCollector(Session& session)
       number_(nextNumber()),
       matcher_(session.writer, number_) {
   cupti::check();
-  // Recent releases of it use CUPTI without subscribing.
+  // Recent releases of Kineto use CUPTI without subscribing, so a successful
+  // subscription would not show that CUPTI is free.
   if (torch_private::isKinetoActive()) {
     throw GpuUnavailable("torch.profiler is running, and holds CUPTI");
   }
@@ -40,7 +41,8 @@ void GpuCollector::poll() {
   constexpr uint64_t kPeriodsPerFlush = 25;
   sigset_t all;
   sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, nullptr); // They are for the job's threads.
+  // Signals are for the job's threads.
+  pthread_sigmask(SIG_BLOCK, &all, nullptr);
   std::unique_lock lock(mutex_);
   for (uint64_t periods = 1;
        !stopped_.wait_for(lock, kPeriod, [&] { return is_stopped_; });

@@ -18,14 +18,15 @@ class GpuCollector {
 
   enum class Reason : uint8_t {
     RecordingEnds,
-    // At any moment, so a wait could break the capture of a graph.
+    // The main process may stop at any moment, when waiting for the device
+    // could break a graph capture, so this reason does not wait.
     MainHasStopped,
     ProfilerWillBegin,
     ProfilerHasBegun,
     ProcessExits, // CUDA may be gone already.
   };
 
-  /// From any thread, and any number of times.
+  /// Any thread may call it, any number of times.
   void stop(Reason reason);
 
  private:

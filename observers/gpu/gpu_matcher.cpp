@@ -41,7 +41,8 @@ GpuMatcher::Launch GpuMatcher::find(uint32_t correlation) const {
 void GpuMatcher::onCall(uint32_t correlation, uint64_t start, uint64_t end) {
   const auto span = clock_.convert(start, std::max(start, end));
   Launch& launch = claim(correlation);
-  // A call of the runtime may share its id with the driver's inside it.
+  // A runtime call may share its id with the driver call inside it. The outer
+  // call, which starts first, is kept.
   if (span && (launch.start_ns == 0 || span->start_ns < launch.start_ns)) {
     launch.start_ns = span->start_ns;
     launch.duration_ns = static_cast<uint32_t>(
@@ -83,7 +84,8 @@ void GpuMatcher::onBufferEnd(uint64_t dropped) {
 }
 
 bool GpuMatcher::isDue(const Waiting& waiting) const {
-  // A call made outside any scope has no mark, and only time can tell that.
+  // A call that is made outside any scope has no mark. Only a timeout tells
+  // that from a mark that has yet to arrive.
   constexpr uint64_t kMarkWaitNs = 2'000'000'000;
   const Launch launch = find(waiting.work.correlation);
   const auto age =
@@ -115,7 +117,8 @@ const std::string& GpuMatcher::readable(std::string_view name) {
     names_.clear();
   }
   std::string text(name);
-  if (text.starts_with("_Z")) { // Or "f" would come out as "float".
+  // Only mangled names are demangled, or "f" would come out as "float".
+  if (text.starts_with("_Z")) {
     text = c10::demangle(text.c_str());
   }
   if (text.size() > recording::kMaxNameBytes) {
@@ -133,7 +136,8 @@ void GpuMatcher::write(const cupti::Work& work, std::string_view name) {
   if (launch.start_ns == 0 && launch.mark.collection == 0) {
     store_.count(Loss::GpuRecordsUnmatched);
   }
-  // A collective mostly waits for other ranks, which is no layer's doing.
+  // A collective's kernel mostly waits for other ranks, so it is not charged to
+  // the layer that launched it.
   const recording::PathId scope = recording::isCollectiveKernel(name)
       ? paths_.intern(
             recording::kRootPath, "(communication)", recording::PathKind::Scope)

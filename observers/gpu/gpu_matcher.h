@@ -26,7 +26,8 @@ class GpuMatcher final : public cupti::Sink {
   void finish();
 
  private:
-  // Ids count up, so a table indexed by their low bits holds the latest calls.
+  // Correlation ids count up, so a table that is indexed by their low bits
+  // holds the latest calls.
   static constexpr uint32_t kLaunches = 1U << 18U;
   static constexpr size_t kMaxWaiting = 1U << 15U;
   static constexpr size_t kMaxNames = 4096;
@@ -35,11 +36,11 @@ class GpuMatcher final : public cupti::Sink {
     uint64_t start_ns = 0; // 0 until the call's record has come.
     uint32_t duration_ns = 0;
     uint32_t correlation = 0;
-    GpuMark mark; // Its collection is 0 until it has come.
+    GpuMark mark; // Its `collection` is 0 until the mark has arrived.
   };
 
   struct Waiting {
-    cupti::Work work; // With the recording's times.
+    cupti::Work work; // Its times are already on the recording's clock.
     std::string name;
     uint64_t since_ns;
   };

@@ -19,8 +19,8 @@
 namespace recscope::observers {
 namespace {
 
-// The two ways in which NVTX finds a tool. Asking NVTX itself would start the
-// tool inside dlopen, under the loader's lock.
+// Checks the two ways in which NVTX finds a tool. Asking NVTX itself would
+// start the tool inside dlopen, under the loader's lock.
 bool mayHaveTool() {
   return !c10::utils::get_env("NVTX_INJECTION64_PATH").value_or("").empty() ||
       dlsym(RTLD_DEFAULT, "InitializeInjectionNvtx2Preinject") != nullptr;
@@ -28,8 +28,9 @@ bool mayHaveTool() {
 
 #ifdef RECSCOPE_HAS_NVTX
 
-// The names that the tool knows by a handle. A tool keeps each for good, so
-// there is a limit. With no lock, it is also safe in a forked child.
+// The names that are registered with the tool, which knows each by a handle. A
+// tool never frees them, so their number is limited. The table has no lock, so
+// it is also safe in a forked child.
 class Names {
  public:
   /// Null if the name must be passed as text.
@@ -90,8 +91,8 @@ nvtxDomainHandle_t domain() {
   return handle;
 }
 
-// Not a push and a pop, since there is no telling at its start whether a scope
-// will end in order and on this thread.
+// A scope is a start/end range and not a push/pop range, since there is no
+// telling at its start whether it will end in order and on this thread.
 struct Range final : at::ObserverContext {
   nvtxRangeId_t id = 0;
   uint32_t forks = 0;
@@ -118,7 +119,8 @@ std::unique_ptr<at::ObserverContext> startRange(const at::RecordFunction& fn) {
 
 void endRange(const at::RecordFunction& /*fn*/, at::ObserverContext* context) {
   const auto* range = static_cast<const Range*>(context);
-  if (range != nullptr && range->forks == forks) { // Or it is the parent's.
+  // A range from before a fork belongs to the parent, which ends it.
+  if (range != nullptr && range->forks == forks) {
     nvtxDomainRangeEnd(domain(), range->id);
   }
 }
