@@ -1,5 +1,6 @@
-// Scopes nest within a context: a thread, or an asyncio task. Openers and
-// observers meet here, and so need not know each other.
+// Scopes nest within a context: a thread, or an asyncio task. The code that
+// opens scopes and the code that observes them both use the hooks in this file,
+// so neither depends on the other.
 #pragma once
 
 #include <recscope/recscope.h>
@@ -22,20 +23,22 @@ namespace detail {
 extern std::atomic<TaskHook> task_hook;
 } // namespace detail
 
-/// May take the GIL, so call it with no lock held.
+/// This may take the GIL, so call it with no lock held.
 inline Task currentTask() {
   const TaskHook hook = detail::task_hook.load(std::memory_order_relaxed);
   return hook != nullptr ? hook() : Task();
 }
 
 /// Calls `work(context)`. If the thread holds a lock that the job's other
-/// threads need in order to run, as Python's GIL is, it lets go meanwhile.
+/// threads need in order to run, such as Python's GIL, the hook releases that
+/// lock during the call.
 using UnblockHook = void (*)(void (*work)(void*), void* context);
 
 void setUnblockHook(UnblockHook hook);
 void callUnblocked(void (*work)(void*), void* context);
 
-/// For long work inside a scope's end. Call it with no lock held.
+/// Runs `work` through the UnblockHook, so that long work at the end of a scope
+/// does not stall the job's other threads. Call it with no lock held.
 template <typename Work>
 void withoutBlockingTheJob(Work work) {
   callUnblocked([](void* context) { (*static_cast<Work*>(context))(); }, &work);
@@ -43,9 +46,11 @@ void withoutBlockingTheJob(Work work) {
 
 /// How an open scope stops or starts being the parent of new ones.
 enum class Move : uint8_t {
-  Suspend, // With the scopes open inside it: its generator has yielded.
-  Resume, // The reverse, in the caller's context.
-  Detach, // Alone and for good: a future will end it.
+  // Its generator has yielded. The scopes open inside it are suspended too.
+  Suspend,
+  Resume, // Undoes Suspend, in the caller's context.
+  // This scope alone stops being a parent, permanently. A future will end it.
+  Detach,
 };
 
 void moveScope(const Scope& scope, Move move);
@@ -54,15 +59,16 @@ void moveRecord(const void* record, Move move);
 /// `record` is the scope's RecordFunction, or what a Shortcut returned for it.
 using MoveListener = void (*)(const void* record, Move move);
 
-/// For good. Call it while the library loads.
+/// Adds a listener, which cannot be removed. Call it while the library loads.
 void addMoveListener(MoveListener listener);
 
 /// A compiled graph is one autograd node, however many scopes lie inside it. So
-/// its forward pass numbers the moments at which its scope changes, and its
-/// backward pass says which of these label points its work goes back to.
+/// its forward pass calls `pass` at each "label point", a numbered place at
+/// which its scope changes. Its backward pass calls `go_back_to` with the label
+/// point whose scope caused the work that follows.
 struct LabelPointListener {
   void (*pass)(int64_t label_point) = [](int64_t) {};
-  /// A negative one stands for the start of the graph.
+  /// A negative `label_point` stands for the start of the graph.
   void (*go_back_to)(int64_t label_point, bool is_rerun) = [](int64_t, bool) {};
 };
 

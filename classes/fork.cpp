@@ -15,7 +15,8 @@ struct alignas(64) Stripe {
   std::mutex mutex;
 };
 
-// Fewer than the 64 locks that ThreadSanitizer can follow on one thread.
+// A fork locks every stripe, so there must be fewer than the 64 locks that
+// ThreadSanitizer can follow on one thread.
 constexpr unsigned kStripeBits = 5;
 constinit std::array<Stripe, size_t{1} << kStripeBits> stripes;
 
@@ -31,7 +32,8 @@ void before() {
       handlers.before();
     }
   }
-  // Those handlers have stopped all changes to LibTorch's list of callbacks.
+  // The handlers above have stopped all changes to LibTorch's list of
+  // callbacks, so this thread's copy of the list stays current until the fork.
   torch_private::refreshCallbacks();
   for (Stripe& stripe : stripes) {
     stripe.mutex.lock();

@@ -1,27 +1,29 @@
-// All that a fork must handle is registered here. The child has only the thread
-// that forked, so a lock that another thread held would stay locked for good.
+// Every fork handler of the plugin is registered here. The child has only the
+// thread that forked, so a lock that another thread held would stay locked
+// forever.
 #pragma once
 
 #include <mutex>
 
 namespace recscope {
 
-/// Each may be null.
+/// Any of the handlers may be null.
 struct ForkHandlers {
   void (*before)() = nullptr;
   void (*in_parent)() = nullptr;
   void (*in_child)() = nullptr;
 };
 
-/// Registers the handlers for good. Define one as a static object, so that this
-/// happens while the library loads.
+/// Registers the handlers permanently. Define an AtFork as a static object, so
+/// that this happens while the library loads.
 class AtFork {
  public:
   explicit AtFork(const ForkHandlers& handlers);
 };
 
-/// A lock for `owner` that no thread holds during a fork. Owners may share one,
-/// so take no other lock, and run no observer, while you hold it.
+/// Returns a mutex for `owner` that no other thread holds during a fork.
+/// Several owners may share a mutex, so take no other lock, and run no
+/// observer, while you hold it.
 std::mutex& forkSafeLock(const void* owner);
 
 } // namespace recscope

@@ -1,5 +1,6 @@
-// What a Scope is made of: a record, which is null unless something observes
-// it.
+// Begins and ends the record that a Scope holds. A record is an
+// at::RecordFunction or a pointer from the Shortcut, and is null if nothing
+// observes the scope.
 #pragma once
 
 #include <ATen/record_function.h>
@@ -10,52 +11,61 @@
 
 namespace recscope {
 
-/// What a scope is opened with. A view whose data is null is absent.
+/// The arguments with which a scope begins. A view whose data is null is
+/// absent.
 struct Opening {
   std::string_view name;
   std::string_view args;
   std::string_view module_class;
 };
 
-/// Set before the shortcut's callback is first taken out of LibTorch's list for
-/// a while. A scope that does not find it there must then have it put back.
+/// The recorder sets this before it temporarily takes the Shortcut's callback
+/// out of LibTorch's list. While it is set, a scope that does not find the
+/// callback in the list must call Shortcut::restore.
 extern constinit std::atomic<bool> may_be_withdrawn;
 
-/// `callbacks` are those that LibTorch has for a user scope.
+/// The slow path of beginRecord. `callbacks` are LibTorch's callbacks for a
+/// user scope.
 void* beginObserved(at::StepCallbacks&& callbacks, const Opening& opening);
 
 C10_ALWAYS_INLINE void* beginRecord(
     std::string_view name,
     std::string_view args,
     std::string_view module_class) {
-  // Measurably cheaper than getStepCallbacksUnlessEmpty, even when empty.
+  // getStepCallbacks is measurably cheaper than getStepCallbacksUnlessEmpty,
+  // even when there are no callbacks.
   auto callbacks = at::getStepCallbacks(at::RecordScope::USER_SCOPE);
   return callbacks.empty() && !may_be_withdrawn.load(std::memory_order_acquire)
       ? nullptr
       : beginObserved(std::move(callbacks), {name, args, module_class});
 }
 
-/// `record` is not null.
+/// `record` must not be null.
 void endRecord(void* record) noexcept;
 
-/// A Scope that takes over `record`, which may be null.
+/// Returns a Scope that takes ownership of `record`, which may be null.
 Scope ownerOf(void* record) noexcept;
 
-/// What a MoveListener knows a record as.
+/// Returns the address by which a MoveListener knows `record`. That is the
+/// record without the tag that marks it as the Shortcut's.
 const void* identityOf(const void* record);
 
-/// The class of the module whose call `fn` is, if any. A RecordFunction has no
-/// place for it, so it is valid only in a start callback.
+/// Returns the module's class if `fn` is a module's call, and is otherwise
+/// empty. A RecordFunction has no field for the class, so this works only
+/// inside a start callback.
 std::string_view moduleClassOf(const at::RecordFunction& fn);
 
-/// A RecordFunction costs as much as recording it does. So while `callback` is
-/// the only one that LibTorch has for a Scope, the Scope calls these instead.
+/// Building a RecordFunction costs as much as recording the scope does. So
+/// while `callback` is LibTorch's only callback for user scopes, a Scope builds
+/// none, and calls `begin` and `end` directly.
 struct Shortcut {
   at::RecordFunctionCallback::StartCallback callback = nullptr;
-  /// Returns an even address to pass to `end`, or null for no such call.
+  /// Returns an even address to pass to `end`, or null if `end` is not to be
+  /// called.
   void* (*begin)(const Opening& opening) = nullptr;
   void (*end)(void* record) = nullptr;
-  /// Puts `callback` back into the list, and returns those for a user scope.
+  /// Puts `callback` back into LibTorch's list, and returns the callbacks for a
+  /// user scope.
   at::StepCallbacks (*restore)() = nullptr;
 };
 

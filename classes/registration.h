@@ -8,15 +8,16 @@
 
 namespace recscope {
 
-/// Runs `registration` while the library loads, after the class that schemas
-/// mention exists. A failure becomes a warning, since nothing can catch it.
+/// Runs `registration` while the library loads, after registering ScopeHandle,
+/// which the operators' schemas mention. An exception becomes a warning, since
+/// nothing could catch it during the load.
 class AtLoad {
  public:
   explicit AtLoad(void (*registration)()) noexcept;
 };
 
-/// Defines recscope::`schema`. Its calls are not events, and TorchScript never
-/// removes, folds or reorders them.
+/// Defines the operator recscope::`schema`. Observers do not see its calls, and
+/// TorchScript never removes, folds or reorders them.
 void define(const std::string& schema, torch::CppFunction&& kernel);
 
 /// Marks a kernel as one that tracers record rather than look into.

@@ -37,7 +37,8 @@ struct ModuleCall {
 };
 thread_local ModuleCall starting;
 
-// A record is a RecordFunction, or one past what the shortcut returned.
+// A record is the address of a RecordFunction, or the address that the shortcut
+// returned plus one. Both addresses are even, so the lowest bit tells which.
 bool isShortcut(const void* record) {
   return (reinterpret_cast<uintptr_t>(record) & 1U) != 0;
 }
@@ -117,7 +118,8 @@ void endRecord(void* record) noexcept {
   if (isShortcut(record)) {
     shortcut.end(static_cast<char*>(record) - 1);
   } else {
-    delete static_cast<at::RecordFunction*>(record); // Which ends it.
+    // The destructor ends the scope.
+    delete static_cast<at::RecordFunction*>(record);
   }
 }
 

@@ -61,7 +61,7 @@ class RECSCOPE_API ScopeHandle final : public torch::CustomClassHolder {
   std::string name_;
   std::optional<std::string> args_;
   std::atomic<State> state_{State::Closed};
-  // These belong to the thread that set state_ to Changing.
+  // Only the thread that set state_ to Changing may touch these two.
   Scope scope_;
   std::shared_ptr<at::RecordFunction> adopted_;
 };

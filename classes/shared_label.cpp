@@ -47,8 +47,8 @@ class SharedLabel final : public torch::CustomClassHolder {
     std::thread::id thread;
   };
 
-  // The latest of this thread, else of any: a script that waits for a future
-  // may resume on another.
+  // Returns this thread's latest entry, or else the latest of any thread, since
+  // a script that waits for a future may resume on another thread.
   std::vector<Entry>::iterator ofCaller() {
     const auto found = std::ranges::find(
         std::views::reverse(entries_),
@@ -57,7 +57,7 @@ class SharedLabel final : public torch::CustomClassHolder {
     return std::prev(found == entries_.rend() ? entries_.end() : found.base());
   }
 
-  std::vector<Entry> entries_; // Under forkSafeLock(this).
+  std::vector<Entry> entries_; // forkSafeLock(this) guards this.
 };
 
 } // namespace

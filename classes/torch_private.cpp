@@ -28,14 +28,17 @@ namespace {
 using torch::profiler::impl::ProfilerStateBase;
 using DebugInfo = c10::ThreadLocalDebugInfo;
 
-// Reaches two protected members. Never instantiated.
+// This subclass exists to reach two protected members of ProfilerStateBase, and
+// is never instantiated.
 struct ProfilerState : ProfilerStateBase {
-  // Unique to a session while it collects, and zero before it frees its events.
+  // The handle is unique to a session while it collects. The session sets it to
+  // zero before it frees its events.
   static at::CallbackHandle callbackOf(const ProfilerStateBase& state) {
     return state.*(&ProfilerState::handle_);
   }
 
-  // Held while a stopping session consumes and frees its events.
+  // A session that stops holds this mutex while it consumes and frees its
+  // events.
   static std::mutex& mutexOf(ProfilerStateBase& state) {
     return state.*(&ProfilerState::state_mutex_);
   }
@@ -49,11 +52,12 @@ struct ProfilerState : ProfilerStateBase {
     }
   }
 
-  // A shared_ptr in later releases, a raw pointer in earlier ones.
+  // Returns a shared_ptr in later releases, and a raw pointer in earlier ones.
   template <typename Base = ProfilerStateBase>
   static auto ofAllThreads() {
     if constexpr (requires { Base::getGlobal(); }) {
-      // It takes a lock of LibTorch's, which a fork must not find held.
+      // getGlobal takes a lock of LibTorch's, which must not be held during a
+      // fork.
       const std::scoped_lock lock(forkSafeLock(__builtin_thread_pointer()));
       return Base::getGlobal();
     } else {
@@ -67,7 +71,8 @@ struct ProfilerState : ProfilerStateBase {
   }
 };
 
-// c10::DebugInfoGuard cannot install an empty DebugInfo.
+// Installs a DebugInfo for as long as it lives. Unlike c10::DebugInfoGuard, it
+// can install a null one.
 class DebugInfoSwap {
  public:
   explicit DebugInfoSwap(std::shared_ptr<DebugInfo> info)
@@ -84,9 +89,10 @@ class DebugInfoSwap {
   std::shared_ptr<DebugInfo> previous_;
 };
 
-// Kineto's end callback finds a session through the ending thread and then
-// writes through a pointer into the session that saw the start. This record
-// steps in between, and shows the callback the right session or none.
+// Kineto's end callback looks up a profiler session through the thread that
+// ends the record, and then writes through a pointer into the session that saw
+// the start, which may have been freed. This record wraps the end callbacks, so
+// that Kineto's finds the original session or none.
 class ProfiledRecord final : public at::RecordFunction {
  public:
   ProfiledRecord(
@@ -103,7 +109,8 @@ class ProfiledRecord final : public at::RecordFunction {
   ProfiledRecord& operator=(const ProfiledRecord&) = delete;
 
   ~ProfiledRecord() override {
-    end(); // The base would do this after our members are gone.
+    // The base's destructor would call end() only after our members are gone.
+    end();
   }
 
  private:
@@ -124,7 +131,8 @@ class ProfiledRecord final : public at::RecordFunction {
       return;
     }
     if (!isKinetos(ctx)) {
-      // The legacy profiler takes whatever session it finds for one of its own.
+      // The legacy profiler assumes that any session it finds is its own, so a
+      // session other than the one that saw the start is hidden from it.
       std::optional<DebugInfoSwap> swap;
       if (ProfilerState::ofThisThread() != self.thread_session_) {
         swap.emplace(nullptr);
@@ -137,7 +145,8 @@ class ProfiledRecord final : public at::RecordFunction {
     }
   }
 
-  // By name, because the type's header needs Kineto's own.
+  // This compares the type's name, because the header that declares the type
+  // needs Kineto's headers.
   static bool isKinetos(const at::ObserverContext* ctx) {
     return ctx != nullptr &&
         std::string_view(typeid(*ctx).name())
@@ -196,8 +205,9 @@ Function* pythonSymbol(const char* name) {
   return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
 }
 
-// "ValueError: text" if `value` holds a Python exception. Such a value proves
-// that the process has an interpreter, which the plugin must not link.
+// Returns text such as "ValueError: message" if `value` holds a Python
+// exception. The plugin must not link Python, so it looks up Python's functions
+// at run time. A Python object proves that the process has them.
 std::optional<std::string> describePythonException(const c10::IValue& value) {
   if (!value.isPyObject()) {
     return std::nullopt;
@@ -221,7 +231,7 @@ std::optional<std::string> describePythonException(const c10::IValue& value) {
 } // namespace
 
 bool isBuiltForLoadedTorch() {
-  // One byte each of major, minor and patch, from the top.
+  // The top three bytes are the major, minor and patch versions.
   const uint64_t loaded = aoti_torch_abi_version();
   return (loaded >> 56U) == TORCH_VERSION_MAJOR &&
       ((loaded >> 48U) & 0xffU) == TORCH_VERSION_MINOR;
@@ -318,10 +328,10 @@ const void* operatorProbe() {
   return &c10::impl::raw_local_dispatch_key_set;
 }
 
-// An operator's autograd kernel excludes itself while the rest of it runs, and
-// inference mode also takes a key out of those that are included by default.
-// The owner writes these words with no synchronization, and any value is a fair
-// sample.
+// An operator's autograd kernel excludes the autograd dispatch key while the
+// rest of the operator runs. Inference mode excludes that key too, but also
+// takes ADInplaceOrView out of the included keys. The probed thread writes
+// these words with no synchronization, and any value is a fair sample.
 __attribute__((no_sanitize("thread"))) InOperator
 inOperator(const void* probe) {
   const auto* keys =
@@ -337,7 +347,8 @@ inOperator(const void* probe) {
 }
 
 bool isKinetoActive() {
-  // Looked up, since LibTorch can be built without Kineto.
+  // The symbol is looked up at run time, since LibTorch can be built without
+  // Kineto.
   static const auto api = [] {
     void* torch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
     return reinterpret_cast<decltype(&libkineto::api)>(
@@ -359,8 +370,9 @@ void hideFromObservers(const std::string& qualified_name) {
 }
 
 void replaceKernel(const c10::OperatorName& name, torch::CppFunction&& kernel) {
-  // Releases differ in the key. Under any other than the old kernel's, some
-  // dispatch modes would still reach that one.
+  // Releases register the old kernel under different dispatch keys. The new
+  // kernel must take the same key, or some dispatch modes would still reach the
+  // old one.
   const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(
       name.name.c_str(), name.overload_name.c_str());
   const auto key =
@@ -370,7 +382,8 @@ void replaceKernel(const c10::OperatorName& name, torch::CppFunction&& kernel) {
 
   IgnoreWarnings ignore;
   const c10::WarningUtils::WarningHandlerGuard handler(&ignore);
-  // The warning is given once per process. Leave that one to the user.
+  // LibTorch warns of an overridden kernel only once per process. WarnAlways
+  // keeps this override from using up that warning, which the user may need.
   const c10::WarningUtils::WarnAlways always;
   // Leaked on purpose: daemon threads may call operators as the process exits.
   static auto& libraries = *new std::list<torch::Library>;
@@ -394,7 +407,8 @@ void defineJitOperator(const std::string& schema, JitKernel kernel) {
 void replaceJitKernel(const c10::OperatorName& name, JitKernel kernel) {
   const auto op = torch::jit::findOperatorFor(name);
   TORCH_CHECK(op, "this LibTorch has no operator ", name);
-  // In place, because graphs and torch.ops hold on to the Operator itself.
+  // The Operator is overwritten in place, because graphs and torch.ops hold on
+  // to the object itself.
   *op = torch::jit::Operator(
       c10::toString(op->schema()),
       torch::jit::Operation(kernel),
@@ -402,8 +416,9 @@ void replaceJitKernel(const c10::OperatorName& name, JitKernel kernel) {
 }
 
 void warnDeprecated(const std::string& message) {
-  // Most bindings install a handler that forwards to Python. torch.ops does
-  // not.
+  // Most of torch's bindings install a handler that forwards warnings to
+  // Python. torch.ops does not, so under the default handler this warns through
+  // Python directly.
   const auto* handler = c10::WarningUtils::get_warning_handler();
   auto* thread_state = pythonSymbol<void*()>("PyGILState_GetThisThreadState");
   if (typeid(*handler) != typeid(c10::WarningHandler) ||

@@ -16,30 +16,33 @@ namespace recscope::torch_private {
 /// Whether the LibTorch in this process is the release we were compiled for.
 bool isBuiltForLoadedTorch();
 
-/// A RecordFunction that may end on any thread at any time. A plain one writes
-/// to freed memory if it outlives the torch.profiler session that saw it begin.
+/// Returns a RecordFunction that may end on any thread at any time. A plain one
+/// writes to freed memory if it outlives the torch.profiler session that saw it
+/// begin.
 std::unique_ptr<at::RecordFunction> makeRecord(at::StepCallbacks&& callbacks);
 
-/// Call it just before a fork. A thread copies LibTorch's list of callbacks
-/// when that has changed, under a lock that a child would inherit from another
-/// thread.
+/// Updates this thread's copy of LibTorch's list of callbacks. Call it just
+/// before a fork. An update takes a lock, which the child could inherit from
+/// another thread and then never get.
 void refreshCallbacks();
 
-/// False if no tracer can be recording this thread's operators into a graph.
-/// Cheap enough to ask for every scope.
+/// Returns false if no tracer can be recording this thread's operators into a
+/// graph. It is cheap enough to call for every scope.
 bool mayBeTracing();
 
 /// Whether this thread runs code to trace it, or on fake tensors.
 bool isMakingGraph();
 
-/// Whether it is capturing a graph. False in the releases that cannot tell.
+/// Whether `stream` is capturing a graph. It is always false in the releases of
+/// torch that cannot tell.
 bool isCapturing(c10::Stream stream);
 
-/// Lets another thread see whether this one is inside an operator, for as long
-/// as this one lives.
+/// Returns a pointer that another thread can pass to inOperator, to see whether
+/// the calling thread is inside an operator. It is valid while the calling
+/// thread lives.
 const void* operatorProbe();
 
-/// It is unknown in inference mode, which looks like one long operator.
+/// The answer is Unknown in inference mode, which looks like one long operator.
 enum class InOperator : uint8_t { No, Yes, Unknown };
 
 InOperator inOperator(const void* probe);
@@ -47,8 +50,8 @@ InOperator inOperator(const void* probe);
 /// Whether torch.profiler is collecting or warming up, on any thread.
 bool isKinetoActive();
 
-/// How many nodes of live autograd graphs pass a gradient to it, give or take a
-/// constant.
+/// How many nodes of live autograd graphs pass a gradient to `leaf`, give or
+/// take a constant.
 uint64_t numGraphEdgesTo(c10::TensorImpl* leaf);
 
 /// The sequence number of a node that no forward operator made.
@@ -61,30 +64,35 @@ struct AutogradNode {
   bool operator==(const AutogradNode&) const = default;
 };
 
-/// The node that `fn` runs, if it is a node's own scope or the engine's around
-/// that. Not one that a compiler runs on fake tensors to trace it.
+/// Returns the autograd node that `fn` runs, if `fn` is the node's own scope or
+/// the scope that the engine opens around it. It ignores nodes that a compiler
+/// runs on fake tensors to trace them.
 std::optional<AutogradNode> autogradNodeOf(
     const at::RecordFunction& fn,
     std::string_view name);
 
-/// Numbers the backward pass whose node this thread is running, or is -1.
+/// Returns the id of the backward pass whose node this thread is running, or
+/// -1.
 int currentBackwardPass();
 
-/// Has the thread that finishes that pass call `action`.
+/// Arranges that the thread which finishes the current backward pass calls
+/// `action`.
 void whenBackwardPassEnds(void (*action)());
 
-/// The gradient that `node` has stored in a leaf, if it is such a node and this
-/// thread is running it. Otherwise it is undefined.
+/// If `node` is an AccumulateGrad that this thread is running, returns the
+/// gradient of its leaf. Otherwise it returns an undefined tensor.
 at::Tensor gradientStoredBy(const at::RecordFunction& node);
 
-/// Undefined if it has none. It runs no override of a subclass's.
+/// Returns the gradient of `tensor`, or an undefined tensor if there is none.
+/// It runs no override that a tensor subclass defines.
 at::Tensor gradientOf(const c10::TensorImpl& tensor);
 
-/// False where asking for its sizes or its device could throw, or run the job's
-/// own code.
+/// Returns false if asking `tensor` for its sizes or its device could throw, or
+/// run the job's own code.
 bool hasPlainSizes(const c10::TensorImpl& tensor);
 
-/// Without a copy on write, or the complaints of a fake tensor.
+/// Returns the data pointer of `storage`, without triggering a copy on write or
+/// the checks that make a fake tensor warn or throw.
 c10::DataPtr& dataOf(c10::StorageImpl& storage);
 
 /// What torch.classes.profiler._RecordFunction holds.
@@ -94,10 +102,12 @@ using StockHandle = torch::autograd::profiler::PythonRecordFunction;
 /// null if `tensor` is anything else.
 at::RecordFunction* stockRecordOf(const at::Tensor& tensor);
 
-/// Keeps calls of an operator from being events. Call before defining it.
+/// Keeps observers from seeing an operator's calls. Call it before defining the
+/// operator.
 void hideFromObservers(const std::string& qualified_name);
 
-/// Gives an operator that has one kernel for all devices a new one, silently.
+/// Replaces the kernel of an operator that has one kernel for all devices,
+/// without LibTorch's warning about the override.
 void replaceKernel(const c10::OperatorName& name, torch::CppFunction&& kernel);
 
 /// The kernel of an operator outside the dispatcher.
@@ -109,7 +119,8 @@ void defineJitOperator(const std::string& schema, JitKernel kernel);
 /// Gives an operator outside the dispatcher a new kernel.
 void replaceJitKernel(const c10::OperatorName& name, JitKernel kernel);
 
-/// A DeprecationWarning on a thread that Python runs, else LibTorch's warning.
+/// Issues a DeprecationWarning on a thread that runs Python, and LibTorch's
+/// warning on any other.
 void warnDeprecated(const std::string& message);
 
 /// The value of a completed future. Throws its error, including one from

@@ -9,8 +9,9 @@
 namespace recscope {
 
 void warn(std::string_view message) noexcept {
-  // A job that has closed standard error gets its number for the next file that
-  // it opens. Unlike a standard stream, that file is closed on exec.
+  // If the job has closed standard error, the next file that it opens gets that
+  // descriptor, and must not receive the warning. Unlike a standard stream,
+  // such a file has the close-on-exec flag.
   if (fcntl(STDERR_FILENO, F_GETFD) != 0) {
     return;
   }

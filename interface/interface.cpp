@@ -35,7 +35,7 @@ RecscopeText textOf(std::string_view view) {
 }
 
 const RecscopeError* describeCurrentException() noexcept {
-  thread_local std::exception_ptr kept; // It owns the texts.
+  thread_local std::exception_ptr kept; // It owns the texts of `described`.
   thread_local RecscopeError described;
   using enum RecscopeErrorKind;
   kept = std::current_exception();
@@ -59,7 +59,8 @@ const RecscopeError* describeCurrentException() noexcept {
   return &described;
 }
 
-// `Function` as one that returns its exception.
+// Calls `Function`, and returns its exception as a RecscopeError, or null if it
+// throws none.
 template <auto Function, typename... Arguments>
 const RecscopeError* guarded(Arguments... arguments) {
   try {
@@ -170,7 +171,8 @@ void join(const RecscopeConfig* given) {
   Join(configOf(*given));
 }
 
-// The value of an enumeration that has `name` among its `names`.
+// Returns the value of `Enum` whose name is `name`. `names` is indexed by
+// value.
 template <typename Enum>
 Enum named(std::span<const std::string_view> names, RecscopeText name) {
   const auto found = std::ranges::find(names, viewOf(name));

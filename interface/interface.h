@@ -9,7 +9,7 @@
 
 extern "C" {
 
-/// Raise it with every change to this file.
+/// Increase this whenever a declaration in this file changes.
 constexpr uint32_t kRecscopeInterfaceVersion = 9;
 
 /// UTF-8, or a path's bytes. It is absent if `data` is null.
@@ -26,11 +26,12 @@ enum class RecscopeErrorKind : uint8_t {
   Other,
 };
 
-/// Valid until the thread's next call of a function that can return one.
+/// An error is valid until the thread next calls a function that can return
+/// one.
 struct RecscopeError {
   RecscopeErrorKind kind;
   RecscopeText message;
-  // For an error of the kind File.
+  // These two are set only for an error of the kind File.
   int error_number;
   RecscopeText path;
 };
@@ -41,12 +42,13 @@ struct RecscopeHiddenFrame;
 struct RecscopeObserver;
 struct RecscopeEvent;
 
-/// As recscope::Move in classes/context.h.
+/// Mirrors recscope::Move in classes/context.h.
 enum class RecscopeMove : uint8_t { Suspend, Resume, Detach };
 
 /// An asyncio task, within which scopes nest.
 struct RecscopeTask {
-  /// Null outside any task. Otherwise unique, and 2 more than a multiple of 4.
+  /// The id is null outside any task. Otherwise it is unique, and 2 more than a
+  /// multiple of 4.
   const void* id = nullptr;
   /// Changes whenever other tasks may have run.
   uint64_t step = 0;
@@ -54,34 +56,37 @@ struct RecscopeTask {
   bool operator==(const RecscopeTask&) const = default;
 };
 
-/// See observers/recorder/tasks.h. Neither passes ownership.
+/// These hooks read and set the scope that the running context passes on to the
+/// tasks that it starts. Neither transfers ownership of the scope. See
+/// observers/recorder/tasks.h.
 struct RecscopeTaskHooks {
   RecscopeSharedScope* (*handed)();
   void (*hand_on)(RecscopeSharedScope* scope);
 };
 
-/// What the operators of a compiled graph call. See ops/slots.h.
+/// The callbacks through which a compiled graph begins and ends its labels,
+/// which it knows by number. See ops/slots.h.
 struct RecscopeSlots {
   void (*begin)(void* context, int64_t number);
   void (*end)(void* context, int64_t number);
   void* context; // Null outside a graph's call.
 };
 
-/// Its views are valid as long as the event is.
+/// The texts and `parent` are valid as long as the event is.
 struct RecscopeEventFields {
   RecscopeText name;
   RecscopeText args;
   RecscopeText kind;
   int64_t sequence_nr;
   int64_t thread_id;
-  int64_t duration_ns; // Negative until it has ended.
+  int64_t duration_ns; // Negative until the event has ended.
   bool has_inputs;
   const RecscopeEvent* parent;
 };
 
 struct RecscopeObserverOptions {
   void (*call)(void* callback, const RecscopeEvent* event);
-  // What to pass to `call`, or null for no call.
+  // These two are passed to `call` as its `callback`. A null one is skipped.
   void* on_enter;
   void* on_exit;
   const RecscopeText* kinds;
@@ -90,7 +95,7 @@ struct RecscopeObserverOptions {
   double sample;
 };
 
-/// As recscope::observers::RecordingConfig in observers/recorder/recorder.h.
+/// Mirrors RecordingConfig in observers/recorder/recorder.h.
 struct RecscopeConfig {
   RecscopeText directory;
   RecscopeText keep_slowest;
@@ -104,10 +109,11 @@ struct RecscopeConfig {
   int main_segment;
 };
 
-/// The phases that have no scope.
+/// The phases that no scope marks, and that the extension therefore reports.
 enum class RecscopePhase : uint8_t {
   Data,
-  // A call of an outermost module. See CallKind in observers/steps/phase_log.h.
+  // These three are calls of an outermost module. See CallKind in
+  // observers/steps/phase_log.h.
   TrainingCall,
   InferenceCall,
   EvaluationCall,
@@ -116,14 +122,15 @@ enum class RecscopePhase : uint8_t {
   OptimizerStep,
   Checkpoint,
   Compile,
-  Replay, // Of a device's graph.
-  TrainingReplay, // Of one that holds an optimizer's step.
+  Replay, // The replay of a captured device graph, such as a CUDA graph.
+  TrainingReplay, // The replay of a graph that holds an optimizer's step.
   Communication,
 };
 
-/// See Accelerators in recording/format/steps.h. What is unknown is 0 or empty.
+/// Describes a device as Accelerators in recording/format/steps.h does. A field
+/// that is unknown is 0 or empty.
 struct RecscopeDevice {
-  RecscopeText name; // As torch.device takes it.
+  RecscopeText name; // Such as "cuda:0".
   bool is_timed;
   RecscopeText model;
   RecscopeText bus_id;
@@ -133,7 +140,7 @@ struct RecscopeDevice {
   uint64_t reserved_bytes;
 };
 
-/// As recscope::observers::StepTotals in observers/steps/steps.h.
+/// Mirrors StepTotals in observers/steps/steps.h.
 struct RecscopeStepTotals {
   uint64_t steps;
   uint64_t device_steps;
@@ -147,7 +154,8 @@ struct RecscopeStepTotals {
   // NOLINTEND(modernize-avoid-c-arrays)
 };
 
-/// See Role in observers/recorder/frame.h.
+/// The kinds of work that get a frame on the recorder's stack without being a
+/// scope. See Role in observers/recorder/frame.h.
 enum class RecscopeFrameKind : uint8_t {
   BackwardPass,
   Rerun,
@@ -163,18 +171,18 @@ struct RecscopeFrame {
   uint32_t line;
 };
 
-/// As recscope::recording::LibraryRoot in recording/write/owners.h.
+/// Mirrors LibraryRoot in recording/write/owners.h.
 struct RecscopeLibraryRoot {
   RecscopeText prefix;
   size_t root_bytes;
 };
 
-/// Valid until the caller's next sample.
+/// A sampled Python stack, which is valid until the caller's next sample.
 struct RecscopeStack {
   const RecscopeFrame* frames; // The outermost first.
   size_t num_frames;
   bool holds_the_gil;
-  size_t num_threads; // Of the interpreter, a moment ago.
+  size_t num_threads; // How many threads the interpreter had a moment ago.
 };
 
 enum class RecscopeSampled : uint8_t {
@@ -184,23 +192,26 @@ enum class RecscopeSampled : uint8_t {
   Off, // No stack of this process can be read.
 };
 
-/// Reads the stack of a thread, which is given by its pthread_t and runs on
-/// meanwhile. It is called on a thread of the plugin's, and waits for nothing.
+/// Reads the Python stack of the thread whose pthread_t is `thread`, without
+/// stopping that thread. It is called on one of the plugin's threads, and never
+/// blocks.
 using RecscopeSampler =
     RecscopeSampled (*)(uint64_t thread, RecscopeStack* stack);
 
-/// Says for which line and task of Python the calling thread works. None of
-/// these may take the GIL or any lock.
+/// Says which line of Python and which asyncio task the calling thread is
+/// running. None of these functions may take the GIL or any other lock.
 struct RecscopeLocator {
-  /// The same number each time for one place in the code, or 0 for none.
+  /// Returns a number that is always the same for one place in the code, or 0
+  /// if the thread runs no Python.
   uint64_t (*identify_line)();
   void (*describe_line)(void (*report)(void*, const RecscopeFrame*), void*);
-  /// The id of a task. It is sure only if a scope has begun or ended since the
-  /// last switch of tasks. Otherwise it may be null, or one that has ended.
+  /// Returns the id of the running task. The answer is certain only if a scope
+  /// has begun or ended since the last switch of tasks. Otherwise this clears
+  /// `is_sure`, and may return null or a task that has ended.
   const void* (*guess_task)(bool* is_sure);
 };
 
-/// As recscope::recording::Use in recording/format/memory.h.
+/// Mirrors Use in recording/format/memory.h.
 enum class RecscopeUse : uint8_t {
   Other,
   Parameters,
@@ -210,16 +221,17 @@ enum class RecscopeUse : uint8_t {
 
 /// A function that can fail returns an error or null. None of them throws.
 struct RecscopeInterface {
-  uint32_t version; // It stays first in every version.
+  uint32_t version; // This must stay the first field in every version.
 
-  // Scopes. One that nothing observes is null, and need not be ended.
+  // Scopes. A scope that nothing observes is null, and need not be ended.
   bool (*may_be_tracing)();
   bool (*is_making_graph)();
   RecscopeScope* (*begin_scope)(RecscopeText name, RecscopeText args);
   RecscopeScope* (*begin_call)(RecscopeText name, RecscopeText module_class);
   void (*end_scope)(RecscopeScope* scope);
   void (*move_scope)(const RecscopeScope* scope, RecscopeMove move);
-  // Gives up the scope, for the thread's next call of recscope::_take_scope.
+  // Passes ownership of the scope to the thread's next call of the operator
+  // recscope::_take_scope.
   void (*offer_scope)(RecscopeScope* scope);
   RecscopeSlots (*exchange_slots)(RecscopeSlots slots);
 
@@ -233,7 +245,8 @@ struct RecscopeInterface {
       RecscopeObserver** added);
   void (*remove_observer)(RecscopeObserver* observer);
   void (*free_observer)(RecscopeObserver* observer);
-  RecscopeEvent* (*copy_event)(const RecscopeEvent* event); // Or null.
+  // Returns null if memory runs out.
+  RecscopeEvent* (*copy_event)(const RecscopeEvent* event);
   void (*free_event)(RecscopeEvent* event);
   RecscopeEventFields (*describe_event)(const RecscopeEvent* event);
   const RecscopeError* (*offer_inputs)(const RecscopeEvent* event);
@@ -253,12 +266,14 @@ struct RecscopeInterface {
   const RecscopeError* (*yield_gpu)();
   const RecscopeError* (*open_file)();
 
-  // Tasks are followed while there are hooks. Any thread may count references.
+  // Following tasks, which null hooks turn off. Any thread may retain or
+  // release a shared scope.
   void (*follow_tasks)(const RecscopeTaskHooks* hooks);
   void (*retain_shared)(RecscopeSharedScope* scope);
   void (*release_shared)(RecscopeSharedScope* scope);
 
-  // Work that is no scope's own. See observers/recorder/phases.h.
+  // Work that has no row of its own, such as a backward pass. See
+  // observers/recorder/phases.h.
   RecscopeHiddenFrame* (
       *begin_hidden_frame)(RecscopeFrameKind kind, uint64_t origin);
   uint64_t (*current_origin)();
@@ -268,7 +283,8 @@ struct RecscopeInterface {
   bool (*is_grad_enabled)();
   uint64_t (*begin_phase)(RecscopePhase phase);
   // `model` and `identity` are as in Beginning, of observers/steps/phase_log.h.
-  // `input` is a c10::TensorImpl, or null. It may be the first of a list.
+  // `input` is a c10::TensorImpl, or null. `list_length` is the length of the
+  // call's first argument if that is a list, and otherwise 0.
   uint64_t (*begin_call_phase)(
       RecscopePhase phase,
       uint64_t model,
@@ -283,14 +299,15 @@ struct RecscopeInterface {
   void (*expect_optimizer)();
   void (*note_thread)(bool is_daemon);
   void (*note)(RecscopeText key, RecscopeText json);
-  // Of a c10::TensorImpl. See torch_private::numGraphEdgesTo.
+  // `parameter` is a c10::TensorImpl. See torch_private::numGraphEdgesTo.
   uint64_t (*count_graph_edges)(void* parameter);
   void (*note_birth)(uint64_t birth_ns);
   void (*add_early_sample)(
       const RecscopeFrame* frames,
       size_t count,
       uint64_t ns);
-  // False unless the process is recording.
+  // Returns false unless the process is recording. `longest_ns` covers the
+  // recent steps from the index `first` on.
   bool (*step_totals)(uint64_t first, RecscopeStepTotals* totals);
   void (*begin_collection)(bool is_full);
   void (*end_collection)();
