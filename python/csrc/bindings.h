@@ -1,4 +1,5 @@
-// The parts of the extension that no scope passes through, bound by pybind11.
+// The parts of the extension that are off the hot path of a scope, and so can
+// afford to use pybind11.
 #pragma once
 
 #include "python/csrc/convert.h"
@@ -6,16 +7,16 @@
 
 namespace recscope::python {
 
-/// Raises the plugin's error, unless that is null.
+/// Raises `error` as a Python exception, unless it is null.
 void check(const RecscopeError* error);
 
-/// The Event type, and the functions behind observe.
+/// Binds the Event type and the observer behind recscope.observe.
 void bindObservers(py::module_& module);
 
-/// What marks steps and phases, and the sampler.
+/// Binds the functions that mark steps and phases, and those of the sampler.
 void bindPhases(py::module_& module);
 
-/// The functions that start and stop recordings.
+/// Binds the functions that start and stop recordings.
 void bindRecorder(py::module_& module);
 
 } // namespace recscope::python

@@ -5,7 +5,7 @@
 namespace recscope::python {
 namespace {
 
-// Stands in the type's dictionary in place of `standard`.
+// Replaces the method `standard` in the dictionary of the type `owner`.
 struct Descriptor {
   PyObject base;
   vectorcallfunc vectorcall;
@@ -24,7 +24,8 @@ struct Bound {
 
 FreeList<Bound> free_bounds;
 
-// The method that CPython would have made, for all but a call.
+// Returns the bound method that CPython would have made. It serves subclasses
+// and the lookup of attributes.
 Ref bindAsUsual(const Descriptor& descriptor, PyObject* self) {
   return Ref(Py_TYPE(descriptor.standard)
                  ->tp_descr_get(
@@ -132,7 +133,8 @@ Ref makeCheapMethod(PyTypeObject* owner, PyObject* usual, Method method) {
   descriptor->standard = Py_NewRef(usual);
   descriptor->owner = owner;
   descriptor->function = method;
-  // The extra reference stands for those of the bound methods.
+  // The extra reference keeps the descriptor alive forever, so that bound
+  // methods need not count theirs.
   return Ref(Py_NewRef(&descriptor->base));
 }
 

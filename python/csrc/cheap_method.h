@@ -7,19 +7,19 @@
 
 namespace recscope::python {
 
-/// As a method of the kind METH_FASTCALL | METH_KEYWORDS.
+/// The signature of a method with the flags METH_FASTCALL | METH_KEYWORDS.
 using Method = PyObject* (*)(PyObject * self,
                              PyObject* const* values,
                              Py_ssize_t count,
                              PyObject* keywords);
 
 /// Returns a descriptor for `owner` that calls `method` on its instances. For
-/// subclasses, and in every other respect, it answers as `usual` does. It is
-/// null with an error set on failure, and is otherwise never freed.
+/// subclasses, and in every other respect, the descriptor behaves as `usual`
+/// does. It is never freed. On failure, this returns null with an error set.
 Ref makeCheapMethod(PyTypeObject* owner, PyObject* usual, Method method);
 
-/// Does that in place to the method `name` of a ready type that is written in
-/// C. Returns false with an error set on failure.
+/// Replaces the method `name` of `type` with such a descriptor. The type must
+/// be ready, and written in C. Returns false with an error set on failure.
 bool makeCheapToBind(PyTypeObject* type, const char* name);
 
 } // namespace recscope::python

@@ -1,10 +1,11 @@
-// What both extensions need around pybind11.
+// The pybind11 helpers that the extensions _C and _reader share.
 #pragma once
 
-// It keeps pybind11's state apart from torch's, whichever is imported first.
+// This keeps our pybind11 state apart from torch's, whichever is imported
+// first.
 #define PYBIND11_COMPILER_TYPE "_recscope"
 
-// First, since it configures Python.h.
+// This header comes first, since it configures Python.h.
 #include "python/csrc/python.h"
 
 #include <pybind11/pybind11.h>
@@ -16,7 +17,7 @@ namespace recscope::python {
 
 namespace py = pybind11;
 
-/// C++ may name a scope with bytes that are not UTF-8.
+/// Decodes UTF-8 leniently, since C++ may name a scope with any bytes.
 inline py::str decode(
     std::string_view text,
     const char* errors = "backslashreplace") {

@@ -37,7 +37,7 @@ class EarlySampler {
     }
   }
 
-  // Call it once it has stopped.
+  // Gives the samples to the plugin. Call it only after stop().
   void handOver() const {
     for (const auto& [stack, ns] : stacks_) {
       std::vector<RecscopeFrame> frames;
@@ -55,10 +55,12 @@ class EarlySampler {
 
   static constexpr size_t kMaxStacks = 2048;
   static constexpr auto kShortestPause = std::chrono::milliseconds(9);
-  // A stopped process must not blame the line that it was on.
+  // A sample that is later than this counts only for the usual pause, so that
+  // the time for which the process was suspended is not charged to a line.
   static constexpr auto kLongestDelay = std::chrono::milliseconds(300);
 
-  // It slows down, since the program may run for days and never import torch.
+  // The pause between samples grows with the sampler's age, since the program
+  // may run for days and never import torch.
   void run() {
     std::unique_lock lock(mutex_);
     for (auto last = Clock::now();;) {
@@ -87,7 +89,8 @@ class EarlySampler {
     for (const RecscopeFrame& frame : frames) {
       stack.emplace_back(keep(frame.file), keep(frame.function), frame.line);
     }
-    // Once there is no room, the time goes to the nearest caller that has some.
+    // Once the table is full, a new stack loses its innermost frames until it
+    // matches a known stack or has only two left.
     while (stacks_.size() >= kMaxStacks && stack.size() > 2 &&
            !stacks_.contains(stack)) {
       stack.pop_back();
@@ -105,7 +108,8 @@ class EarlySampler {
   std::map<Stack, uint64_t> stacks_;
 };
 
-// Under the GIL. A forked child drops it, and one that exits leaks it.
+// The GIL guards this. A forked child abandons the sampler, and a process that
+// exits leaks it.
 EarlySampler* early_sampler = nullptr;
 
 PyObject* startEarly(PyObject* /*module*/, PyObject* /*nothing*/) {

@@ -1,11 +1,13 @@
-// Samples the main thread from Python's start until torch is imported, before
-// which there is no plugin. It is the module recscope._early, a second one in
-// the extension's file, which bootstrap.py loads by itself.
+// Samples the main thread from Python's start until torch is imported, since
+// the plugin cannot be loaded before that. This is the module recscope._early.
+// It lives in the same shared library as recscope._C, and bootstrap.py loads it
+// separately.
 #pragma once
 
 namespace recscope::python {
 
-/// Stops it, and gives what it has to the plugin. It needs the GIL.
+/// Stops the early sampler, and gives its samples to the plugin. The caller
+/// must hold the GIL.
 void handOverEarlySamples();
 
 } // namespace recscope::python

@@ -8,7 +8,8 @@
 
 namespace recscope::python {
 
-/// Who enters or exits. The addresses are only ever compared.
+/// Identifies the code that enters or exits a label, so that an exit finds its
+/// own entry. The addresses are only compared, and never followed.
 struct Caller {
   const void* thread;
   const void* context; // Each asyncio task and greenlet has its own.
@@ -45,7 +46,8 @@ class Entries {
 
     Scope scope;
     Caller caller;
-    // Set in place of `scope` if a tracer recorded the entry. Records the exit.
+    // If a tracer recorded the entry, this is set instead of `scope`. Calling
+    // it records the exit.
     Ref trace_exit;
     bool given_to_future = false;
   };
@@ -57,7 +59,8 @@ class Entries {
     return latest_.emplace(std::move(scope), Caller::now());
   }
 
-  /// The latest of the entries that were made closest to the caller.
+  /// Returns the entry whose Caller is closest to the present one. Among
+  /// equally close entries, it returns the latest.
   Entry* ofCaller() {
     Entry* best = latest_ ? &*latest_ : nullptr;
     if (!earlier_.empty()) [[unlikely]] {
@@ -73,8 +76,8 @@ class Entries {
     return best;
   }
 
-  /// Ends the scope if it is the only one and no tracer saw it, as is usual.
-  /// Otherwise it returns false.
+  /// The fast path of an exit. If there is only one entry and no tracer
+  /// recorded it, this ends its scope. Otherwise it returns false.
   bool endIfAlone() {
     if (!latest_ || !earlier_.empty() || latest_->trace_exit) {
       return false;
@@ -101,7 +104,8 @@ class Entries {
     }
   }
 
-  // Apart, so that a label with one scope allocates nothing.
+  // The latest entry is kept outside the vector, so that a label with one open
+  // scope allocates nothing.
   std::optional<Entry> latest_;
   std::vector<Entry> earlier_;
 };

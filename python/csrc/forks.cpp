@@ -12,11 +12,13 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Of the main thread's latest fork.
+// Where and when the main thread last forked.
 const PyFrameObject* forking_frame = nullptr;
 Clock::time_point forked_at;
 
-// Python counts the threads after it has run the other handlers of the fork.
+// Python counts the threads only after it has run the fork's handlers, so a
+// handler cannot restart ours. This pending call queues itself again until the
+// frame that forked is running, or 100 ms have passed.
 int resumeOnceForkHasReturned(void* /*nothing*/) {
   const bool has_returned = PyEval_GetFrame() == forking_frame ||
       Clock::now() - forked_at > std::chrono::milliseconds(100);
@@ -34,7 +36,8 @@ void beforeFork() {
 }
 
 void afterForkInParent() {
-  // A fork on another thread is warned of anyway.
+  // Only the main thread delays the restart. A process that forks on another
+  // thread has several threads anyway, so Python warns regardless.
   if (std::cmp_equal(recording::threadId(), getpid())) {
     forking_frame = PyEval_GetFrame();
     forked_at = Clock::now();

@@ -1,5 +1,6 @@
-// For os.register_at_fork. Python warns of any thread that exists at a fork, so
-// the plugin's threads end before it and start again after it.
+// The handlers for os.register_at_fork. Python warns if a process has other
+// threads when it forks, so the plugin's threads end before a fork and start
+// again after it.
 #pragma once
 
 namespace recscope::python {

@@ -6,8 +6,8 @@ namespace recscope::python {
 
 #if PY_VERSION_HEX < 0x030B0000
 
-// Each pair has the bytes that it covers and the change of line. See
-// Objects/lnotab_notes.txt in CPython.
+// Each pair of bytes in the table says how much bytecode it covers, and by how
+// much the line changes. See Objects/lnotab_notes.txt in CPython.
 int lineAt(std::span<const uint8_t> table, int first_line, int offset) {
   constexpr int8_t kNoLine = -128;
   int64_t line = first_line;
@@ -24,7 +24,8 @@ int lineAt(std::span<const uint8_t> table, int first_line, int offset) {
 
 namespace {
 
-// Six bits to a byte, the lowest first, with the sign in the lowest of all.
+// Each byte holds six bits of the number, the lowest first. The lowest bit of
+// the number is its sign.
 int64_t signedVarint(std::span<const uint8_t> bytes) {
   uint32_t value = 0;
   for (size_t i = 0; i < std::min<size_t>(bytes.size(), 6); ++i) {

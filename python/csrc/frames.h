@@ -31,17 +31,19 @@ using RawFrame = PyFrameObject;
 constexpr size_t kFrameBytes = offsetof(RawFrame, f_lineno);
 #endif
 
-/// What is needed of a frame, from its first kFrameBytes.
+/// The fields of a frame that a stack walk needs. All come from the frame's
+/// first kFrameBytes bytes.
 struct FrameLink {
   const RawFrame* address = nullptr;
   const RawFrame* previous = nullptr;
-  /// It only marks where C called Python, and has no code.
+  /// An entry frame only marks where C called Python, and has no code.
   bool is_entry = false;
   const PyCodeObject* code = nullptr;
-  /// An address, or in Python 3.10 an offset.
+  /// The address of the current instruction, or in Python 3.10 its offset.
   intptr_t instruction = 0;
   bool is_generator = false;
-  /// Without a GIL, which thread's copy of the bytecode it runs.
+  /// In a free-threaded build, the index of the thread-local copy of the
+  /// bytecode that the frame runs.
   int32_t bytecode_copy = 0;
 };
 
@@ -79,8 +81,9 @@ inline FrameLink linkOf(
   return link;
 }
 
-/// Whether `inner` lies where a call from `outer`, which runs `code`, usually
-/// puts it. Neither is a generator's. Python 3.10 puts a frame anywhere.
+/// Whether the frame `inner` lies directly after `outer` in memory, where a
+/// call usually puts it. `outer` runs `code`, and neither frame may be a
+/// generator's. Python 3.10 puts frames anywhere, so there this is always true.
 inline bool isNextOnStack(
     [[maybe_unused]] const RawFrame* outer,
     [[maybe_unused]] const PyCodeObject& code,
@@ -118,7 +121,9 @@ const RawFrame* innermostFrame(
 /// Where a frame is in its code.
 struct Position {
   bool fits = false; // False if the frame cannot be one of that code.
-  bool has_begun = false; // Until it has, tracebacks leave it out too.
+  // False until the frame's first traceable instruction. Tracebacks leave such
+  // a frame out too.
+  bool has_begun = false;
   int offset = 0; // In bytes.
 };
 
@@ -153,8 +158,9 @@ Position positionOf(
 #endif
 }
 
-/// The line of the instruction at `offset`, by a code's co_linetable, or that
-/// of the one before if it has none. Any bytes are safe.
+/// Returns the line of the instruction at `offset`, where `table` is a code's
+/// co_linetable. An instruction with no line gets that of the one before. It is
+/// safe to pass any bytes as the table.
 int lineAt(std::span<const uint8_t> table, int first_line, int offset);
 
 /// The characters of a str, each `width` bytes wide, as UTF-8.

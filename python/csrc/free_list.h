@@ -11,7 +11,8 @@ namespace recscope::python {
 template <typename Object>
 class FreeList {
  public:
-  /// An object whose header alone is initialized, or null with an error set.
+  /// Returns an object of which only the header is initialized, or null with an
+  /// error set.
   Object* allocate(PyTypeObject* type) {
     if (size_ == 0) {
       return PyObject_New(Object, type);

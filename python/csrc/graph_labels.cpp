@@ -14,14 +14,16 @@ struct Table {
   SlotTable slots;
 };
 
-// Owned, from prepare() until the call of run_graph that follows it.
+// The table for this thread's next call of run_graph. prepare() stores an owned
+// reference here, and run_graph takes it.
 thread_local Table* pending = nullptr;
 
 SlotTable& slotsOf(PyObject* self) {
   return reinterpret_cast<Table*>(self)->slots;
 }
 
-// Has `text` view the UTF-8 of `object`, which may be None.
+// Points `text` at the UTF-8 of `object`, and keeps that alive in `owner`. It
+// does nothing for None. Returns false with an error set on failure.
 bool hold(PyObject* object, RecscopeText& text, Ref& owner) {
   if (object == Py_None) {
     return true;

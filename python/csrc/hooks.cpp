@@ -11,8 +11,9 @@ namespace {
 
 PyObject* find_task = nullptr; // Returns the running task's id, or 0.
 
-// Every step of a task enters its contextvars.Context, and every greenlet has
-// its own, so the task can only have changed if the thread's context has.
+// Caches the task that this thread is running. Every step of a task enters its
+// contextvars.Context, and every greenlet has its own, so the task can only
+// have changed if the thread's context has.
 struct Known {
   uint64_t thread_state_id = 0;
   uint64_t context_version = 0;
@@ -20,14 +21,16 @@ struct Known {
 };
 thread_local Known known;
 
-// The task that was last seen in a context, for where the GIL is out of reach.
+// The task that was last seen in a context. guessTask uses it, since that
+// function may not take the GIL to ask Python.
 struct Seen {
   std::atomic<const PyObject*> context;
   std::atomic<const void*> task;
 };
 
 Seen& seenIn(const PyObject* context) {
-  static std::array<Seen, 4093> all; // A prime, since addresses are regular.
+  // The size is a prime, so that aligned addresses spread over all the slots.
+  static std::array<Seen, 4093> all;
   return all[reinterpret_cast<uintptr_t>(context) % all.size()];
 }
 
@@ -42,10 +45,12 @@ struct Release {
   }
 };
 
-// A ContextVar, which tasks and thread pools copy for us. Its value is None, or
-// a capsule that owns a scope. It is null until tasks are first followed.
+// The ContextVar that carries a scope into new tasks and thread pools. Its
+// value is None, or a capsule that owns the scope. The pointer is null until
+// tasks are first followed.
 PyObject* handed_variable = nullptr;
-// Its value in the context that is `known`, so that reading needs no GIL.
+// Caches that variable's scope for the context in `known`, so that reading it
+// needs no GIL.
 thread_local std::unique_ptr<RecscopeSharedScope, Release> handed;
 
 RecscopeSharedScope* scopeIn(PyObject* value) {
@@ -73,7 +78,8 @@ void writeHanded(PyObject* value) {
 }
 
 [[gnu::noinline]] void askPython(const PyThreadState& thread) {
-  // First, in case the Python that runs now opens a scope.
+  // The cache is marked as current first, so that this does not recurse if the
+  // Python code below opens a scope.
   known = {.thread_state_id = thread.id, .context_version = thread.context_ver};
   const CallIntoPython call;
   const Ref task(PyObject_CallNoArgs(find_task));
@@ -89,13 +95,15 @@ void writeHanded(PyObject* value) {
   }
 }
 
-// A greenlet's context is null until it is used.
+// A greenlet's context is null until it is used, so a thread that has switched
+// contexts counts even while it has none.
 bool mayRunTasks(const PyThreadState* thread) {
   return thread != nullptr &&
       (thread->context != nullptr || thread->context_ver > 1);
 }
 
-// The caller may or may not hold the GIL. Only it changes the fields read here.
+// The caller need not hold the GIL, since only the calling thread changes the
+// fields that are read here.
 RecscopeTask runningTask() {
   const PyThreadState* thread = PyGILState_GetThisThreadState();
   if (!mayRunTasks(thread)) {
@@ -162,7 +170,9 @@ constexpr RecscopeLocator kLocator{&identifyLine, &describeLine, &guessTask};
 
 void followTasks(PyObject* variable) {
   if (variable != nullptr) {
-    handed_variable = Py_NewRef(variable); // A thread may be reading it.
+    // The old variable is never released, since another thread may still be
+    // reading it.
+    handed_variable = Py_NewRef(variable);
   }
   plugin.follow_tasks(variable != nullptr ? &kTaskHooks : nullptr);
 }

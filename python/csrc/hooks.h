@@ -1,4 +1,5 @@
-// What the plugin asks of the interpreter. See classes/context.h.
+// Implements the hooks through which the plugin calls the interpreter. See
+// classes/context.h.
 #pragma once
 
 #include "python/csrc/python.h"
@@ -9,11 +10,12 @@ namespace recscope::python {
 void setHooks(PyObject* finder);
 void removeHooks();
 
-/// Has each context's innermost scope kept in `variable`, a ContextVar, or
-/// stops that if it is null.
+/// Makes the recorder keep each context's innermost scope in `variable`, a
+/// ContextVar. Null turns that off.
 void followTasks(PyObject* variable);
 
-/// Sets that variable to one of its earlier values, and returns what it was.
+/// Sets the variable of followTasks to `value`, which was read from it earlier,
+/// and returns the value that it replaces.
 Ref exchangeHanded(PyObject* value);
 
 } // namespace recscope::python

@@ -10,8 +10,9 @@ namespace {
 PyTypeObject* tensor_type = nullptr;
 size_t impl_word = 0;
 
-// Keywords come in any order, and a mask or a cache may be larger than the
-// input. These are what Transformers calls that.
+// The names that Transformers gives a model's main input, the preferred first.
+// Names are needed because keywords come in any order, and a mask or a cache
+// may be larger than the input.
 constexpr std::array kInputKeywords = {
     "decoder_input_ids",
     "input_ids",

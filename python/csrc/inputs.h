@@ -1,20 +1,22 @@
-// Finds the tensor that stands for the size of a model's call. It reads the
-// object itself, since any attribute would be seen by a mode of the job's.
+// Finds the input tensor that tells the size of a model's call. It reads the
+// tensor object's memory directly, since a mode that the job has entered would
+// see any access to an attribute.
 #pragma once
 
 #include "python/csrc/plugin.h"
 
 namespace recscope::python {
 
-/// Learns where a tensor keeps its c10::TensorImpl, from an `example` of the
-/// base class whose own is at `address`. Returns false if it cannot.
+/// Learns where in a Python tensor the pointer to its c10::TensorImpl lies.
+/// `example` is a plain torch.Tensor whose TensorImpl is at `address`. Returns
+/// false if the pointer is not found.
 bool learnTensorLayout(PyObject* example, uintptr_t address);
 
 /// The c10::TensorImpl of the first tensor among the arguments, or null.
 /// `keywords` may be null.
 const void* inputOf(PyObject* args, PyObject* keywords);
 
-/// That of the first argument, or 0 if it is no list.
+/// Returns the length of the first argument, or 0 if that is not a list.
 inline size_t firstListLength(PyObject* args) {
   PyObject* first =
       PyTuple_GET_SIZE(args) != 0 ? PyTuple_GET_ITEM(args, 0) : Py_None;

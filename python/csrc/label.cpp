@@ -115,7 +115,7 @@ int initializeLabel(PyObject* self, PyObject* positional, PyObject* keywords) {
   return result ? Py_NewRef(label.get()) : nullptr;
 }
 
-// record_function(...). Subclasses do not inherit this.
+// The fast path of the call record_function(...). Subclasses do not inherit it.
 PyObject* createFast(
     PyObject* /*type*/,
     PyObject* const* values,
@@ -272,7 +272,8 @@ endOnFuture(PyObject* self, PyObject* positional, PyObject* keywords) {
     return nullptr;
   }
   if (entry != nullptr) {
-    // The entry stays, empty, for the __exit__ that is still to come.
+    // The scope moves to `heir`, which the future exits. The entry stays
+    // behind, empty, for the __exit__ that is still to come.
     entry->given_to_future = true;
     asLabel(heir.get())
         ->entries.add(std::move(entry->scope))

@@ -10,12 +10,12 @@ struct Label {
   PyObject base;
   PyObject* weak_references;
   PyObject* name; // str or bytes
-  PyObject* args; // the same, or None
+  PyObject* args; // str, bytes or None
   Entries entries;
   bool was_entered;
 };
 
-/// `object` as a label, or null if it is none.
+/// Returns `object` as a Label, or null if it is not a record_function.
 Label* labelIn(PyObject* object);
 
 /// Puts a label's entry into the graph that a tracer is recording. Returns what

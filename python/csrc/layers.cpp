@@ -10,12 +10,16 @@ namespace recscope::python {
 namespace {
 
 struct LayerName {
-  const PyTypeObject* type = nullptr; // Another module may come to lie there.
+  // The type detects a new module at the address of one that has died.
+  const PyTypeObject* type = nullptr;
   std::string name;
-  std::string module_class; // A compiled model has that of its source.
+  // A compiled model gets the class of the module that it wraps.
+  std::string module_class;
 };
 
-// Under the GIL. The modules are only ever compared, since they may have died.
+// The GIL guards these two. The keys are only compared, since their modules may
+// have died. `named_in` is the serial number of the close-up that the names are
+// for.
 auto& layer_names = *new std::unordered_map<const PyObject*, LayerName>;
 uint64_t named_in = 0;
 

@@ -5,8 +5,9 @@
 
 namespace recscope::python {
 
-/// A module's call, which is a layer if a close-up observes this thread. A
-/// module is named as in named_modules() of the first one seen that holds it.
+/// Reports a module's call as a layer for as long as it lives, if a close-up is
+/// observing this thread. The module gets the name that it has in
+/// named_modules() of the first model that was called and contains it.
 class OpenLayer {
  public:
   explicit OpenLayer(PyObject* module) {

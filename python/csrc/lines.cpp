@@ -16,7 +16,7 @@ struct Place {
   int offset = 0;
 };
 
-// Calls `visit(place)` from the innermost frame outward, until that is true.
+// Calls `visit(place)` from the innermost frame outward, until it returns true.
 template <typename Visit>
 void walk(const PyThreadState& thread, Visit visit) {
   const auto follow = [](const void* address) {
@@ -39,7 +39,8 @@ std::string copyText(PyObject* text) {
       PyUnicode_DATA(text), PyUnicode_GET_LENGTH(text), PyUnicode_KIND(text));
 }
 
-// An address alone could come round again with another text.
+// Hashes a str by its address, length and cached hash. The address alone is not
+// enough, since another str may reuse it.
 uint64_t identityOf(PyObject* text) {
   return recording::Checksum()
       .mix(reinterpret_cast<uintptr_t>(text))
@@ -49,7 +50,8 @@ uint64_t identityOf(PyObject* text) {
 }
 
 bool isLibrary(PyObject* file) {
-  // Each has a file's identity, with the answer in its last bit.
+  // A lock-free cache. Each word holds the identity of a file's name, with the
+  // answer in its lowest bit.
   static std::array<std::atomic<uint64_t>, 4096> known;
   const uint64_t identity = identityOf(file) & ~uint64_t{1};
   auto& slot = known[(identity >> 1U) % known.size()];

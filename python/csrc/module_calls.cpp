@@ -16,39 +16,47 @@ namespace {
 // The items of a ModuleLabel in _labels/modules.py.
 enum Field : uint8_t { kName, kEvalName, kClass, kIsAutomatic };
 
-// A module's place in the table, and its labelled call. It lasts as long as the
-// module, because __call__ reads the override twice: were the label removed in
-// between, a callable would be followed by None.
+// A module's entry in the table, which is also the callable that __call__ gets
+// as the module's override. It lasts as long as the module, even if the label
+// is removed. That is because __call__ reads the override twice, and must not
+// find a callable the first time and None the second.
 struct Entry {
   PyObject base;
-  PyObject* module; // Borrowed, and null once that has died.
-  PyObject* watcher; // A weak reference to it, which then calls forget.
+  PyObject* module; // Borrowed. It is null once the module has died.
+  // A weak reference to the module, whose callback is forget().
+  PyObject* watcher;
   PyObject* label; // A ModuleLabel, or null.
-  std::array<RecscopeText, kIsAutomatic> texts; // Of `label`.
+  // Views of the strings in `label`.
+  std::array<RecscopeText, kIsAutomatic> texts;
   bool is_automatic;
   bool was_trained;
-  // Both are set by its first call as the outermost module. See
-  // begin_call_phase.
+  // These two are set when the module is first called as the outermost one. See
+  // begin_call_phase in interface/interface.h.
   uint64_t model;
   uint64_t identity;
 };
 
-// Under the GIL. Leaked on purpose: modules may die after static objects.
+// The GIL guards this. It is leaked on purpose, since modules may die after
+// static objects are destroyed.
 auto& entries = *new std::unordered_map<const PyObject*, Entry*>;
-PyObject* calling_code = nullptr; // That of nn.Module's __call__.
-PyObject* labeller = nullptr; // Labels a module that has no label, if set.
+PyObject* calling_code = nullptr; // The code of nn.Module's __call__.
+// If set, this function is called to label each module that has no label.
+PyObject* labeller = nullptr;
 
-PyObject* look_at = nullptr; // Set while outermost calls are phases.
+PyObject* look_at = nullptr; // The `look` of markOutermostCalls.
 uint64_t outermost_calls = 0;
-// A model that is built anew for each call gets the identity of the one before.
+// The identities of modules that have died. They are reused, so that a model
+// that is built anew for each call keeps one identity.
 auto& spare_identities = *new std::vector<uint64_t>;
 uint64_t last_identity = 0;
 thread_local bool is_inside_call = false;
 
-// The entry that this thread was given while it made a graph, until it calls
-// it.
+// The entry that getOverride has returned to this thread while it traces a
+// graph, until the thread calls it. The second read of the override must get it
+// too, even if the label is removed in between.
 thread_local Entry* promised = nullptr;
-// The same for a module whose call a close-up observes, and which has no entry.
+// Like `promised`, for a module that has no entry and whose call a close-up
+// observes.
 thread_local const PyObject* promised_layer = nullptr;
 
 struct Names {
@@ -62,7 +70,7 @@ Entry* find(const PyObject* module) {
   return found == entries.end() ? nullptr : found->second;
 }
 
-// What the module itself has as its override, or None.
+// Returns the override in the module's own __dict__, or None.
 PyObject* ownOverride(PyObject* module) {
   const Ref state(PyObject_GenericGetDict(module, nullptr));
   PyObject* own =
@@ -151,8 +159,9 @@ PyObject* callLayer(PyObject* module, PyObject* args, PyObject* keywords) {
   return callAsUsual(module, args, keywords);
 }
 
-// The modules inside the latest wrappers that were trained, such as DDP's. A
-// job often evaluates those directly. They are only ever compared.
+// The modules inside the wrappers, such as DDP, that most recently began to
+// train. A job often evaluates the inner module directly. The pointers are only
+// compared, and never followed.
 std::array<const PyObject*, 8> wrapped{};
 
 void noteWrapped(PyObject* wrapper) {
@@ -218,7 +227,8 @@ void lookAt(Entry& entry) {
   }
 }
 
-// Only __call__ gets hold of an entry, so its `self` keeps the module alive.
+// Only nn.Module's __call__ gets hold of an entry, so the `self` of that method
+// keeps the module alive during this call.
 PyObject* callModule(PyObject* self, PyObject* args, PyObject* keywords) {
   Entry& entry = *reinterpret_cast<Entry*>(self);
   if (entry.module == nullptr) [[unlikely]] {
@@ -287,10 +297,12 @@ PyObject* getOverride(PyObject* module, void* /*closure*/) {
   }
   if (entry == nullptr && isOutermostCall()) {
     entry = addEntry(module);
-    PyErr_Clear(); // Then the call is no phase.
+    PyErr_Clear(); // Without an entry, the call just is not marked as a phase.
   }
   if (entry != nullptr && plugin.is_making_graph()) [[unlikely]] {
-    // A trace keeps even the line of __call__ that led to each operator.
+    // A trace records which line of __call__ led to each operator, and an
+    // override changes that line. So only a module that the user has labelled
+    // gets one while a graph is traced.
     const bool is_explicit = entry->label != nullptr && !entry->is_automatic;
     promised = entry = is_explicit || entry == promised ? entry : nullptr;
   }
@@ -331,7 +343,8 @@ PyObject* forget(PyObject* self, PyObject* /*reference*/) {
   Py_RETURN_NONE;
 }
 
-// The entry owns its watcher, whose callback owns the entry, until forget.
+// The entry owns its watcher, whose callback owns the entry. This cycle keeps
+// the entry alive until forget() breaks it.
 Entry* addEntry(PyObject* module) {
   static PyMethodDef definition = {"forget", &forget, METH_O, nullptr};
   const Ref owned(PyType_GenericAlloc(&entry_type, 0));
@@ -341,7 +354,8 @@ Entry* addEntry(PyObject* module) {
   if (!watcher) {
     return nullptr;
   }
-  // Allocating may have run a collection, and so another thread.
+  // The allocations above may have run the garbage collector, and so let
+  // another thread add an entry for this module.
   auto* entry = reinterpret_cast<Entry*>(owned.get());
   const auto [place, is_new] = entries.emplace(module, entry);
   if (is_new) {
@@ -424,7 +438,8 @@ PyObject* makeDescriptor(PyObject* /*self*/, PyObject* args) {
   if (PyErr_Occurred() != nullptr) {
     return nullptr;
   }
-  // Of CPython's own type, which Dynamo reads as it would a plain attribute.
+  // The descriptor has CPython's own getset type, which Dynamo reads as it
+  // would a plain attribute.
   static PyGetSetDef definition = {nullptr, &getOverride, &setOverride};
   definition.name = PyUnicode_AsUTF8(names.override);
   return PyDescr_NewGetSet(type, &definition);

@@ -1,11 +1,11 @@
 // A scope around each call of a labelled nn.Module.
 //
-// The labels are in a table beside the modules, so a module's attributes,
-// copies and pickles are its own. nn.Module's __call__ looks for an override
-// before it runs the hooks and forward. A descriptor in that attribute's place
-// answers that one function with the labelled call, and all others who ask a
-// module with the truth. The labelled call adds no Python frame, so tracebacks
-// and warnings do not move.
+// The labels are in a separate table, so a module's attributes, copies and
+// pickles hold nothing of recscope's. nn.Module's __call__ reads an attribute
+// that can override the call, before it runs the hooks and forward. A
+// descriptor replaces that attribute. It gives __call__ a callable that opens
+// the scope, and gives every other reader the module's real value. The callable
+// adds no Python frame, so tracebacks and warnings do not change.
 #pragma once
 
 #include "python/csrc/plugin.h"
@@ -21,13 +21,15 @@ struct CallLabel {
   RecscopeText module_class{};
 };
 
-/// Labels the module first, if every module is to have a label. Returns nothing
-/// with an error set on failure.
+/// Returns the label of the module's next call. If every module is to have a
+/// label, it labels this one first. On failure, it returns nullopt with an
+/// error set.
 std::optional<CallLabel> labelOfCall(PyObject* module);
 
-/// Makes each call of a module that no other module makes a phase, until this
-/// is given null. It passes the module of the 1st, 2nd, 4th, ... call to
-/// `look`.
+/// Marks each outermost call of a module as a phase, until this is called with
+/// null. It calls `look(module, is_new)` at each module's first such call, and
+/// at the 1st, 2nd, 4th, ... of all such calls. For a new module, `look`
+/// returns a hash of the parameters' shapes, or None.
 void markOutermostCalls(PyObject* look);
 
 /// Returns false with an error set on failure.

@@ -78,7 +78,8 @@ void callBack(void* function, const RecscopeEvent* event) {
   const Ref result(PyObject_CallOneArg(owner.get(), wrapped.ptr()));
 }
 
-// Removing it waits for callbacks, which may be waiting for the GIL.
+// Removing or freeing an observer waits for its callbacks, which may be waiting
+// for the GIL. So both release the GIL.
 class Observer {
  public:
   Observer(

@@ -140,7 +140,9 @@ void bindPhases(py::module_& module) {
   module.def("end_graph_capture", plugin.end_graph_capture);
   module.def("enable_sampling", [] {
     std::string obstacle = checkSampling();
-    plugin.set_sampler(&sample); // The heartbeat needs one too.
+    // The sampler is set even if sampling is off, since the heartbeat starts
+    // only once there is one.
+    plugin.set_sampler(&sample);
     return obstacle;
   });
   module.def("end_sampling", [] { plugin.set_sampler(nullptr); });

@@ -9,7 +9,8 @@ namespace recscope::python {
 RecscopeInterface plugin;
 
 bool connectToPlugin() {
-  // By its soname, so that of two copies this finds the one that came first.
+  // The plugin is looked up by its soname. So if the process has two copies,
+  // this finds the one that was loaded first.
   void* library = dlopen("librecscope.so", RTLD_NOW | RTLD_NOLOAD);
   const auto find = reinterpret_cast<decltype(&recscopeInterface)>(
       library != nullptr ? dlsym(library, "recscopeInterface") : nullptr);

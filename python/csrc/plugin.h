@@ -20,7 +20,7 @@ inline RecscopeText textOf(std::string_view view) {
   return {view.data(), view.size()};
 }
 
-/// A phase of the calling thread, for as long as this lives.
+/// Ends a phase of the calling thread when it is destroyed.
 class OpenPhase {
  public:
   explicit OpenPhase(uint64_t token) : token_(token) {}

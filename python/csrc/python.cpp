@@ -11,7 +11,8 @@ int raiseAgain(void* exception) {
   return -1;
 }
 
-// Clears the current exception, and passes it on if it is a signal handler's.
+// Clears the current exception. If a signal handler raised it, this arranges
+// for it to be raised again in the job's own code.
 void passOnIfFromHandler() {
   PyObject* type = nullptr;
   PyObject* error = nullptr;

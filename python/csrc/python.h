@@ -23,8 +23,9 @@ struct Decref {
 /// An owned reference.
 using Ref = std::unique_ptr<PyObject, Decref>;
 
-/// The UTF-8 of a str or bytes, valid while both that object and this live.
-/// Lone surrogates are escaped. False, with an error set, if memory runs out.
+/// The UTF-8 of a str or bytes, which is valid while both that object and this
+/// one live. Lone surrogates are escaped. If memory runs out, this converts to
+/// false and a Python error is set.
 class Utf8 {
  public:
   explicit Utf8(PyObject* text) {
@@ -57,9 +58,10 @@ class Utf8 {
   Ref escaped_;
 };
 
-/// Lets C++ call Python from anywhere: it takes the GIL, sets aside an
-/// exception that is on its way, and discards one that the call raises. That of
-/// a signal's handler is raised again once the job's own code runs.
+/// Lets C++ call Python from anywhere. It takes the GIL, saves and later
+/// restores any pending exception, and discards an exception that the call
+/// raises. One that comes from a signal handler is raised again once the job's
+/// own code runs.
 class CallIntoPython {
  public:
   CallIntoPython();
@@ -74,10 +76,10 @@ class CallIntoPython {
   PyObject* traceback_ = nullptr;
 };
 
-/// Returns `function()`, which may ask for the GIL. While the interpreter shuts
-/// down, it ends a thread that does so by unwinding it, and our destructors
-/// would then run without the GIL. So the thread waits for the exit instead, as
-/// it does from Python 3.14 on.
+/// Returns `function()`, which may ask for the GIL. During its shutdown, the
+/// interpreter ends a thread that asks for the GIL by unwinding its stack, and
+/// our destructors would then run without the GIL. So such a thread instead
+/// blocks here until the process exits, as it does anyway from Python 3.14 on.
 template <typename Function>
 auto orWaitForExit(Function function) {
   try {
@@ -104,10 +106,11 @@ class WithoutGil {
   PyThreadState* thread_;
 };
 
-/// `module`.`name`, for the parts of the package that are written in Python.
+/// Imports `name` from `module`, to reach the parts of the package that are
+/// written in Python.
 Ref importFrom(const char* module, const char* name);
 
-/// For a PyMethodDef, whose flags tell CPython the function's real type.
+/// Casts a function for a PyMethodDef, whose flags tell CPython its real type.
 template <typename Function>
 PyCFunction asMethod(Function* function) {
   return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));

@@ -3,7 +3,8 @@
 namespace recscope::python {
 namespace {
 
-// The recorder may wait for the disk, for the GPU or for other threads.
+// Releases the GIL around the call, since the recorder may wait for the disk,
+// for the GPU or for other threads.
 template <typename Function, typename... Arguments>
 void callRecorder(Function function, Arguments... arguments) {
   check([&] {
@@ -12,7 +13,8 @@ void callRecorder(Function function, Arguments... arguments) {
   }());
 }
 
-// A copy of an RecordingConfig of _capture/config.py.
+// A copy of the RecordingConfig of _capture/config.py. It owns the texts that
+// `fields` points to.
 class RecordingConfig {
  public:
   explicit RecordingConfig(py::handle given)
@@ -50,7 +52,8 @@ void bindMemory(py::module_& module) {
       .value("PARAMETERS", RecscopeUse::Parameters)
       .value("GRADIENTS", RecscopeUse::Gradients)
       .value("OPTIMIZER_STATE", RecscopeUse::OptimizerState);
-  // With the GIL, so that no other thread of Python's changes the tensors.
+  // This call keeps the GIL, so that no other Python thread changes the
+  // tensors.
   module.def(
       "note_use",
       [](const std::vector<uintptr_t>& tensors,

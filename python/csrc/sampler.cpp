@@ -17,13 +17,14 @@
 namespace recscope::python {
 namespace {
 
-constexpr size_t kMaxFrames = 256; // The innermost ones.
+// Of a deeper stack, only this many of the innermost frames are read.
+constexpr size_t kMaxFrames = 256;
 constexpr size_t kMaxThreads = 16384;
 constexpr Py_ssize_t kMaxNameCharacters = 4096;
 constexpr Py_ssize_t kMaxTableBytes = 16 << 20;
 constexpr int kMaxTries = 8;
-// A new code object may have all the addresses of one that was freed, so what
-// is known of them lasts only for so many stacks.
+// A new code object may reuse all the addresses of one that was freed, so the
+// caches are cleared after this many stacks.
 constexpr uint64_t kStacksPerCache = 256;
 
 // Null while sampling is off.
@@ -144,8 +145,8 @@ class StackReader {
     return frames_.empty() ? RecscopeSampled::NoStack : RecscopeSampled::Taken;
   }
 
-  // Copies a thread's state. Returns its innermost frame, if it is that
-  // thread's.
+  // Copies the thread state at `address` into state_. Returns its innermost
+  // frame if the state belongs to `thread`, and otherwise null.
   const RawFrame*
   enter(const PyThreadState* address, uint64_t thread, RecscopeStack& stack) {
     memory_.forget();
@@ -160,7 +161,8 @@ class StackReader {
                                       : nullptr;
   }
 
-  // Nothing slow comes between the frames, since the innermost soon change.
+  // Reads the whole chain of frames before any code object, since the innermost
+  // frames change quickly.
   bool readLinks(const RawFrame* frame) {
     links_.clear();
     RawFrame copy{};
@@ -203,7 +205,9 @@ class StackReader {
       }
       const Position position = positionOf(links_[i], copy, follower());
       if (position.fits && !position.has_begun) {
-        hidden_ += i; // The innermost is often about to begin.
+        // Only its index is added, so an innermost frame that has not begun,
+        // which is common, leaves the digest unchanged.
+        hidden_ += i;
         continue;
       }
       const Code* code = position.fits ? codeAt(links_[i].code, copy) : nullptr;
@@ -224,9 +228,11 @@ class StackReader {
     return true;
   }
 
-  // A link that changed as it was read makes the stack begin elsewhere, or skip
-  // a frame. A true stack has such seams too, as in a finalizer, but has them
-  // in two reads in a row.
+  // Hashes the "seams" of the stack: its outermost frame, and each frame that
+  // does not lie directly after its caller in memory. A link that changed while
+  // it was read makes the stack begin elsewhere or skip a frame, which changes
+  // the seams. A true stack can have seams too, as in a finalizer, so a stack
+  // is accepted once two reads in a row have the same ones.
   uint64_t digestOfSeams() const {
     recording::Checksum digest;
     digest.mix(hidden_);
@@ -257,7 +263,8 @@ class StackReader {
     if (!known || known->signature != Code::signatureOf(copy)) {
       Code code{.signature = Code::signatureOf(copy)};
       PyCodeObject after{};
-      // It may have been freed meanwhile, and its texts with it.
+      // The code object and its texts may be freed while they are read, so the
+      // object is read again afterward and compared.
       if (!readText(copy.co_filename, code.file) ||
           !readText(copy.co_name, code.function) ||
           !readBytes(copy.co_linetable, code.lines) ||
@@ -270,7 +277,8 @@ class StackReader {
     return held_.emplace_back(known).get();
   }
 
-  // A subclass of str is laid out as one, but keeps its characters apart.
+  // Copies a str as UTF-8. An instance of a subclass of str has the same
+  // header, but keeps its characters in a separate buffer.
   bool readText(const PyObject* address, std::string& text) {
     PyUnicodeObject copy{};
     const PyASCIIObject& head = copy._base._base;
@@ -320,10 +328,11 @@ class StackReader {
   UnsafeMemory memory_;
   uint64_t stacks_ = 0;
   std::unordered_map<uint64_t, const PyThreadState*> states_; // By thread.
-  std::unordered_map<uint64_t, uint64_t> seams_; // Of each thread's last read.
+  // By thread, the digestOfSeams() of the latest read.
+  std::unordered_map<uint64_t, uint64_t> seams_;
   std::unordered_map<const PyCodeObject*, std::shared_ptr<const Code>> codes_;
 
-  // Of the latest stack.
+  // The remaining fields describe the latest stack.
   std::chrono::steady_clock::time_point counted_at_;
   size_t num_threads_ = 0;
   bool has_failed_ = false;
@@ -333,11 +342,14 @@ class StackReader {
   std::vector<PyCodeObject> copies_;
   std::vector<std::shared_ptr<const Code>> held_; // What frames_ points into.
   std::vector<RecscopeFrame> frames_;
-  size_t hidden_ = 0; // The sum of the places of the links that it leaves out.
+  // The sum of the indices of the links that frames_ leaves out because they
+  // have not begun.
+  size_t hidden_ = 0;
 };
 
-// The sampler's thread is made anew on both sides of a fork. Each leaves its
-// reader to the next, which then need not read every function's name again.
+// The sampler's thread ends before a fork, and a new one starts on each side of
+// it. A thread leaves its reader to the next, which then need not read every
+// function's name again.
 class BorrowedReader {
  public:
   BorrowedReader() : reader_(spare.exchange(nullptr)) {

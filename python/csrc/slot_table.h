@@ -63,7 +63,8 @@ class SlotTable {
     }
   }
 
-  /// What the graph's operators are to call.
+  /// Returns the callbacks through which the graph's operators begin and end
+  /// the slots' scopes.
   RecscopeSlots forPlugin() {
     return {
         [](void* self, int64_t n) { static_cast<SlotTable*>(self)->begin(n); },

@@ -13,7 +13,8 @@ py::object intern(const char* text) {
   return py::reinterpret_steal<py::object>(PyUnicode_InternFromString(text));
 }
 
-// A Stock of _labels/torch_labels.py, which describes these.
+// The original methods of PyTorch's class, and the fields of Stock in
+// _labels/torch_labels.py, which describes them.
 struct Stock {
   py::object init;
   py::object enter;
@@ -34,9 +35,9 @@ struct Stock {
 // Leaked on purpose: labels are used until the interpreter is gone.
 const Stock* stock = nullptr;
 
-// What a label that is open has as its `record`, in place of PyTorch's handle,
-// until someone reads that attribute. Like a handle, it ends the scope when it
-// is dropped.
+// An open label holds one of these in its attribute `record`, in place of
+// PyTorch's handle, until someone reads that attribute. Like a handle, it ends
+// the scope when it is dropped.
 struct OpenScope {
   PyObject base;
   Scope scope;
@@ -48,7 +49,8 @@ size_t num_open_scopes = 0;
 
 void deallocateOpenScope(PyObject* object) {
   auto* open = reinterpret_cast<OpenScope*>(object);
-  const Scope ending = std::move(open->scope); // An observer may run Python.
+  // The scope ends last, since its observers may run Python.
+  const Scope ending = std::move(open->scope);
   --num_open_scopes;
   free_open_scopes.free(open);
 }
@@ -67,7 +69,8 @@ Scope* openScopeIn(PyObject* record) {
       : nullptr;
 }
 
-// A label's __dict__. Check it before use.
+// A label's __dict__. It converts to false if there was an error, so test it
+// before use.
 class Attributes {
  public:
   explicit Attributes(PyObject* label)
@@ -77,7 +80,8 @@ class Attributes {
     return dict_ != nullptr;
   }
 
-  // Borrowed, or null with no error set.
+  // Returns a borrowed reference, or null with no error set if the key is
+  // missing.
   PyObject* get(py::handle key) const {
     return PyDict_GetItemWithError(dict_.get(), key.ptr());
   }
@@ -131,7 +135,8 @@ PyObject* initializeTorchLabel(
   Py_RETURN_NONE;
 }
 
-// Absent for all but a str that PyTorch's operator would take.
+// Returns the UTF-8 of `text`. The result is absent unless `text` is a str that
+// PyTorch's operator would accept.
 RecscopeText borrowText(PyObject* text) {
   if (text == nullptr || !PyUnicode_Check(text)) {
     return {};
@@ -145,8 +150,9 @@ RecscopeText borrowText(PyObject* text) {
   return {data, static_cast<size_t>(size)};
 }
 
-// 1 if a tracer, a mode or the profiler must see what PyTorch's own methods do,
-// or -1 with an error set.
+// Returns 1 if a tracer, a dispatch mode or torch.profiler must see the
+// operators that PyTorch's own methods call, 0 if none must, and -1 with an
+// error set on failure.
 int needsOperators() {
   if (plugin.may_be_tracing()) [[unlikely]] {
     if (plugin.is_making_graph()) {
@@ -171,7 +177,8 @@ PyObject* enterTorchLabel(
   if (needs_operators < 0 || !attributes) {
     return nullptr;
   }
-  // Owned, since an observer may run Python code that renames the label.
+  // These references are owned, since an observer may run Python code that
+  // renames the label.
   const Ref name(Py_XNewRef(attributes.get(stock->name)));
   const Ref args(Py_XNewRef(attributes.get(stock->args)));
   const RecscopeText name_text = borrowText(name.get());

@@ -1,9 +1,10 @@
-// replace_torch_labels: methods in C for PyTorch's own record_function class.
+// Implements replace_torch_labels, which gives PyTorch's own record_function
+// class faster methods that are written in C.
 //
-// The class stays the same object, so a library that imported it earlier gains
-// too. Asked through the class, each method is still PyTorch's function, which
-// is what TorchScript and Dynamo read. Whatever is out of the ordinary is left
-// to those functions.
+// The class stays the same object, so a library that imported it earlier gets
+// faster too. A method that is looked up on the class is still PyTorch's
+// function, which is what TorchScript and Dynamo read. The C methods leave
+// every unusual case to those functions.
 #pragma once
 
 #include "python/csrc/convert.h"

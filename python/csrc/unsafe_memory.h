@@ -15,10 +15,11 @@
 
 namespace recscope::python {
 
-/// For one thread.
+/// Not thread-safe.
 class UnsafeMemory {
  public:
-  /// The system has refused to read at all, as a seccomp filter may.
+  /// Whether the system has refused process_vm_readv altogether, as a seccomp
+  /// filter may.
   bool isRefused() const {
     return is_refused_;
   }
@@ -44,8 +45,9 @@ class UnsafeMemory {
     return gather({&piece, 1}, to, bytes);
   }
 
-  /// The same from whole pages, each of which is copied once until `forget`. So
-  /// frames that lie together are of one moment, and cost one call.
+  /// Like `read`, but through a small cache of whole pages, which `forget`
+  /// clears. So frames on one page are read at the same moment, with one system
+  /// call.
   bool readFromPages(const void* from, void* to, size_t bytes) {
     auto address = reinterpret_cast<uintptr_t>(from);
     for (auto* out = static_cast<char*>(to); bytes != 0;) {

@@ -60,14 +60,16 @@ PyObject* callUnder(
   return result;
 }
 
-// A function whose calls are a phase. In every other respect it answers as the
-// function does, even of its class, so `inspect` and `mock` take it for that.
+// Wraps a function so that each of its calls is a phase. It forwards attributes
+// to the function, even __class__, so that `inspect` and `mock` take it for the
+// function itself.
 struct InPhase {
   PyObject base;
   PyObject* function;
   PyObject* weak_references;
   RecscopePhase phase;
-  uint64_t optimizer; // The one whose step it is, or 0.
+  // The identity of the optimizer whose step the function is, or 0.
+  uint64_t optimizer;
 };
 
 InPhase& inPhase(PyObject* self) {
@@ -87,7 +89,8 @@ HiddenFrame hiddenFrameFor(RecscopePhase phase) {
           : nullptr);
 }
 
-// The engine's run_backward takes this as its seventh argument, after itself.
+// The engine's run_backward takes `accumulate_grad` as its seventh argument
+// after `self`.
 bool accumulatesGradients(PyObject* args, PyObject* keywords) {
   constexpr Py_ssize_t kPlace = 7;
   if (PyTuple_GET_SIZE(args) > kPlace) {
@@ -112,7 +115,8 @@ PyObject* callWrapper(PyObject* self, PyObject* args, PyObject* keywords) {
     plugin.note_optimizer(inPhase(self).optimizer);
   } else if (
       phase == RecscopePhase::OptimizerStep && PyTuple_GET_SIZE(args) > 1) {
-    // A method of a gradient scaler, which is given the optimizer.
+    // The function is a gradient scaler's method, whose first argument after
+    // `self` is the optimizer.
     plugin.note_optimizer(
         reinterpret_cast<uintptr_t>(PyTuple_GET_ITEM(args, 1)));
   }
@@ -161,7 +165,7 @@ PyObject* getWrapperAttribute(PyObject* self, PyObject* name) {
   return PyObject_GetAttr(inPhase(self).function, name);
 }
 
-// It is pickled and copied by its name, as a function is.
+// A wrapper is pickled and copied by its name, as a function is.
 PyObject* reduceWrapper(PyObject* self, PyObject* /*protocol*/) {
   PyObject* function = inPhase(self).function;
   return PyFunction_Check(function)
@@ -195,12 +199,14 @@ PyTypeObject in_phase_type = {
     .tp_new = &createWrapper,
 };
 
-// How pybind11 keeps a method in its class.
+// Wraps `callable` in an instancemethod, which is how pybind11 keeps a method
+// in its class.
 PyObject* asPybindMethod(PyObject* /*module*/, PyObject* callable) {
   return PyInstanceMethod_New(callable);
 }
 
-// As setattr, for a class that is written in C and so refuses that.
+// Sets an attribute of a class that is written in C, where setattr would
+// refuse.
 PyObject* setOnNativeClass(PyObject* /*module*/, PyObject* args) {
   PyTypeObject* type = nullptr;
   PyObject* name = nullptr;

@@ -1,7 +1,7 @@
-// The callables through which the job's own code runs. They talk to CPython
-// directly: pybind11 links its frames into a list for each thread, and aborts
-// the process if a greenlet's switch ends them out of order. They add no Python
-// frame either, so tracebacks and warnings do not move.
+// The wrappers through which the job's own code is called. They use CPython's
+// API directly, because pybind11 links its calls into a list for each thread,
+// and aborts the process if a greenlet's switch ends them out of order. They
+// add no Python frame either, so tracebacks and warnings do not change.
 #pragma once
 
 #include "python/csrc/python.h"
