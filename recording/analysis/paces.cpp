@@ -93,7 +93,8 @@ void Paces::chooseSteps(const std::vector<size_t>& processes) {
   if (stepping.size() < 2) {
     return;
   }
-  // One file may have been copied early, so the longer of two sets the rounds.
+  // One rank's file may be older than the others. So this reads two ranks, and
+  // takes the rounds from the one that has got further.
   const auto read = [&](size_t i) {
     return run_.processes()[i].fetch(&readStepTimes, on_problem_);
   };
@@ -175,7 +176,7 @@ Paces::Times Paces::stepTimesOf(const Process& process) const {
   for (const StepRecord& step : steps.recent) {
     PhaseTimes each =
         on_device ? step.figures.device_phases : step.figures.phases;
-    // Where a scope is the step, a rank can be late between two of them.
+    // If a scope is the step, a rank can be late in the gap between two steps.
     if (!on_device && step.start_ns > end_ns) {
       each[Phase::Other] += step.start_ns - end_ns;
     }

@@ -1,7 +1,8 @@
-// Compares ranks round by round. All wait for the slowest, so their rounds last
-// equally long, and the one that is waited for is the one that works longest.
-// That needs no common clock, and holds however the waits are passed on through
-// subgroups or the stages of a pipeline.
+// Compares ranks round by round, where a round is usually a step. All ranks
+// wait for the slowest, so their rounds last equally long, and the rank that
+// holds up the others is the one that works longest. This needs no common
+// clock, and holds however the waits are passed on through subgroups or the
+// stages of a pipeline.
 #pragma once
 
 #include "recording/read/run.h"
@@ -34,11 +35,11 @@ class Paces {
     double wait_ns = 0;
     double excess_ns = 0; // By how much it worked longer than was typical.
     double largest_excess_ns = 0;
-    uint64_t count = 0; // Of the steps or collectives that it has times for.
+    uint64_t count = 0; // How many steps or collectives it has times for.
     PhaseTimes phases{};
   };
 
-  /// `run` must outlive it.
+  /// `run` must outlive this object.
   Paces(const Run& run, OnProblem on_problem);
 
   Basis basis = Basis::None;

@@ -188,12 +188,14 @@ std::set<FrameId> eventLoop(const StepContents& steps) {
       inside_ns += is_inside[cell.key.frame] ? totalOf(cell) : 0;
     }
   }
-  // A step that starts a loop of its own waits at the line that does so.
+  // The loop counts only if 95% of the steps' samples are inside it. A step
+  // that starts a loop of its own is waiting at the line that starts it.
   return inside_ns >= total_ns - (total_ns / 20) ? loop : std::set<FrameId>();
 }
 
 std::vector<SampledLine> sampledLines(const StepContents& steps) {
-  // What a stack does below its innermost line of the user's.
+  // What a stack does below the innermost frame of the user's code, which is
+  // `own`.
   struct Below {
     FrameId own = 0;
     bool is_import = false;

@@ -1,4 +1,4 @@
-// Passes over the history and the stack samples of one process.
+// Analyses of the history and the stack samples of one process.
 #pragma once
 
 #include <map>
@@ -21,7 +21,8 @@ struct Breakdown {
     double native_ns = 0;
   };
 
-  std::map<std::pair<uint32_t, bool>, double> scopes; // By path and pass.
+  // The key is a path and whether the time is in the backward pass.
+  std::map<std::pair<uint32_t, bool>, double> scopes;
   std::map<std::pair<FrameId, Phase>, Line> lines;
 };
 

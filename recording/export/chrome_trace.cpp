@@ -39,8 +39,8 @@ std::string_view categoryOf(const Event& event, const Path& path) {
   return {};
 }
 
-// Holistic Trace Analysis knows a launch by these names. The call that was made
-// may be another, such as the driver's.
+// Holistic Trace Analysis recognizes a launch by these names, so they are used
+// even if the job made another call, such as one of the driver's.
 std::string_view launchOf(RecordType work) {
   if (work == RecordType::Kernel) {
     return "cudaLaunchKernel";
@@ -152,6 +152,7 @@ class TraceWriter {
     if (const float size = work.link.bytes; size >= 1 && size < kMostBytes) {
       const auto bytes = static_cast<uint64_t>(size);
       const uint64_t ns = std::max<uint64_t>(work.end_ns - work.start_ns, 1);
+      // Bytes per nanosecond are GB/s. The factor of 1000 is there because
       // Microseconds prints a thousandth of its number.
       out_ << R"(,"bytes":)" << bytes
            << R"json(,"memory bandwidth (GB/s)":)json"
@@ -194,7 +195,7 @@ class TraceWriter {
     }
     const Slice launch{
         link.ns, link.ns + link.duration_ns, slice.pid, track->second};
-    // A graph's kernels have one launch between them.
+    // The kernels of a CUDA graph share one launch, which is drawn only once.
     if (launches_.insert({work.pid, link.correlation}).second) {
       begin("X", launch.pid, launch.tid)
           << R"(,"cat":"cuda_runtime","name":)" << Quoted{launchOf(work.type)}

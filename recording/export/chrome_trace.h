@@ -6,14 +6,15 @@
 namespace recscope::recording {
 
 struct TraceOptions {
-  /// Only this rank's processes. -1 chooses those that have none.
+  /// If set, only this rank's processes are written. -1 chooses the processes
+  /// that have no rank.
   std::optional<int32_t> rank;
-  /// Only the kept scopes, and what ran meanwhile.
+  /// Writes only the scopes that `keep_slowest` kept, and what ran during them.
   bool is_slowest_only = false;
 };
 
 /// Writes a run's events as Chrome's trace JSON. It reads one file at a time,
-/// so it takes the memory of one.
+/// so it holds only one file's events in memory.
 void writeChromeTrace(
     const Run& run,
     const TraceOptions& options,

@@ -6,7 +6,8 @@
 namespace recscope::recording {
 namespace {
 
-// Empty until all of it has been written.
+// Returns the file's first line, or an empty string until that line is
+// complete.
 std::string firstLineOf(const Descriptor& file) {
   std::array<char, 64> text{};
   const bool is_read = file && S_ISREG(file.status().st_mode) &&
@@ -87,7 +88,8 @@ void Captures::count(uint64_t request) {
 }
 
 void Captures::deliver(uint64_t request, CapturedStep step) {
-  // If the directory falls so far behind, the next steps go unobserved.
+  // While this many events wait to be written to the directory, no further
+  // steps are captured.
   constexpr size_t kMostWaitingEvents = 2'000'000;
   const std::scoped_lock lock(mutex_);
   if (request == request_) {
@@ -122,7 +124,7 @@ bool Captures::serve(const std::filesystem::path& file, uint64_t epoch_ns) {
     }
     out.flush();
     unwritten_ -= std::min<uint64_t>(unwritten_, steps.size());
-  } catch (const std::exception&) { // The command says that no more has come.
+  } catch (const std::exception&) {
     open(0);
   }
   return unwritten_ != 0;

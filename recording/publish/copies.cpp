@@ -18,16 +18,20 @@ namespace fs = std::filesystem;
 using std::chrono::milliseconds;
 
 constexpr uint64_t kSecondNs = 1'000'000'000;
-// Whoever has the directory open for longer is not removing it.
+// A process that has had the directory open for longer than this is assumed not
+// to be removing it.
 constexpr uint64_t kLongestRemovalNs = 60 * kSecondNs;
-// A segment that cannot be published is kept for so long after its last beat,
+// A segment that cannot be published is kept this long after its last
+// heartbeat.
 constexpr uint64_t kLongestLeftoverNs = uint64_t{24} * 3600 * kSecondNs;
-// or for so long if it was killed and its files have been removed.
+// This shorter limit applies if the process was killed and the run's files have
+// been removed.
 constexpr uint64_t kLongestOrphanNs = 3600 * kSecondNs;
-// Every so many updates, the files are read back.
+// One update in this many reads the files back, to find damage.
 constexpr uint64_t kUpdatesBetweenChecks = 8;
-// Until the job ends, the file of a DataLoader's worker has only its latest
-// events. A file takes up to twice the space of its contents meanwhile.
+// Until the job ends, the file of a DataLoader's worker has only this many
+// bytes of its latest events, since a file that is being updated takes up to
+// twice the space of its contents.
 constexpr size_t kWorkerEventBytes = 768U << 10U;
 
 using Segments = std::vector<Segment::Ptr>;
@@ -36,7 +40,9 @@ std::error_code errorOf(int number) {
   return {number, std::generic_category()};
 }
 
-// Never through a link, and never into a pipe or a device that has its name.
+// Opens the regular file at `path`. It never follows a link, or writes into a
+// pipe or a device of that name. With `may_create`, it replaces such an entry
+// with a new file.
 Descriptor openCopy(const fs::path& path, bool may_create) {
   const int flags = O_RDWR | O_NOFOLLOW | O_NONBLOCK;
   Descriptor file = openFile(path, flags | (may_create ? O_CREAT : 0));
@@ -57,7 +63,8 @@ Descriptor openCopy(const fs::path& path, bool may_create) {
   return file;
 }
 
-// Waits a little for a condition that is another process's to end.
+// Polls for up to a second until `condition`, which depends on another process,
+// is true. Returns false if the time runs out.
 template <typename Condition>
 bool await(Condition condition) {
   const uint64_t end_ns = monotonicNs() + kSecondNs;
@@ -77,7 +84,8 @@ bool hasFileOf(uint64_t run, const fs::path& directory) {
   });
 }
 
-// Those of the runs of which no process is left on this host.
+// Returns the segments of each run that has no process left recording on this
+// host, grouped by run.
 std::vector<Segments> leftoversAmong(const Segments& all, uint64_t ending_run) {
   std::map<uint64_t, Segments> by_run;
   for (const Segment::Ptr& segment : all) {
@@ -86,7 +94,8 @@ std::vector<Segments> leftoversAmong(const Segments& all, uint64_t ending_run) {
   std::vector<Segments> ended;
   for (auto& [run, segments] : by_run) {
     const Destination destination = segments[0]->destination();
-    // Under `recscope run`, it may be about to start its next child.
+    // Under `recscope run`, a main process that is still alive may be about to
+    // start its next child.
     const bool may_go_on = destination.is_restored && run != ending_run &&
         segments[0]->file().header.origin.machine == thisMachine() &&
         isAlive(destination.main_pid);
@@ -105,8 +114,10 @@ bool isSilentFor(uint64_t ns, const Segment::Ptr& segment) {
   return monotonicNs() > last_ns + ns;
 }
 
-// `is_wanted` if someone asks for the run. Otherwise a run whose files are gone
-// stays in memory, since either the job or the user may have removed them.
+// Writes the files of a run that has ended, and frees its segments. `is_wanted`
+// says that someone has asked for this run. If nobody has and the run's files
+// are gone, it stays in memory until it expires, since either the job or the
+// user may have removed them.
 void publishEnded(const Segments& segments, bool is_wanted) {
   uint64_t longest_ns = kLongestLeftoverNs;
   if (segments[0]->isOfThisSite()) {
@@ -164,7 +175,8 @@ Copies::write(Segment& segment, Standing standing, bool may_create) {
 std::error_code Copies::writeFirst(Segment& main) {
   isFound();
   seen_ = identify(destination_.directory);
-  // Whoever cleared the directory for this run is done with those before it.
+  // If an earlier run's files are gone from this directory, it was cleared for
+  // the new run. So the earlier run's segments are no longer wanted.
   for (const Segments& ended : leftoversAmong(Segment::list(), 0)) {
     const Destination other = ended[0]->destination();
     if (other.directory == destination_.directory && ended[0]->isOfThisSite() &&
@@ -177,8 +189,10 @@ std::error_code Copies::writeFirst(Segment& main) {
               : std::error_code();
 }
 
-// A job may have removed a directory in order to make it again, or be removing
-// its parent, and would fail if we came between.
+// Returns whether the directory exists. A missing one is made again only in
+// recscope-runs/, and only while nobody has that open. A job may have removed a
+// directory in order to make it again, or be removing its parent, and would
+// fail if we made it in between.
 bool Copies::isFound() {
   const fs::path& directory = destination_.directory;
   if (!identify(directory) && isDefaultPlace(directory) &&
@@ -191,8 +205,10 @@ bool Copies::isFound() {
   return is_found;
 }
 
-// A job that is removing the directory would fail on a file that it has not
-// listed. One that has just made it again may be at it in a loop.
+// No file is created while a process has the directory open, as one does to
+// remove it. The removal would fail on a file that appeared after it listed the
+// directory. update() also skips a directory that has just been replaced, since
+// the job may be removing and making it in a loop.
 bool Copies::mayCreateFiles() {
   if (!isHeldOpen(destination_.directory)) {
     held_since_ns_ = 0;
@@ -249,7 +265,7 @@ std::error_code Copies::finish(const Segments& segments, bool is_over) {
         return each->identity().is_child == 0 && each->isStopped();
       });
   if (!isFound()) {
-    if (!is_over) { // Whoever ends last will see to it.
+    if (!is_over) { // The last process to end deals with the directory.
       return {};
     }
     std::error_code error;
@@ -315,7 +331,7 @@ void publishLeftovers(uint64_t ending_run) noexcept {
       });
     }
   } catch (const std::exception&) {
-    return; // They stay for the next run or command.
+    return; // The segments stay in memory for the next run or command.
   }
 }
 

@@ -1,5 +1,5 @@
-// Keeps the files of a directory in step with the segments of this host, and
-// frees the segments that nobody needs any more.
+// Copies the shared memory segments of this host to the files of a directory,
+// and frees the segments that nobody needs any more.
 #pragma once
 
 #include "recording/live/segment.h"
@@ -8,15 +8,18 @@
 
 namespace recscope::recording {
 
-/// Whether the file of a child that has ended holds what a later child could
-/// not carry over, or is one that no later child will ask for.
+/// Whether a process that has ended keeps its file, instead of leaving it for a
+/// later child to take over. It does if it is the main process or a rank, or
+/// has steps, which a later child could not carry over. It also does if its
+/// parent is dead, since no later child will then come.
 bool deservesOwnFile(const Segment& segment);
 
-/// The files of one run, for one thread at a time. Its calls may block for
-/// good, and throw nothing.
+/// Writes the files of one run. Only one thread at a time may use it. Its calls
+/// may block forever on the file system, and throw nothing.
 class Copies {
  public:
-  /// Past so many files, the children that deserve their own must share too.
+  /// Once this many processes have kept a file of their own, later children
+  /// share files even if deservesOwnFile is true.
   static constexpr size_t kMaxOwnFiles = 1024;
 
   /// `on_progress` is called after each file.
@@ -32,8 +35,9 @@ class Copies {
   /// Writes what has changed, while the job goes on.
   void update(const std::vector<Segment::Ptr>& segments);
 
-  /// Writes them for the last time by this process. `is_over` says that the
-  /// process which began the run has ended its part. Returns the last error.
+  /// Writes the segments' files, for the last time in this process. `is_over`
+  /// says that the process which began the run has finished recording. Returns
+  /// the last error.
   std::error_code finish(
       const std::vector<Segment::Ptr>& segments,
       bool is_over);
@@ -45,20 +49,25 @@ class Copies {
 
   Destination destination_;
   std::function<void()> on_progress_;
-  std::optional<DirectoryId> seen_; // At the latest look.
-  bool was_found_ = false; // At any look. There may have been no room for it.
+  // The directory's identity when it was last checked.
+  std::optional<DirectoryId> seen_;
+  // Whether the directory has ever been found. A full disk may have kept it
+  // from being made.
+  bool was_found_ = false;
   bool is_over_ = false;
   uint64_t held_since_ns_ = 0;
   uint64_t updates_ = 0;
   size_t own_files_ = 0;
 };
 
-/// Publishes and frees what the runs in `path` have left in memory, if they
-/// have ended. `path` is as for a Run. It may block for good.
+/// Writes the files of the runs in `path` that have ended, and frees the
+/// segments that they left in memory. `path` is one that Run accepts. This may
+/// block forever on the file system.
 void publishLeftoversIn(const std::filesystem::path& path);
 
-/// The same for every directory, or for one run whose first process this is and
-/// which has come to its end. It waits for a second at most.
+/// Like publishLeftoversIn, for every directory. With `ending_run` it handles
+/// only that run, which the calling process began and is about to leave. It
+/// waits for a second at most.
 void publishLeftovers(uint64_t ending_run = 0) noexcept;
 
 } // namespace recscope::recording

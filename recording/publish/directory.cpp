@@ -20,7 +20,8 @@ void append(const Descriptor& file, std::string_view text) {
   }
 }
 
-// Calls `visit` until that returns true. A directory that fails has no more.
+// Calls `visit` for each entry until it returns true. An error counts as the
+// end of the directory.
 template <typename Visit>
 bool anyEntry(const fs::path& directory, Visit visit) {
   std::error_code error;
@@ -75,7 +76,8 @@ fs::path prepareDirectory(const fs::path& directory) {
         throw;
       }
     }
-    // It has no name, so the job never sees it. Not every file system has such
+    // This tests whether the directory is writable. An O_TMPFILE file has no
+    // name, so the job never sees it. Not every file system supports such
     // files, but each checks the permission first.
     if (!openFile(given, O_TMPFILE | O_WRONLY) &&
         (errno == EACCES || errno == EPERM || errno == EROFS)) {
@@ -99,14 +101,16 @@ std::optional<DirectoryId> identify(const fs::path& directory) {
   if (!S_ISDIR(status.stx_mode)) {
     return std::nullopt;
   }
-  // A new directory often gets the number of the one that was just removed.
+  // The time of creation is included, since a new directory often gets the
+  // inode of the one that was just removed.
   return DirectoryId{
       status.stx_ino,
       static_cast<uint64_t>(status.stx_btime.tv_sec),
       status.stx_btime.tv_nsec};
 }
 
-// Reading the links asks no file system but /proc.
+// Reading the links touches only /proc, so a file system that hangs cannot
+// block this.
 bool isHeldOpen(const fs::path& directory) {
   return anyEntry("/proc", [&](const fs::path& process) {
     return std::isdigit(process.filename().native()[0]) != 0 &&
@@ -143,7 +147,7 @@ void countUnrecordedProcess(const fs::path& directory, uint64_t run) noexcept {
       append(openFile(path, kFlags | O_NOFOLLOW), "\n");
     });
   } catch (const std::exception&) {
-    return; // There is no memory even for that.
+    return; // There is no memory even to count the process.
   }
 }
 

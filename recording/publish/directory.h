@@ -1,6 +1,6 @@
-// The output directory, which belongs to the job as much as to the recording.
-// Any of these may block for good, so no thread of the job's calls them, except
-// where they say so.
+// Operations on the output directory, which the job may also use, move or
+// remove. Any of these may block forever on the file system, so the job's
+// threads call only those whose comment allows it.
 #pragma once
 
 #include <filesystem>
@@ -8,14 +8,16 @@
 
 namespace recscope::recording {
 
-/// Whether it lies in recscope-runs/, where no job makes a directory itself.
+/// Whether `directory` lies directly in recscope-runs/, where no job makes a
+/// directory itself.
 bool isDefaultPlace(const std::filesystem::path& directory);
 
-/// With its parents, and hidden from git. Throws
+/// Makes `directory` and its parents, and then calls hideFromGit. Throws
 /// std::filesystem::filesystem_error.
 void makeDirectory(const std::filesystem::path& directory);
 
-/// Has a recscope-runs/ among its parents ignore itself.
+/// Writes a .gitignore that ignores everything into each recscope-runs/ on the
+/// path of `directory`, unless it has one.
 void hideFromGit(const std::filesystem::path& directory);
 
 /// Makes the directory for a new run, and returns its path without links. It
@@ -23,17 +25,17 @@ void hideFromGit(const std::filesystem::path& directory);
 /// std::filesystem::filesystem_error if nothing can ever be written there.
 std::filesystem::path prepareDirectory(const std::filesystem::path& directory);
 
-/// Tells a directory from one that is made in its place. Nothing if there is
-/// none.
+/// Tells a directory from another that is later made at the same path.
+/// `identify` returns nullopt if there is no directory at the path.
 using DirectoryId = std::array<uint64_t, 3>;
 std::optional<DirectoryId> identify(const std::filesystem::path& directory);
 
-/// Whether some process of this host has the directory open, as one does for as
-/// long as it removes it.
+/// Whether some process of this host has the directory open, as a process does
+/// while it removes the directory.
 bool isHeldOpen(const std::filesystem::path& directory);
 
-/// Where a directory that held `file_name` is, if it or one of its parents has
-/// been renamed.
+/// Returns the new path of `directory` if it or one of its parents has been
+/// renamed. The directory is recognized by the file `file_name` in it.
 std::optional<std::filesystem::path> findRenamed(
     const std::filesystem::path& directory,
     std::string_view file_name);

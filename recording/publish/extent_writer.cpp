@@ -113,7 +113,8 @@ void ExtentWriter::flush() {
   pending_.clear();
 }
 
-// Returns where it has put them.
+// Queues `bytes` for the first gap that has room, and returns their offset in
+// the file.
 uint64_t ExtentWriter::store(std::span<const char> bytes) {
   Gap& gap = *std::ranges::find_if(gaps_, [&](const Gap& each) {
     return each.end - each.start >= bytes.size();
@@ -153,9 +154,11 @@ const ExtentTable& ExtentWriter::commit(uint32_t image_bytes, bool is_last) {
   std::ranges::sort(new_.extents, {}, &Extent::offset);
   const uint64_t table_at = store(writableBytesOf(std::span(new_.extents)));
   flush();
-  // The commit must not reach the disk before its extents do, or a host that
-  // fails would leave neither state. At its end, a job is not kept waiting for
-  // that. Closing any descriptor is enough to order them for other hosts.
+  // The commit must not reach the disk before its extents do, or a crash of the
+  // host would leave neither the old state nor the new. The last commit skips
+  // fdatasync, so that the job's exit does not wait for it. It closes a copy of
+  // the descriptor instead, which is enough to order the writes for readers on
+  // other hosts.
   if (old_.commit.serial != 0 &&
       (is_last ? close(dup(file_.get())) : fdatasync(file_.get())) != 0 &&
       (errno == ENOSPC || errno == EDQUOT || errno == EIO)) {
@@ -167,7 +170,7 @@ const ExtentTable& ExtentWriter::commit(uint32_t image_bytes, bool is_last) {
       .num_extents = static_cast<uint32_t>(new_.extents.size()),
       .image_bytes = image_bytes};
   new_.commit.checksum = new_.checksum();
-  // The commit before stays in its place, so that a torn write spares it.
+  // The previous commit stays in its slot, so that it survives a torn write.
   Preamble preamble{.magic = kMagic, .version = kVersion};
   preamble.commits[old_.commit.serial % 2] = is_last ? Commit{} : old_.commit;
   preamble.commits[new_.commit.serial % 2] = new_.commit;

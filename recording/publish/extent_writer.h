@@ -11,18 +11,19 @@ namespace recscope::recording {
 /// Brings a file up to date with an image, by writing the extents that have
 /// changed into space that the file's latest commit does not use.
 ///
-/// A draft and a rename would be simpler. But the draft could vanish under a
-/// job that copies or clears the directory, and every rank would write its
-/// whole image to a shared disk every few seconds.
+/// Writing a temporary file and renaming it would be simpler. But that file
+/// could vanish while a job copies or clears the directory, and every rank
+/// would write its whole image to a shared disk every few seconds.
 ///
-/// All of it throws std::filesystem::filesystem_error.
+/// Errors are thrown as std::filesystem::filesystem_error.
 class ExtentWriter {
  public:
   struct Options {
     /// Reads each extent back before it is used again, in case something else
     /// has written to the file.
     bool checks_stored = false;
-    /// Extents that are stored past this place are written again.
+    /// Extents that end past this offset in the file are written again even if
+    /// they have not changed, which compacts the file.
     uint64_t moves_from = std::numeric_limits<uint64_t>::max();
   };
 
@@ -33,10 +34,11 @@ class ExtentWriter {
       const Options& options);
   ExtentWriter(const ExtentWriter&) = delete;
   ExtentWriter& operator=(const ExtentWriter&) = delete;
-  /// Without a commit, it gives back the space that it took.
+  /// If there was no commit, this truncates the file to its earlier size.
   ~ExtentWriter();
 
-  /// Parts may come in any order, and must not overlap.
+  /// Adds a part of the image at `offset`. Parts may come in any order, and
+  /// must not overlap.
   void put(size_t offset, std::span<const char> bytes);
 
   template <typename T>
@@ -45,8 +47,9 @@ class ExtentWriter {
         {reinterpret_cast<const char*>(items.data()), items.size_bytes()});
   }
 
-  /// Makes the parts the file's image. With `is_last`, the file keeps nothing
-  /// of the commit before. Returns the table.
+  /// Makes the parts that were put the file's current image, and returns the
+  /// table of their extents. With `is_last`, the file keeps nothing of the
+  /// previous commit.
   const ExtentTable& commit(uint32_t image_bytes, bool is_last);
 
  private:
@@ -68,9 +71,11 @@ class ExtentWriter {
   const off_t old_size_;
   ExtentTable old_;
   ExtentTable new_;
-  std::vector<Gap> gaps_; // In order. The last has no end.
+  // The free ranges of the file, in order. The last one is unbounded.
+  std::vector<Gap> gaps_;
   uint64_t pending_at_ = 0;
-  std::vector<char> pending_; // Not written yet, so that calls are few.
+  // Bytes for the offset pending_at_, which are buffered to save system calls.
+  std::vector<char> pending_;
 };
 
 } // namespace recscope::recording

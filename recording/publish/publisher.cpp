@@ -15,13 +15,14 @@ using SteadyClock = std::chrono::steady_clock;
 using std::chrono::milliseconds;
 using std::chrono::seconds;
 
-// A new file may wait for a second turn, and none is to be 10 s behind.
+// The time between updates. A new file may have to wait for a second update,
+// and no file may fall 10 s behind.
 constexpr auto kPeriod = seconds(3);
 constexpr auto kPeriodOfRequests = milliseconds(1000);
 constexpr auto kPeriodInACapture = milliseconds(100);
-// The job gives up on a file system that takes longer than this for one file,
+// At its end, the job stops waiting if one file takes longer than this.
 constexpr auto kPatience = milliseconds(2500);
-// or than this for all.
+// It also stops waiting if all the files together take longer than this.
 constexpr auto kLongestFinish = seconds(10);
 constexpr auto kLongestPause = milliseconds(100);
 
@@ -182,8 +183,9 @@ class Publisher::Worker : public std::enable_shared_from_this<Worker> {
     changed_.notify_all();
   }
 
-  // The segments whose files are this process's to write: all of the run's if
-  // no older process records. Otherwise only its own, if that cannot see it.
+  // Returns the segments whose files this process must write. That is all of
+  // the run's on this host, unless an older process, the "elder", can write
+  // them. A process whose memory is not shared always writes just its own file.
   std::vector<Segment::Ptr> findCharges() {
     if (own_->id() < 0) {
       return {own_};
@@ -216,8 +218,8 @@ class Publisher::Worker : public std::enable_shared_from_this<Worker> {
     return {};
   }
 
-  // The elder could be killed before its next turn, so this does not wait for
-  // that.
+  // Writes this process's last file itself even if there is an elder, since
+  // that could be killed before its next update.
   std::error_code writeLast() {
     const auto charges = findCharges();
     // After an exec, the process that began the run counts as a child.
@@ -232,7 +234,7 @@ class Publisher::Worker : public std::enable_shared_from_this<Worker> {
   const std::shared_ptr<Captures> captures_;
   const Destination destination_;
   const bool is_main_;
-  // These three are the thread's own.
+  // Only the background thread uses these three.
   bool is_capturing_ = false;
   Copies copies_;
   Segment::Ptr elder_;
@@ -250,7 +252,7 @@ class Publisher::Worker : public std::enable_shared_from_this<Worker> {
   SteadyClock::time_point request_due_ = SteadyClock::now() + kPeriodOfRequests;
   SteadyClock::time_point progress_;
   std::optional<SteadyClock::time_point> busy_since_;
-  std::error_code error_; // Of the latest work.
+  std::error_code error_; // The result of the latest attempt().
 };
 
 Publisher::Publisher(Segment::Ptr own, std::shared_ptr<Captures> captures)

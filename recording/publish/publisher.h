@@ -8,15 +8,15 @@
 
 namespace recscope::recording {
 
-/// The thread that writes a process's recording to the output directory, so
-/// that no thread of the job's ever waits for that for long.
+/// Owns the thread that writes a process's recording to the output directory,
+/// so that the job's own threads never wait long for the file system.
 ///
 /// Of a run's processes on one host, the oldest writes the files of all. So a
-/// DataLoader's worker never touches the directory, and what it leaves when it
-/// exits without a word is published all the same. Each process that steps
-/// looks for its own request of a capture.
+/// DataLoader's worker never touches the directory, and its recording is
+/// published even if it exits without stopping it. Each process that has steps
+/// looks for its own requests from `recscope capture`.
 ///
-/// Any thread may call it.
+/// Any thread may call its methods.
 class Publisher {
  public:
   Publisher(Segment::Ptr own, std::shared_ptr<Captures> captures);
@@ -27,19 +27,22 @@ class Publisher {
   /// In the process that began the run, waits up to two seconds for its file.
   void awaitFirstCopy();
 
-  /// Ends the thread until as many calls of resume have followed, unless the
-  /// file system keeps it.
+  /// Ends the thread, which starts again once each pause has had its resume.
+  /// This waits for 100 ms at most, so a thread that is blocked on the file
+  /// system may still be there afterward.
   void pause();
   void resume();
 
-  /// Writes the last copies, and waits for that as long as it advances. Returns
-  /// what to tell the user, or nothing if all is well or it was called before.
+  /// Writes the files for the last time, and waits for that while it makes
+  /// progress, up to ten seconds. Returns a message for the user, which is
+  /// empty if all went well or this was called before.
   std::string finish();
 
  private:
   class Worker;
 
-  // The thread shares it, since it may outlive this.
+  // The thread shares ownership of the worker, since it may outlive the
+  // Publisher.
   std::shared_ptr<Worker> worker_;
 };
 

@@ -7,7 +7,8 @@
 namespace recscope::recording {
 namespace {
 
-// Returns how many events it has dropped.
+// Keeps the newest blocks that fit into `max_bytes`, and returns how many
+// events the others had.
 uint64_t keepLatest(std::vector<EventIndex::Block>& blocks, size_t max_bytes) {
   using Block = EventIndex::Block;
   std::ranges::sort(blocks, std::greater{}, [](const Block& block) {
@@ -29,8 +30,8 @@ uint64_t keepLatest(std::vector<EventIndex::Block>& blocks, size_t max_bytes) {
   return dropped;
 }
 
-// Reads each section as any reader of a live image does, and puts what that
-// found whole.
+// Reads each section of a live image as any other reader does, and gives the
+// ExtentWriter the entries that were read intact.
 class Snapshot {
  public:
   Snapshot(const Source& live, ExtentWriter& out)
@@ -136,7 +137,8 @@ class Snapshot {
   }
 
   void putSteps() {
-    // The open window goes among the closed ones, which are never full.
+    // The open window is stored with the closed ones, whose array always has
+    // room for one more.
     const auto windows = readWindows(sections_);
     putOne(SectionKind::History, HistoryState{.num_closed = windows.size()});
     size_t at = findSection(header_, SectionKind::History)->offset +
@@ -157,7 +159,8 @@ class Snapshot {
     putAll(SectionKind::Steps, ring);
   }
 
-  // After the memory's holders, whose lines are among the samples' frames.
+  // The samples are read after the memory's holders, because a holder refers to
+  // its line by one of the samples' frames.
   void putSamples() {
     MemoryContents memory = readMemory(sections_, header_);
     memory.head.num_devices = memory.devices.size();
@@ -225,8 +228,9 @@ void writeSnapshot(
     return std::pair(bytesNeededFor(table), table.storedEnd());
   };
   auto [needed, taken] = write({.checks_stored = options.checks_stored});
-  // Each commit frees the space of the one before, to move extents into. What
-  // the first move has no room for, the second has.
+  // The last snapshot compacts the file by writing it again. Each commit frees
+  // the space of the one before, so the extents that the first move has no room
+  // for fit in the second.
   constexpr uint64_t kNotWorthMovingBytes = 32U << 10U;
   const uint64_t enough = needed + (needed / 8) + kNotWorthMovingBytes;
   for (int moves = 0; is_last && moves < 2 && taken > enough; ++moves) {

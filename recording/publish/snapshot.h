@@ -4,21 +4,23 @@
 
 namespace recscope::recording {
 
-/// How the process stands at the moment of a snapshot.
+/// The state of the process at the moment of a snapshot.
 enum class Standing : uint8_t {
   Running,
   Ended,
-  StoppedByMain, // It lives on, and records no more.
+  // The process is alive, but the main process has stopped the recording.
+  StoppedByMain,
 };
 
 struct SnapshotOptions {
-  bool checks_stored = false; // As for an ExtentWriter.
-  /// The events before the latest that fit count as overwritten.
+  bool checks_stored = false; // See ExtentWriter::Options.
+  /// Only the latest events that fit into this many bytes are written. The
+  /// older ones count as overwritten.
   size_t max_event_bytes = SIZE_MAX;
 };
 
-/// Writes what is in use of a live image into the file, without the entries
-/// that were changing as they were read. `path` is only for messages. Throws
+/// Writes the used parts of a live image into `file`, without the entries that
+/// were changing as they were read. `path` is only for messages. Throws
 /// FormatError and std::filesystem::filesystem_error.
 void writeSnapshot(
     const Source& live,
