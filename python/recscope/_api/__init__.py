@@ -1,1 +1,1 @@
-"""The public names, apart by what each needs: the plugin, torch alone, or neither."""
+"""The public names, split into modules by what each needs: the plugin, torch alone, or neither."""

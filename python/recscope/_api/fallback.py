@@ -1,4 +1,4 @@
-"""Stands in for _api/job.py where no plugin can be had, so that code with labels still runs."""
+"""Stands in for _api/job.py when the plugin is unavailable, so that code with labels still runs."""
 
 from typing import Any, NoReturn
 
@@ -8,17 +8,21 @@ from recscope._plugin.libtorch import Unavailable
 
 
 def step() -> None:
-    """It does nothing, as in any process that is not recording."""
+    """Do nothing, as `step` does in any process that is not recording."""
 
 
 def stand_in(name: str, reason: str) -> object:
-    """Return what has that public name. Only calling it raises, so it can be imported."""
+    """Return a substitute for the public name `name`.
+
+    Labels and `step` keep working. The other names can be imported, and raise only when called.
+    """
 
     def refuse(*_args: Any, **_keywords: Any) -> NoReturn:
         raise Unavailable(f"recscope.{name} needs the plugin: {reason}")
 
     if name == "record_function":
-        # Not a subclass that decorates as recscope's does: Dynamo and TorchScript refuse those.
+        # A subclass could decorate as recscope's label does, but Dynamo and TorchScript refuse
+        # subclasses. So this is PyTorch's own class.
         return torch.profiler.record_function
     if name == "step":
         return step

@@ -4,7 +4,7 @@ from recscope._plugin.loader import load_plugin
 
 load_plugin()
 
-# These look up the plugin or its operators.
+# These imports must follow load_plugin, since they look up the plugin or its operators.
 from recscope._C import Event, record_function  # noqa: E402
 from recscope._capture.observe import Observer, observe  # noqa: E402
 from recscope._capture.phases import step  # noqa: E402

@@ -110,7 +110,8 @@ class Run:
         return list(diagnose(self._snapshot).findings)
 
     def events(self) -> list[RecordedEvent]:
-        """Return the recent, the kept and the open scopes, in the order of their start."""
+        """Return the recent scopes, the open ones and those that `keep_slowest` kept, in the order
+        of their start."""
         return self._sorted(
             Event._make(row)
             for process in range(len(self._snapshot.processes))

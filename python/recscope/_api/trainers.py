@@ -1,5 +1,5 @@
-"""What the integrations with trainers share. The plugin is loaded only when one is used, so
-importing them works without it."""
+"""The code that the integrations with trainers share. It loads the plugin only when an integration
+is used, so that importing one works without the plugin."""
 
 import inspect
 import os

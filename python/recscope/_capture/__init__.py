@@ -1,1 +1,1 @@
-"""What observes scopes in the job: recordings, their children, and callbacks."""
+"""The code that runs inside the job to record it and its children, and to call observers."""

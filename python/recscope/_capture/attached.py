@@ -1,4 +1,4 @@
-"""What `recscope attach` has a process do: begin a recording, or join that of its parent."""
+"""Runs inside a target of `recscope attach`, to begin a recording or to join its parent's."""
 
 import os
 from collections.abc import Callable
@@ -16,7 +16,7 @@ def is_recording() -> bool:
 
 
 def begin(directory: str, lock: BinaryIO, on_end: Callable[[], None]) -> list[Any]:
-    """Return the config for the process's workers, as JSON."""
+    """Begin a recording, and return its config as a JSON list for `join_as_a_worker`."""
     recording = record.Recording(Path(directory), ops=False, gpu=False, keep_slowest=None)
     config = recording._config
     share_with_children(config, lock.name)
@@ -27,8 +27,9 @@ def begin(directory: str, lock: BinaryIO, on_end: Callable[[], None]) -> list[An
 
 
 def join_as_a_worker(fields: list[Any], lock: BinaryIO, on_end: Callable[[], None]) -> None:
-    """For a DataLoader's worker that was there before."""
-    _C.stop_recording(0)  # It may have been forked into one that its parent has since stopped.
+    """Join the parent's recording, in a DataLoader's worker that started before it."""
+    # The worker may have been forked during a recording that its parent has since stopped.
+    _C.stop_recording(0)
     attachment.join(RecordingConfig(os.fsencode(fields[0]), *fields[1:]), lock, on_end)
     _C.set_role("loader worker")
     _C.open_file()

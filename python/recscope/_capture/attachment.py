@@ -23,12 +23,12 @@ class Attachment:
         self._mutex, self._has_ended = threading.Lock(), False
         _current, watching.end_attachment = self, self.end
         _watch_forks()
-        # `threading` must not know of it, since a job may join all the threads that that lists.
+        # This bypasses `threading`, since a job may join every thread that `threading` lists.
         _thread.start_new_thread(self._wait, ())
 
     def end(self) -> None:
         global _current
-        # Nothing may reach the job, on whose standard error an exception would be printed.
+        # Exceptions are suppressed, since they would be printed on the job's standard error.
         with self._mutex, contextlib.suppress(Exception):
             if not self._has_ended:
                 self._has_ended = True
@@ -69,6 +69,7 @@ def join(config: RecordingConfig, lock: BinaryIO, on_end: Callable[[], None] | N
 
 
 def join_as_a_child(config: RecordingConfig, lock: str) -> None:
-    """For a process that is spawned meanwhile. The lock is gone if the command has ended."""
+    """Join the recording in a process that is spawned while `recscope attach` runs. If the command
+    has ended, its lock file is gone and this does nothing."""
     with contextlib.suppress(FileNotFoundError), open(lock, "rb") as file:
         join(config, file, None)

@@ -1,9 +1,9 @@
-"""What `recscope run` does in each Python of the job, from its start to its exit.
+"""What `recscope run` does in each Python process of the job, from its start to its exit.
 
-startup/sitecustomize.py loads this file by its path. It imports neither torch nor recscope, since
-a script may set the variables that torch reads before it imports torch. The recording begins when
-it does. A helper that never imports torch must start as fast as it would alone, so modules that
-Python has not loaded by itself are imported only where they are needed.
+startup/sitecustomize.py loads this file by its path. This file imports neither torch nor recscope,
+since a script may set torch's environment variables before it imports torch. The recording begins
+when the script imports torch. A helper process that never does must start as fast as it would
+alone, so modules that Python has not loaded by itself are imported only where they are needed.
 """
 
 from __future__ import annotations
@@ -23,11 +23,12 @@ if TYPE_CHECKING:
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
-# A recorded process tells its descendants its run and its rank.
+# Through this variable, a recorded process tells its descendants its run and its rank.
 _JOINED = "RECSCOPE_RUN_JOINED"
 _LONGEST_START_OF_PYTHON_NS = 1_000_000_000
 
-# It imports nothing from the working directory or PYTHONPATH, where the job's own files are.
+# The script that prints the summary. It imports nothing from the working directory or PYTHONPATH,
+# where the job's own files are.
 _SUMMARY = """
 import sys
 parent = sys.argv.pop(1)
@@ -38,7 +39,8 @@ main(*sys.argv[1:])
 
 
 def _load(file: str, name: str = "") -> ModuleType:
-    """Run a module of the package, without the package, which this Python may be unable to use."""
+    """Load one module of the package without importing the package itself, which this Python may be
+    unable to use."""
     directory, _, stem = file.rpartition("/")
     spec = PathFinder.find_spec(f"recscope.{stem}", [os.path.join(_PACKAGE, directory)])
     if spec is None or spec.loader is None:
@@ -51,7 +53,8 @@ def _load(file: str, name: str = "") -> ModuleType:
 
 
 def _unnoticed(action: Callable[[], None]) -> None:
-    """Let it print nothing and build no plugin, and leave no trace of it if it fails."""
+    """Run `action` without letting it print to standard error, warn or build a plugin. If it fails,
+    remove the recscope modules that it has imported."""
     import contextlib
     import io
     import warnings
@@ -84,7 +87,8 @@ class _Job:
         os.environ["RECSCOPE_RUN"] = self.plan["plugin"]
         self.environment = dict(os.environb) if self.is_main() else {}
         self.has_joined = False
-        # Until now it has only started Python, and maybe `recscope run` before that.
+        # So far the process has only started Python, and perhaps run `recscope run` before that. So
+        # its CPU time is an estimate of its age.
         started_ns = min(time.process_time_ns(), _LONGEST_START_OF_PYTHON_NS)
         self.birth_ns = time.monotonic_ns() - started_ns
         self.early_sampler: ModuleType | None = None
@@ -93,7 +97,8 @@ class _Job:
         return f"{self.plan['run']}:{os.environ.get('RANK', '')}"
 
     def leads(self) -> bool:
-        """Whether it is the job or one of its ranks, and no helper of a recorded process."""
+        """Whether this process is the job or one of its ranks, and not a helper that a recorded
+        process has started."""
         return os.environ.get(_JOINED) != self.place()
 
     def sample_until_joined(self) -> None:
@@ -113,13 +118,14 @@ class _Job:
                 self.early_sampler = _load("_C", "recscope._early")
             except ImportError:
                 self.early_sampler = None
-        # Python warns of a fork beside any thread, and counts them after these have run.
+        # Python warns if a process has other threads when it forks. It counts them after these
+        # handlers have run, so the sampler is not started again in the parent.
         os.register_at_fork(before=lambda: call("stop"), after_in_child=after_fork_in_child)
         atexit.register(call, "stop")
         call("start")
 
     def main_pid(self) -> int:
-        """Return 0 on another host than that of the process which `run` became."""
+        """Return the pid of the process that `recscope run` became, or 0 on another host."""
         host, pid = self.plan["main"]
         return int(pid) if host == os.uname().nodename else 0
 
@@ -135,14 +141,16 @@ class _Job:
             sys.modules["recscope._C"].note_birth(self.birth_ns)
 
     def join(self) -> None:
-        # Its output may be what the job wants of it, and it need not have recscope at all.
+        # A Python from another environment joins silently, since the job may depend on its output,
+        # and it may not have recscope at all.
         is_another_python = sys.prefix != self.plan["prefix"] and not self.is_main()
         try:
             _unnoticed(self._join) if is_another_python else self._join()
             os.environ[_JOINED] = self.place()
             self.has_joined = True
         except Exception as error:
-            if isinstance(error, NotImplementedError) and self.is_main():  # As for --gpu.
+            # For example, --gpu is unavailable.
+            if isinstance(error, NotImplementedError) and self.is_main():
                 atexit.unregister(self.finish)
                 _warn(f"cannot record: {error}")
                 raise SystemExit(2) from None
@@ -151,7 +159,8 @@ class _Job:
                 _warn(f"process {os.getpid()} is not recorded: {error}")
 
     def count_as_unrecorded(self) -> None:
-        """As countUnrecordedProcess in recording/publish/directory.h."""
+        """Do what countUnrecordedProcess in recording/publish/directory.h does, without the
+        plugin."""
         import contextlib
 
         path = os.path.join(self.plan["directory"], f"{self.plan['run']:x}-unrecorded")
@@ -175,7 +184,7 @@ class _Job:
             return
         try:
             reader = sys.modules.get("recscope._reader") or _load("_reader")
-        except ImportError:  # After an exec, this may be a Python for which it was not built.
+        except ImportError:  # After an exec, this may be a Python that _reader was not built for.
             return
         if not self.has_joined:
             reader.publish_leftovers(self.plan["run"])
@@ -183,7 +192,7 @@ class _Job:
             reader.run_after_python(*self.summary_command())
 
     def summary_command(self) -> tuple[list[bytes], list[bytes]]:
-        """Return it with its environment."""
+        """Return the command that prints the summary, and the environment to run it in."""
         python, *arguments = self.plan["summary"]
         arguments += ["torch" if "torch" in sys.modules else ""]
         command = [python, "-c", _SUMMARY, os.path.dirname(_PACKAGE), *arguments]

@@ -14,8 +14,11 @@ _KEY = "recscope"
 
 
 class _JoinOnUnpickling:
-    """multiprocessing pickles its parent's `_config` into each child that it does not fork.
-    Unpickling this joins the recording."""
+    """Joins the recording when it is unpickled.
+
+    It is stored in the process's `_config`, which multiprocessing pickles into each child that it
+    does not fork.
+    """
 
     def __init__(self, config: RecordingConfig, lock: str | None) -> None:
         self.config, self._lock = config, lock
@@ -39,7 +42,7 @@ def _join(config: RecordingConfig, lock: str | None) -> None:
             from recscope._capture.attachment import join_as_a_child
 
             join_as_a_child(config, lock)
-    except Exception as error:  # This may be inside the job's import of torch.
+    except Exception as error:  # Raising could make the job's import of torch fail.
         warn(f"process {os.getpid()} is not recorded: {error}")
 
 
@@ -49,12 +52,13 @@ def _inherited() -> dict[str, Any]:
 
 
 def share_with_children(config: RecordingConfig, lock: str | None = None) -> None:
-    """`lock` is the file of `recscope attach`, if the recording lasts while that is held."""
+    """Make later children join the recording. For `recscope attach`, `lock` is the path of the file
+    whose lock keeps the recording going."""
     _inherited()[_KEY] = _JoinOnUnpickling(config, lock)
 
 
 def withdraw(config: RecordingConfig) -> bool:
-    """Return whether it was still the process's config."""
+    """Stop sharing `config` with new children, and return whether it was still being shared."""
     if _KEY not in _inherited() or _inherited()[_KEY].config != config:
         return False
     del _inherited()[_KEY]

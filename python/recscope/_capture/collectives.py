@@ -23,7 +23,7 @@ def _register(original: Callable[..., None], name: str, group: Any) -> None:
 
 
 def _join_group(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    _C.open_file()  # A rank that dies or hangs as it connects must have left one.
+    _C.open_file()  # A rank that dies or hangs as it connects must already have a recording's file.
     return original(*args, **kwargs)
 
 

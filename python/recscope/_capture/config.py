@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class RecordingConfig(NamedTuple):
-    """See observers/recorder/recorder.h."""
+    """The Python side of RecordingConfig in observers/recorder/recorder.h."""
 
     directory: bytes
     ops: bool

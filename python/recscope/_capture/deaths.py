@@ -17,7 +17,7 @@ _LONGEST_NAME = 200
 
 
 def _note(key: str, error: BaseException | None) -> None:
-    """The exception's message may hold the job's data, and is left out."""
+    """Note the exception's type and line. Its message may hold the job's data, and is left out."""
     if error is not None and not isinstance(error, SystemExit):
         line = notes.own_line(reversed(list(traceback.walk_tb(error.__traceback__))))
         name = threading.current_thread().name[:_LONGEST_NAME]
@@ -46,7 +46,8 @@ def _run_child(run: Callable[[], None]) -> None:
     except Exception as error:
         _C.open_file()
         _note("death", error)
-        if error.__traceback__ is not None:  # The job prints it, and this frame is not the job's.
+        # The job prints the traceback, which must not show this frame of recscope's.
+        if error.__traceback__ is not None:
             error.__traceback__ = error.__traceback__.tb_next
         raise
 

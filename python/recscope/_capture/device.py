@@ -15,12 +15,13 @@ from recscope._torch import internals, patching
 _GRAPHS = {"cuda": ("torch.cuda.graphs", "CUDAGraph"), "xpu": ("torch.xpu.graphs", "XPUGraph")}
 _ANY_GRAPH = ("torch.accelerator.graphs", "Graph")
 
-# By the id of a graph that is being captured, what ends that. A graph may die without an end.
+# By the id of each graph that is being captured, a finalizer that tells the recorder that the
+# capture has ended. It also runs if the graph is freed without a call of `capture_end`.
 _captures: dict[int, Callable[[], object]] = {}
 _capturing: weakref.WeakSet[object] = weakref.WeakSet()
 _training_graphs: weakref.WeakSet[object] = weakref.WeakSet()
 _may_time = _has_found_one = False
-_may_describe = True  # Until that has failed, so that it says so once.
+_may_describe = True  # It turns False once _describe has failed, so that it warns only once.
 
 
 def _begin_capture(original: Callable[..., Any], graph: object, *args: Any, **kwargs: Any) -> Any:
@@ -51,7 +52,8 @@ def _end(graph: object) -> None:
 
 def _replay(original: Callable[..., Any], graph: object, *args: Any, **kwargs: Any) -> Any:
     if token := _C.begin_replay(id(graph), graph in _training_graphs):
-        use_any_with_tensors()  # A job need not call a model once it records.
+        # A job that only replays graphs calls no model that would reveal its device.
+        use_any_with_tensors()
     try:
         return original(graph, *args, **kwargs)
     finally:
@@ -60,7 +62,8 @@ def _replay(original: Callable[..., Any], graph: object, *args: Any, **kwargs: A
 
 
 def note_optimizer_step() -> None:
-    """Each replay of a graph that holds one is such a step too."""
+    """Mark the graphs that are being captured as holding an optimizer's step, so that each of their
+    replays counts as one."""
     if _captures:
         _training_graphs.update(_capturing)
 
@@ -69,7 +72,7 @@ def _patch_graphs(feature: str, **extensions: Callable[..., Any]) -> bool:
     patches = [
         patching.Patch(f"{module}:{name}.{method}", "self, ...", extension)
         for module, name in (*_GRAPHS.values(), _ANY_GRAPH)
-        if module in sys.modules  # torch imports those that it has.
+        if module in sys.modules  # torch itself imports each of these modules that it has.
         for method, extension in extensions.items()
     ]
     return patching.apply(feature, patches)
@@ -91,12 +94,13 @@ def watch() -> None:
 
 
 def _describe(device: torch.device) -> tuple[str, str, int, bool, int, int]:
-    """See RecscopeDevice in interface/interface.h."""
+    """Return the fields of RecscopeDevice in interface/interface.h, from `model` on."""
     global _may_describe
     if device.type == "cuda" and torch.version.cuda and _may_describe:
         with patching.optional("the facts of a GPU"):
             _may_describe = False
-            gpu: Any = torch.cuda.get_device_properties(device)  # Its stubs lack the bus.
+            # torch's type stubs lack the PCI fields.
+            gpu: Any = torch.cuda.get_device_properties(device)
             facts = (
                 gpu.name,
                 f"{gpu.pci_domain_id:08x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0",
@@ -113,7 +117,7 @@ def _describe(device: torch.device) -> tuple[str, str, int, bool, int, int]:
 def _use(device: torch.device) -> None:
     global _has_found_one
     is_timed = device.type in _GRAPHS
-    # A fake tensor starts no device.
+    # A fake tensor can name a device that the job has never initialized.
     if device.type in ("cpu", "meta") or (is_timed and not internals.has_started(device)):
         return
     _has_found_one = True
@@ -126,7 +130,8 @@ def use_those_of(parameters: Iterable[torch.Tensor]) -> None:
 
 
 def use_any_with_tensors() -> None:
-    """For a model that has no parameters, as a frozen one has not."""
+    """Report the CUDA devices on which memory is allocated, unless a device is known already. This
+    serves a model that has no parameters, such as a frozen one."""
     if not _has_found_one and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         for index in range(torch.cuda.device_count()):
             if torch.cuda.memory_allocated(index):

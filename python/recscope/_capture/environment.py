@@ -42,8 +42,8 @@ _SWITCHES: dict[str, Callable[[], object]] = {
 
 
 def _commit_in(git: Path) -> str:
-    """Running git would send the job a SIGCHLD."""
-    if git.is_file():  # That of a worktree or a submodule.
+    """Read the commit of HEAD from git's files, since running git would send the job a SIGCHLD."""
+    if git.is_file():  # In a worktree or a submodule, .git is a file that names the directory.
         git = git.parent / git.read_text().removeprefix("gitdir:").strip()
     head = (git / "HEAD").read_text().strip()
     if head.startswith("ref:"):
@@ -59,7 +59,8 @@ def _commit_in(git: Path) -> str:
 
 
 def _commit() -> str:
-    """Return that of the main script's repository, or for a library's the working directory's."""
+    """Return the commit of the main script's repository. If the script is part of an installed
+    package or is in no repository, return that of the working directory."""
     script = getattr(sys.modules.get("__main__"), "__file__", None) or "."
     for start in (Path(script).absolute(), Path.cwd() / "_"):
         for directory in () if start.is_relative_to(sys.prefix) else start.parents:
@@ -75,7 +76,8 @@ def _processor() -> str:
 
 @functools.cache
 def _lasting() -> dict[str, object]:
-    """A checkout that changes while the job runs does not change the job."""
+    """Return the facts that are read only once. For example, checking out another commit while the
+    job runs does not change the code that it has loaded."""
     facts: dict[str, object] = {"Python": platform.python_version(), "torch": torch.__version__}
     facts |= {"CUDA": torch.version.cuda, "host": os.uname().nodename}
     for name, read in (("git commit", _commit), ("processor", _processor)):
@@ -86,7 +88,8 @@ def _lasting() -> dict[str, object]:
 
 def _facts() -> Iterator[tuple[str, object]]:
     yield from _lasting().items()
-    for name in _LIBRARIES:  # Not getattr, which a lazy module would answer by importing.
+    # This reads __dict__, since a lazy module would answer getattr by importing.
+    for name in _LIBRARIES:
         yield name, getattr(sys.modules.get(name), "__dict__", {}).get("__version__")
     yield from ((name, os.environ.get(name)) for name in _VARIABLES)
     for name, read in _SWITCHES.items():
@@ -96,5 +99,5 @@ def _facts() -> Iterator[tuple[str, object]]:
 
 
 def facts() -> dict[str, str]:
-    """Return those that are set."""
+    """Return the facts that have a value."""
     return {name: str(x)[:_LONGEST_VALUE] for name, x in _facts() if x is not None and x != ""}

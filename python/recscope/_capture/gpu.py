@@ -25,13 +25,15 @@ def _yield_to_the_profiler() -> None:
 
 
 def hand_back_in_time(run: int) -> None:
-    """Before torch.profiler needs CUPTI, and at exit while CUDA can still deliver its records."""
+    """Arrange to give up CUPTI before torch.profiler needs it, and to stop the recording at exit
+    while CUDA can still deliver its records."""
     _yield_to_the_profiler()
     atexit.register(_C.stop_recording, run)
 
 
 def attach_when_cuda_starts() -> None:
-    """Starting CUDA for a program would fix its visible devices, and break its forked children."""
+    """Attach CUPTI once the job itself initializes CUDA. Initializing it for the job would freeze
+    its list of visible devices, and break its forked children."""
 
     def attach() -> None:
         _yield_to_the_profiler()
@@ -41,6 +43,6 @@ def attach_when_cuda_starts() -> None:
 
 
 def note_if_there_was_no_gpu() -> None:
-    """At exit, since counting the devices may start CUDA."""
+    """Warn if torch finds no GPU. This runs at exit, since counting the devices may start CUDA."""
     if torch.cuda.device_count() == 0:
         warn("measured no GPU time: torch finds no GPU")

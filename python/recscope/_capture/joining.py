@@ -8,7 +8,8 @@ from recscope._capture.config import RecordingConfig
 from recscope._common.names import printable
 from recscope._plugin.loader import load_plugin
 
-# recscope may not have seen the import of torch yet, since this runs inside it.
+# This module runs inside the import of torch, so recscope's own import hook may not have loaded the
+# plugin yet.
 load_plugin()
 
 from recscope import _C  # noqa: E402
@@ -24,8 +25,11 @@ def join(config: RecordingConfig, is_host: bool = False) -> None:
 
 
 def join_run(plan: dict[str, Any], main_pid: int, is_first: bool) -> None:
-    """For the process that `recscope run` became, which has `main_pid`, or for a descendant.
-    `is_first` if nothing that started it is recorded, as when a shell script did."""
+    """Join the recording of `recscope run`, in the process that the command became or a descendant.
+
+    `main_pid` is the pid of the former. `is_first` says that no ancestor of this process is
+    recorded, as when a shell script has started it.
+    """
     is_main = os.getpid() == main_pid
     if plan["gpu"] and is_main:
         _C.check_gpu()
@@ -43,7 +47,8 @@ def join_run(plan: dict[str, Any], main_pid: int, is_first: bool) -> None:
         memory=plan["memory"],
         close_ups=plan["close_ups"],
     )
-    # After an exec, the main file is that of the program before.
+    # After an exec, the main file belongs to the program that ran before, so this one joins as a
+    # child.
     join(config, is_host=is_main and is_first)
     if is_first:
         _C.set_role("main")

@@ -16,7 +16,7 @@ _searched: list[str] = []
 
 
 def _installed_in(directory: str) -> Iterator[str]:
-    """Yield the packages that an installer has put there, as `pip install --target` does."""
+    """Yield the packages that are installed in `directory`, as by `pip install --target`."""
     for record in Path(directory).glob("*.dist-info/RECORD"):
         with contextlib.suppress(OSError):
             files = (line.partition(",")[0] for line in record.read_text(errors="replace").split())
@@ -24,7 +24,8 @@ def _installed_in(directory: str) -> Iterator[str]:
 
 
 def _roots() -> Iterator[tuple[str, str]]:
-    """Yield directories that modules are imported from, each with how their libraries begin."""
+    """Yield pairs of a directory that modules are imported from and a prefix. The files whose paths
+    within the directory begin with the prefix belong to libraries."""
     own = {os.path.dirname(os.__file__), sysconfig.get_path("purelib"), *site.getsitepackages()}
     own |= {site.getusersitepackages(), sysconfig.get_path("scripts")}
     entries = {os.path.abspath(each) for each in _searched}
@@ -37,13 +38,13 @@ def _roots() -> Iterator[tuple[str, str]]:
     yield from ((directory, "") for directory in own)
     for directory in entries - own:
         yield from ((directory, name) for name in _installed_in(directory))
-    # These two may run from their checkouts.
+    # torch and recscope are libraries even when they run from their checkouts.
     for package in (os.path.dirname(torch.__file__), os.path.dirname(os.path.dirname(__file__))):
         yield os.path.dirname(package), f"{os.path.basename(package)}/"
 
 
 def note_roots() -> None:
-    """It costs nothing unless sys.path has changed."""
+    """Tell the recorder where the libraries are, if sys.path has changed since the last call."""
     path = [each for each in sys.path if isinstance(each, str)]
     if path != _searched:
         _searched[:] = path

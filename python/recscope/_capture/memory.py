@@ -37,7 +37,7 @@ def watch(is_on: bool) -> None:
 
 
 def note_earlier_tensors() -> None:
-    """Find those that Python holds already."""
+    """Tell the recorder of the tensors that Python held before the recording began."""
     if _is_on:
         tensors = internals.with_inner_tensors(gc.get_objects())
         _note((t for t in tensors if isinstance(t, torch.nn.Parameter)), Use.PARAMETERS, True)
@@ -50,7 +50,11 @@ def note_model(model: torch.nn.Module) -> None:
 
 
 def note_optimizer(optimizer: torch.optim.Optimizer) -> None:
-    """Call it after each step. State hardly ever moves, so it looks after 1, 2, 4, ... steps."""
+    """Tell the recorder which tensors are an optimizer's state, parameters and gradients.
+
+    Call it after each step. Those tensors hardly ever move, so it looks only when the number of
+    steps is a power of two.
+    """
     if not _is_on or (len(_steps) == _MOST_OPTIMIZERS and id(optimizer) not in _steps):
         return
     _steps[id(optimizer)] += 1

@@ -1,4 +1,4 @@
-"""Figures of the steps since they were last asked for, for a logger."""
+"""Gives a logger the figures of the steps that have ended since it last asked."""
 
 import os
 import threading
@@ -44,11 +44,12 @@ def _between(before: _Totals, now: _Totals) -> dict[str, float]:
 
 
 class Meter:
-    """Each has its own place in the process's steps, so that two loggers both see them all."""
+    """Reads the figures of new steps. Each meter remembers how far it has read, so that two loggers
+    both see every step."""
 
     def __init__(self) -> None:
         self._pid = os.getpid()
-        self._lock = threading.RLock()  # A signal's handler may log too.
+        self._lock = threading.RLock()  # The lock is reentrant, since a signal handler may log too.
         self._last: _Totals | None = None
         self._before = _Totals()
         self._before = self._now()

@@ -15,7 +15,7 @@ def add(model: torch.nn.Module) -> None:
 
 
 def layers() -> list[torch.nn.Module]:
-    """Return those that are still alive."""
+    """Return the remembered layers that are still alive."""
     return list(_layers.values())
 
 

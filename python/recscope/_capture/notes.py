@@ -1,4 +1,5 @@
-"""Notes the facts that tell causes apart. _reading/notes.py says what each means."""
+"""Notes the facts by which findings tell the causes of a problem apart. _reading/notes.py says what
+each fact means."""
 
 import json
 import math
@@ -23,7 +24,7 @@ _LONGEST_TEXT = 200
 _MOST_LOOKS, _MOST_LOADERS = 24, 48
 _STEPS_IN_A_BURST, _FIRST_BURST = 8, 16
 
-_starts: Counter[str] = Counter()  # By the key of a loader.
+_starts: Counter[str] = Counter()  # How often each loader was started, by the key of its note.
 _hooks: list[int] = []
 _graphs: list[list[int]] = []
 _switches: set[str] = set()
@@ -39,7 +40,7 @@ def _line(code: CodeType, number: int) -> _Line:
 
 
 def own_line(frames: Iterable[tuple[FrameType, int]]) -> _Line | None:
-    """`frames` have the innermost first."""
+    """Return the innermost line of the user's code. `frames` has the innermost frame first."""
     lines = (_line(frame.f_code, number) for frame, number in frames)
     return next((each for each in lines if not _C.is_library(os.fsencode(each[0]))), None)
 
@@ -50,7 +51,7 @@ def _start_loader(original: Callable[..., None], iterator: object, loader: Any) 
 
 
 def note_running_loaders() -> None:
-    """Which line has started them is not known."""
+    """Note the loaders that are being iterated already. The lines that started them are unknown."""
     with patching.optional(_FEATURE):
         for iterator in internals.loader_iterators():
             _note_loader(iterator, None)
@@ -58,7 +59,8 @@ def note_running_loaders() -> None:
 
 def _note_loader(iterator: object, line: _Line | None) -> None:
     settings = internals.settings_of(iterator)
-    # A job may make its loader anew for each epoch.
+    # The key comes from the line and the settings, since a job may make its loader anew for each
+    # epoch.
     key = f"loader:{zlib.crc32(ascii([line, settings]).encode()):x}"
     if key in _starts or len(_starts) < _MOST_LOADERS:
         _starts[key] += 1
@@ -72,7 +74,8 @@ def _note_switches() -> None:
         "PYTORCH_NO_CUDA_MEMORY_CACHING": os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING") == "1",
         "TORCH_DISTRIBUTED_DEBUG": os.environ.get("TORCH_DISTRIBUTED_DEBUG") == "DETAIL",
     }
-    _switches.update(name for name, value in is_on.items() if value)  # One may be on in a block.
+    # A switch stays noted once it was seen, since the job may turn it on for only one block.
+    _switches.update(name for name, value in is_on.items() if value)
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
     note(
         "settings",
@@ -97,25 +100,29 @@ def _note_hooks() -> None:
 
 
 def look_at_models(new_shapes: Sequence[Sequence[int]]) -> None:
-    """Call it with the shapes of a new model's parameters, and with none each time that the number
-    of all calls has doubled."""
+    """Note the job's settings and its models' hooks.
+
+    Call it with the shapes of a new model's parameters, and with no shapes each time that the
+    number of calls of all models has doubled.
+    """
     global _new_models, _parameters
     has_new_one = bool(new_shapes)
     _new_models += has_new_one
     _parameters = max(_parameters, sum(map(math.prod, new_shapes)))
     if has_new_one:
         _hooks.clear()
-    # A job may make a model for each request.
+    # Later new models are looked at ever more rarely, since a job may make one for each request.
     if not has_new_one or _new_models <= _FIRST_BURST or _new_models.bit_count() == 1:
         _note_switches()
         _note_hooks()
 
 
 def after_step(parameter: torch.Tensor | None) -> None:
-    """It looks at a few steps in a row, each time that their number has doubled."""
+    """Count the live autograd nodes that lead to `parameter`, after a few steps in a row each time
+    that the number of steps has doubled."""
     global _steps
     _steps += 1
-    if _steps == 1:  # A job need not have modules.
+    if _steps == 1:  # A job with no modules never reaches look_at_models.
         _note_switches()
     place = _steps - (1 << (_steps.bit_length() - 1))
     if _steps < _FIRST_BURST or place >= _STEPS_IN_A_BURST or parameter is None:

@@ -66,7 +66,8 @@ internals.never_compile(Observer._call, recursively=True)
 
 @atexit.register
 def _remove_all() -> None:
-    # A thread that asks for the GIL while the interpreter shuts down is killed on the spot.
+    # Callbacks must end before the interpreter shuts down, since it then kills any thread that asks
+    # for the GIL.
     for observer in list(_active):
         observer.remove()
 

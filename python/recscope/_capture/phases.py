@@ -1,4 +1,4 @@
-"""Marks the phases that PyTorch gives no label, and has the process sampled."""
+"""Marks the phases that PyTorch gives no label, and turns on the sampling of stacks."""
 
 import atexit
 import functools
@@ -18,7 +18,8 @@ from recscope._common.warning import warn
 from recscope._labels import modules
 from recscope._torch import internals, patching
 
-# By what is off without them.
+# The functions of torch whose calls are a phase. Each key names the feature that is lost if its
+# functions cannot be patched.
 _IN_TORCH = {
     "the phase checkpoint": (
         Phase.CHECKPOINT,
@@ -48,7 +49,8 @@ _IN_TORCH = {
 
 _OPTIMIZER_IS_MADE = "torch.optim:Optimizer._patch_step_function"
 
-# These are marked once a model is called, by when the job has imported those that it uses.
+# The functions of other libraries that save a checkpoint, by module. They are patched once a model
+# is called, since the job has imported the libraries that it uses by then.
 _unmarked_savers = {
     "safetensors.torch": "serialize_file",
     "torch.distributed.checkpoint.state_dict_saver": "_save_state_dict",
@@ -59,16 +61,16 @@ _unmarked_savers = {
 
 
 class Trainer(Protocol):
-    """See training.py."""
+    """The part of Training, in training.py, that this module uses."""
 
     def is_over(self) -> bool: ...
     def end(self) -> None: ...
 
 
-# It ends the steps, for as long as it trains.
+# While a trainer's integration is training, this is set, and only that trainer ends the steps.
 trainer: Trainer | None = None
 
-_first_optimizer: int | None = None  # Its id.
+_first_optimizer: int | None = None  # The id of the first optimizer that has stepped.
 
 
 def _is_training() -> bool:
@@ -78,10 +80,10 @@ def _is_training() -> bool:
 
 
 def step() -> None:
-    """End a step of the job. While it is being called, nothing else ends one.
+    """End a step of the job. As long as the job keeps calling this, nothing else ends a step.
 
-    It does nothing unless the process is recording, nor where a scope is the step or a trainer's
-    integration ends the steps.
+    It does nothing unless the process is recording. It also does nothing if a scope is the step, or
+    if a trainer's integration ends the steps.
     """
     if not _is_training():
         _C.end_step()
@@ -99,8 +101,11 @@ def _mark_savers() -> None:
 
 
 def _look_at(model: torch.nn.Module, is_new: bool) -> int | None:
-    """It sees each model at its first call, and then ever more seldom. For a new one that has
-    parameters, it returns a hash of their shapes."""
+    """Note a model's devices, memory and settings.
+
+    The extension calls this at each model's first call, and then ever more rarely. For a new model
+    that has parameters, it returns a hash of their shapes.
+    """
     shapes = internals.shapes_of(model) if is_new else ()
     if is_new and not shapes:  # A job may make a new loss function for each step.
         device.use_any_with_tensors()
@@ -121,7 +126,7 @@ def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
     global _first_optimizer
     if torch.compiler.is_compiling():
         return
-    _is_training()  # If a training has raised, optimizers end the steps again.
+    _is_training()  # This ends a training that has raised, so that optimizers end the steps again.
     groups = getattr(optimizer, "param_groups", ())
     parameter = next((p for group in groups for p in group["params"]), None)
     # ZeRO steps one optimizer several times in a round, each time with other parameters.
@@ -130,7 +135,7 @@ def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
     device.note_optimizer_step()
     if _first_optimizer == id(optimizer):
         notes.after_step(parameter)
-    elif _first_optimizer is None:  # A job need not have modules.
+    elif _first_optimizer is None:  # A job with no modules never reaches _look_at.
         _first_optimizer = id(optimizer)
         _mark_savers()
         device.use_those_of(p for group in groups for p in group["params"])
@@ -173,7 +178,9 @@ def install() -> None:
     notes.install()
     deaths.install()
     os.register_at_fork(before=_C.before_fork, after_in_parent=_C.after_fork_in_parent)
-    atexit.register(_C.end_sampling)  # The sampler starts from the interpreter's list of threads.
+    # The sampler reads the interpreter's list of threads, so it must end before the interpreter
+    # does.
+    atexit.register(_C.end_sampling)
     if obstacle := _C.enable_sampling():
         warn(f"stack sampling is off, so findings name no lines: {obstacle}")
 
@@ -193,7 +200,7 @@ def watch() -> None:
 
 
 def unwatch() -> None:
-    """Remove the marks whose cost would show while nothing records."""
+    """Remove the hooks that would slow the job while nothing records."""
     _C.mark_outermost_calls(None)
     if _C.on_collection in gc.callbacks:
         gc.callbacks.remove(_C.on_collection)

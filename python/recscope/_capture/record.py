@@ -90,7 +90,8 @@ def record(
         raise ValueError(f"record needs a directory, not {os.fspath(directory)!r}")
     path = Path(directory).expanduser().absolute()
     names = printable(keep_slowest), printable(step)
-    # A trainer that is still at work keeps its recording, so this one is then refused.
+    # A training that is over, or is only a part of `recscope run`, gives way. Any other keeps its
+    # recording, and the new one is then refused.
     if (trainer := phases.trainer) and (trainer.is_over() or watching.directory_of_run is not None):
         trainer.end()
     watching.make_room()

@@ -1,7 +1,7 @@
-"""Tells the recorder where a checkpoint's region began, when the backward pass runs it again.
+"""Tells the recorder in which scope an activation checkpoint began, when backward recomputes it.
 
-A reentrant checkpoint is an autograd node of its own, which says as much. One that is not reruns
-inside whichever node first needs a saved tensor.
+A reentrant checkpoint is an autograd node of its own, from which the recorder learns the scope. A
+non-reentrant one is recomputed inside whichever node first needs a saved tensor.
 """
 
 import functools

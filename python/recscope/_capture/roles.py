@@ -16,7 +16,7 @@ def _note_rank() -> None:
     if torch.distributed.is_initialized():
         _C.set_role("rank")
         _C.set_rank(torch.distributed.get_rank(), torch.distributed.get_world_size())
-        _C.open_file()  # So that the rest of its start is sampled.
+        _C.open_file()  # The file is opened now, so that the rest of the rank's startup is sampled.
 
 
 def _set_default_group(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
@@ -26,7 +26,7 @@ def _set_default_group(original: Callable[..., None], *args: Any, **kwargs: Any)
 
 def _be_a_worker(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     _C.set_role("loader worker")
-    _C.open_file()  # It may open no scope, and is to be sampled all the same.
+    _C.open_file()  # A worker may never open a scope, and must be sampled all the same.
     original(*args, **kwargs)
 
 
@@ -36,7 +36,8 @@ def _prepare_exit(_module: object) -> None:
 
 @functools.cache
 def watch() -> None:
-    multiprocessing.util.register_after_fork(_C, _prepare_exit)  # Such a child leaves by os._exit.
+    # A forked child of multiprocessing leaves by os._exit, which skips atexit.
+    multiprocessing.util.register_after_fork(_C, _prepare_exit)
     if multiprocessing.parent_process() is not None:
         _prepare_exit(_C)
     if task := launchers.task():

@@ -1,7 +1,7 @@
-"""Has the work that a scope hands to a task or a thread pool show under that scope.
+"""Makes the work that a scope hands to a task or a thread pool appear under that scope.
 
 The recorder keeps each context's innermost scope in a ContextVar. asyncio, anyio and asgiref copy
-the context into the work that they start. Only `ThreadPoolExecutor` has to be taught to.
+the context into the work that they start. `ThreadPoolExecutor` does not, so it is patched.
 """
 
 import contextvars
@@ -22,7 +22,8 @@ def _submit(
 ) -> Any:
     # A pool of interpreters would have to pickle the scope.
     if _is_on and type(pool).__module__ != "concurrent.futures.interpreter":
-        # The job's own variables stay behind, as they do without recscope.
+        # Only the scope is passed on. The job's own context variables are not copied, just as
+        # without recscope.
         function = functools.partial(_C.call_under, _handed.get(), function)
     return original(pool, function, *args, **kwargs)
 

@@ -34,7 +34,8 @@ def _is_first_rank() -> bool:
 
 
 def _calls(thread: int) -> Iterator[tuple[int, str]]:
-    """Identify its frames. Holding one would keep a failed training's tensors alive."""
+    """Yield the id and the function's name of each of a thread's frames. Holding a frame itself
+    would keep a failed training's tensors alive."""
     frame: FrameType | None = sys._current_frames().get(thread)
     while frame is not None:
         yield id(frame), frame.f_code.co_name
@@ -42,20 +43,22 @@ def _calls(thread: int) -> Iterator[tuple[int, str]]:
 
 
 class Training:
-    """It makes a recording of its own below `parent`, unless the process is recording already.
+    """Records a trainer's run into a directory below `parent`, unless the process is recording
+    already.
 
-    It lasts at most as long as the innermost call of a function named `caller`, since a trainer
-    may tell nobody when it raises. One that begins inside another is a part of that one's step,
-    and does nothing.
+    A training lasts at most as long as the innermost call of a function named `caller`, since a
+    trainer that raises may not tell its callbacks. A training that begins inside another is a part
+    of the outer one's step, and does nothing.
     """
 
     def __init__(self, caller: str, parent: Path, options: dict[str, Any], is_asked: bool) -> None:
-        """`is_asked` if the user has chosen the directory or an option."""
+        """`is_asked` says whether the user has chosen the directory or an option."""
         self._pid, self._thread = os.getpid(), threading.get_ident()
         self._call = next((call for call in _calls(self._thread) if call[1] == caller), None)
         self._own: record.Recording | None = None
         outer = phases.trainer
-        # A new call can have the address of one that has returned.
+        # A new frame can have the id of one that has returned, so an outer training with the same
+        # call as this one is over too.
         if isinstance(outer, Training) and (outer._call in (None, self._call) or outer.is_over()):
             outer.end()
         self._is_active = phases.trainer is None
@@ -72,14 +75,15 @@ class Training:
 
     @property
     def to_summarize(self) -> Path | None:
-        """Whoever made a recording that this has joined reports on that."""
+        """The directory to summarize. It is None on all ranks but the first, and if the training
+        only joined a recording, since whoever began that one reports on it."""
         return self._own.directory if self._own is not None and _is_first_rank() else None
 
     def is_over(self) -> bool:
         return self._call is not None and self._call not in _calls(self._thread)
 
     def begin_steps(self, number: int) -> None:
-        """`number` is what the trainer calls its first step."""
+        """`number` is the trainer's own number for its first step."""
         if self._is_active:
             _C.begin_training(number)
 
@@ -88,7 +92,7 @@ class Training:
             _C.end_step()
 
     def metrics(self) -> dict[str, float]:
-        """Return nothing if no step has ended since the last call."""
+        """Return the figures of the steps since the last call, or {} if none has ended."""
         figures = self._meter.read()
         return figures if len(figures) > 1 else {}
 

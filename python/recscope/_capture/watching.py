@@ -1,4 +1,4 @@
-"""Turns on and off all that watches a recorded process from Python."""
+"""Turns on and off all the Python hooks that watch a recorded process."""
 
 import contextlib
 import os
@@ -9,14 +9,14 @@ from recscope._capture import collectives, libraries, memory, phases, roles, tas
 from recscope._capture.config import RecordingConfig
 from recscope._common.warning import warn
 
-# Where `recscope run` is recording this process, if it is.
+# The directory into which `recscope run` is recording this process, if it is.
 directory_of_run: str | None = None
-# What ends the recording of `recscope attach`, if there is one.
+# The function that ends the recording of `recscope attach`, if there is one.
 end_attachment: Callable[[], None] | None = None
 
 
 def make_room() -> None:
-    """The job's own recording comes before one that was begun from outside."""
+    """End the recording of `recscope attach`, if there is one, since the job's own has priority."""
     if end_attachment is not None:
         end_attachment()
 
@@ -33,11 +33,11 @@ def note_end_of_run() -> None:
 
 @contextlib.contextmanager
 def beginning(config: RecordingConfig) -> Iterator[None]:
-    """Watch the job, whose process begins to record inside the block."""
+    """Install the hooks around a block in which the process begins to record."""
     libraries.note_roots()
     roles.watch()
     phases.install()
-    yield  # If the recording is refused, one that is running must stay as it is.
+    yield  # If the block raises, the rest is skipped, so a running recording stays as it is.
     phases.watch()
     is_always = os.environ.get("RECSCOPE_CLOSE_UPS") == "always"
     when = _C.CloseUps.ALWAYS if is_always else _C.CloseUps.SCHEDULED

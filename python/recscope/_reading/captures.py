@@ -15,13 +15,14 @@ class Kind(enum.IntEnum):
 
 
 class CapturedStep(NamedTuple):
-    """Rows refer to each other by numbers from 1."""
+    """One step of a capture. Its rows refer to each other by numbers that count from 1."""
 
     lines: Sequence[tuple[str, int, str]]  # A file, a line and a function.
     layers: Sequence[tuple[int, int, str, str]]  # A parent, a line, a name and a class.
-    # A layer, a line, a name, arguments, whether it is a node, and a call's mean time on a device.
+    # Each has a layer, a line, a name, arguments, whether it is an autograd node, and a call's mean
+    # time on a device.
     operators: Sequence[tuple[int, int, str, str, int, int]]
-    # A Kind, a row or a phase, a thread, a start from that of the step, and a duration.
+    # Each has a Kind, a row or a phase, a thread, a start relative to the step's, and a duration.
     events: Sequence[tuple[int, int, int, int, int]]
     index: int  # type: ignore[assignment]
     start_ns: int

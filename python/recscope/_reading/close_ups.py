@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-# LibTorch's names of dtypes, for those that do not become torch's by being put in lower case.
+# Maps LibTorch's name of a dtype to torch's, where putting it in lower case is not enough.
 _DTYPES = {
     "Float": "float32",
     "Double": "float64",
@@ -122,7 +122,8 @@ class CloseUp(NamedTuple):
     layers: Sequence[LayerRow]
     operators: Sequence[OperatorRow]
     step: int
-    turn: int  # 0 for a part of a step. Steps that the same kind of event ended have the same.
+    # This is 0 for a part of a step. Otherwise it tells which kind of event ended the step.
+    turn: int
     phases: Sequence[int]
     calls: int
     input_elements: int
@@ -138,7 +139,8 @@ class CloseUp(NamedTuple):
         return self.turn != 0
 
     def work_in(self, phases: Collection[int]) -> int:
-        """Return the time of those phases, or on a device that of the work launched in them."""
+        """Return the time of `phases`. If the close-up was timed on a device, that is the device
+        time of the work that they launched."""
         if self.is_timed_on_device:
             return sum(row.device_ns for row in self.operators if row.phase in phases)
         return sum(self.phases[phase] for phase in phases)
@@ -147,7 +149,7 @@ class CloseUp(NamedTuple):
 def whole_steps(close_ups: Sequence[CloseUp]) -> list[CloseUp]:
     """Return the close-ups of whole steps of the loop that the job was last in.
 
-    If any was timed on a device, it returns only such, so that all are on one clock.
+    If any was timed on a device, the others are left out, so that all times come from one clock.
     """
     whole = [each for each in close_ups if each.is_whole]
     whole = [each for each in whole if each.is_timed_on_device] or whole

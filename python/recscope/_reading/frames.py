@@ -1,4 +1,4 @@
-"""A line of a function, as samples, close-ups and notes have it."""
+"""A stack frame: the line of a function that a sample, a close-up or a note refers to."""
 
 from typing import NamedTuple
 

@@ -34,7 +34,8 @@ class _Group(NamedTuple):
 
 
 class _Scopes(dict[int, Scope]):
-    """A group can be looked up, but iterating meets only the paths, so that time counts once."""
+    """The figures by node. A group can be looked up, but iteration yields only the paths, so that
+    no time is counted twice."""
 
     def __init__(self, paths: dict[int, Scope], groups: dict[int, Scope]) -> None:
         super().__init__(paths)
@@ -120,7 +121,8 @@ class _ByClass(_Grouped):
             )
         groups = [_Group(ROOT, name, list(nodes)) for name, nodes in classes.items()]
         super().__init__(source, groups)
-        self.columns = [column for column in source.columns if column != _CLASS]  # It is the name.
+        # The class is already the row's name, so it needs no column.
+        self.columns = [column for column in source.columns if column != _CLASS]
         for node, group in self.groups.items():
             scope = self.scopes[node]
             for column in COLUMNS:
@@ -132,7 +134,8 @@ class _ByClass(_Grouped):
         """Add up a column without counting twice a module that is inside another of its class."""
         inside: Counter[int] = Counter()
         for node, around in reversed(enclosing.items()):
-            # A scope that is still open has less than those that have ended inside it.
+            # A scope that is still open may have a smaller figure than those that have ended inside
+            # it.
             inside[around] += max(self.scopes[node][column] or 0, inside[node])
         return inside[ROOT]
 

@@ -22,7 +22,8 @@ class KernelTimes(NamedTuple):
     def shares_of_work(self, busy_ns: Sequence[float]) -> list[float]:
         """Return the share of each phase's `busy_ns` in which kernels ran.
 
-        It can be below 1, because a probe also finds a queue busy while a launch is on its way.
+        A share can be below 1, because a probe of the device's queue also finds it busy while a
+        kernel is still being launched.
         """
         owners = {x: x if x in _TOLD_BY_SCOPES else Phase.FORWARD for x in Phase}
         del owners[Phase.COMMUNICATION]

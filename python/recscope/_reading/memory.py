@@ -38,7 +38,7 @@ class Occasion(NamedTuple):
 
 
 class Floor(NamedTuple):
-    """The least size of each holding from `first_step` until the next floor begins."""
+    """The smallest size that each holding had from `first_step` until the next Floor begins."""
 
     first_step: int
     start_ns: int

@@ -17,7 +17,7 @@ class Settings(NamedTuple):
     threads: int = 0  # How many threads an operator may use.
     local_ranks: int = 1
     reduced_bytes: int = 0  # The size of the gradients that DDP reduces.
-    parameters: int = 0  # How many its largest model has.
+    parameters: int = 0  # How many parameters the largest model has.
 
 
 class LoaderSettings(NamedTuple):
@@ -33,12 +33,14 @@ class LoaderSettings(NamedTuple):
 
 
 class Hooks(NamedTuple):
-    counts: Sequence[int] = ()  # The models' number of hooks, each time their calls had doubled.
+    # How many hooks the models had, each time that the number of their calls had doubled.
+    counts: Sequence[int] = ()
     line: Frame | None = None  # Where the latest hook of the most numerous kind is defined.
 
 
 class Graphs(NamedTuple):
-    """After each of some steps in a row, how many live nodes lead to one parameter."""
+    """How many live autograd nodes led to one parameter. Each burst has a count for each of several
+    consecutive steps."""
 
     bursts: Sequence[Sequence[int]] = ()
 
@@ -53,19 +55,19 @@ class Death(NamedTuple):
 
 class KilledChild(NamedTuple):
     pid: int
-    status: int  # As wait gives it.
+    status: int  # The wait status, which is the number of the signal that killed it.
 
 
 class Pages(NamedTuple):
     """A worker's memory."""
 
     own_bytes: int = 0  # The memory that it shares with no other process.
-    copied_bytes: int = 0  # The part of that which it shared until it wrote to it.
+    copied_bytes: int = 0  # The part of `own_bytes` that it shared until it wrote to it.
 
 
 class DeviceUse(NamedTuple):
-    """For each of several devices: its name, the time that NVML's readings cover, and the part of
-    that in which it was busy."""
+    """For each of several devices: its name, the time that NVML's readings cover, and how much of
+    that time the device was busy."""
 
     devices: Sequence[tuple[str, int, int]] = ()
 
@@ -77,7 +79,7 @@ class Environment(NamedTuple):
 
 
 class Waker(enum.IntEnum):
-    """As in observers/stuck/tasks.h."""
+    """What can wake a blocked thread, as in observers/stuck/tasks.h."""
 
     ANYTHING = 0
     TIMER = 1
@@ -96,11 +98,11 @@ class StuckThread(NamedTuple):
 
 
 class Stuck(NamedTuple):
-    """The thread that steps has been on one line for `ns`, and still is."""
+    """The thread that runs the steps has been on one line for `ns`, and still is."""
 
     ns: int
-    threads: Sequence[StuckThread]  # The Python threads, with the one that steps first.
-    free: int  # How many other threads, also of descendants, may wake by themselves.
+    threads: Sequence[StuckThread]  # The Python threads, with the stuck one first.
+    free: int  # How many other threads, including those of descendants, may wake by themselves.
     ended: Sequence[tuple[int, int]]  # Children that nobody has waited for, with their status.
     native: Sequence[str]  # The stuck thread's native functions, the innermost first.
 
@@ -109,7 +111,7 @@ class Notes:
     def __init__(self, rows: Iterable[tuple[str, str]]) -> None:
         self._texts = dict(rows)
         self.cores = self._number("cores")
-        self.peak_rss_bytes = self._number("peak")  # Also between two heartbeats.
+        self.peak_rss_bytes = self._number("peak")  # It includes peaks between two heartbeats.
         self.settings = self._read("settings", Settings) or Settings()
         self.hooks = self._read("hooks", Hooks) or Hooks()
         self.graphs = self._read("graphs", Graphs) or Graphs()

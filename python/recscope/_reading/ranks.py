@@ -40,7 +40,7 @@ class OwnScope(NamedTuple):
 
 
 class Basis(enum.IntEnum):
-    """What the rounds are in which ranks are compared."""
+    """What a round is. Ranks are compared round by round."""
 
     NONE = 0
     STEPS = 1

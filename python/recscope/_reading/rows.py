@@ -67,7 +67,8 @@ class Window(NamedTuple):
 
 
 class Line(NamedTuple):
-    """The sampled time of one line in one phase. Outside the steps, a stage stands for "other"."""
+    """The sampled time of one line in one phase. Outside the steps, `phase` is the stage, such as
+    "startup", instead of "other"."""
 
     location: str
     function: str

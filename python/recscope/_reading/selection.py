@@ -63,7 +63,7 @@ class Selection:
 def largest(snapshot: Snapshot, nodes: Sequence[int], limit: int) -> list[int]:
     """Return the `limit` nodes with the largest shares of the run, as a tree, largest first.
 
-    `nodes` have each after its parent. Forward, backward and GPU time all count.
+    In `nodes`, each must come after its parent. Forward, backward and GPU time all count.
     """
     columns = [
         column for column in snapshot.columns if column.includes_children and not column.part_of

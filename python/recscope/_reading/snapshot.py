@@ -24,7 +24,8 @@ COLLECTIVES = ("gloo:", "mpi:", "nccl:")
 
 
 def is_collective(name: str) -> bool:
-    """Sends and receives do not count, since their labels stay open while the rank works on."""
+    """Whether `name` is the label of a collective. Sends and receives do not count, since their
+    labels stay open while the rank keeps working."""
     return name.startswith(COLLECTIVES) and not name.partition(":")[2].startswith(("send", "recv"))
 
 
@@ -66,8 +67,9 @@ class Process(NamedTuple):
     attempt: int
     state: int
     first_ns: int
-    last_ns: int  # The present, if it is running, less `behind_ns`.
-    behind_ns: int | None = None  # The age of its file, if it went on after that was written.
+    last_ns: int  # For a running process, this is the present less `behind_ns`.
+    # The age of its file, if the process kept running after the file was written.
+    behind_ns: int | None = None
 
     @property
     def is_worker(self) -> bool:
@@ -137,9 +139,10 @@ class Snapshot:
 
     @cached_property
     def whole_ns(self) -> dict[str, int]:
-        """By `Column.whole`, what the figures are shares of. It is 0 if none was measured.
+        """The totals that figures are shares of, by `Column.whole`. A total is 0 if nothing was
+        measured.
 
-        CPU time is a share of the lives of the processes that do the job, or of the largest
+        CPU time is a share of the lifetimes of the processes that do the job, or of the largest
         outermost total if threads or workers make that more. GPU time is a share of all GPU time.
         """
         outermost = [scope for node, scope in self.scopes.items() if self.parents[node] == ROOT]
@@ -208,7 +211,7 @@ class Snapshot:
 
     @cached_property
     def rank_processes(self) -> dict[int, int]:
-        """By rank, the index of its own process."""
+        """By rank, the index of the first process that has that rank."""
         pairs = reversed(list(enumerate(self.processes)))
         return dict(sorted({p.rank: i for i, p in pairs if p.rank is not None}.items()))
 

@@ -24,18 +24,18 @@ class Stage(enum.IntEnum):
     STARTUP = 4
     BETWEEN_STEPS = 5
     SHUTDOWN = 6
-    DEVICE_IDLE = 7  # It repeats the time of STEPS in which the device idled.
+    DEVICE_IDLE = 7  # The time in which the device idled, which STEPS includes too.
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """Steps of one window that are alike, added together. One with no steps stands for the sampled
-    time of a stage outside them."""
+    """The sum of the steps of one window that are alike. A group with no steps stands for the
+    sampled time of a stage outside the steps, such as startup."""
 
-    phases: Sequence[float]  # By Phase. They are the device's, where it was timed.
+    phases: Sequence[float]  # By Phase. These are the device's times if it was timed.
     series: Mapping[str, int] = field(default_factory=dict)  # See recording/format/series.h.
     steps: int = 0
-    place: tuple[int, int] = (-1, -1)  # The index of its window, and its own index in that.
+    place: tuple[int, int] = (-1, -1)  # The index of its window, and its index within that window.
     kind: int = 0
     first_step: int = 0
     host_phases: Sequence[int] = ()
@@ -50,7 +50,8 @@ class Group:
 
     @property
     def costly_phases(self) -> Sequence[float]:
-        """By phase, the most that the host's work can have cost: on a device, its idle time."""
+        """By phase, the most time that the host's work can have cost. On a device that is the
+        device's idle time, and otherwise the whole phase."""
         return self.idle_phases or self.phases
 
     def steps_with(self, phase: Phase) -> int:
@@ -159,7 +160,7 @@ class Operators(enum.IntEnum):
 
 
 class Life(NamedTuple):
-    """What divides a process's life into stages. Moments are in nanoseconds since 1970."""
+    """The moments that divide a process's life into stages, in nanoseconds since 1970."""
 
     birth_ns: int
     last_ns: int
@@ -215,7 +216,7 @@ class Pulse(NamedTuple):
 class Numbering(NamedTuple):
     """Maps a step's index to the number that its trainer gave it."""
 
-    # Each has an index and its number. The steps after it count on from there.
+    # Each entry has a step's index and its number. The steps after it count on from there.
     entries: Sequence[tuple[int, int]] = ()
 
     def __call__(self, index: int) -> int:

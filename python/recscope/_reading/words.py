@@ -1,4 +1,4 @@
-"""Durations, names and numbers as text that a terminal shows and does not act on."""
+"""Formats durations, names and numbers as text that is safe to print to a terminal."""
 
 import itertools
 import math
@@ -19,7 +19,7 @@ def format_duration(ns: float | None) -> str:
 
 
 def format_span(ns: float) -> str:
-    """For a forecast, whose decimals would mean nothing."""
+    """Format a duration without decimals, for a forecast in which they would mean nothing."""
     for seconds, unit in ((86400, "days"), (3600, "hours"), (60, "min")):
         if ns >= 2e9 * seconds:
             return f"{ns / 1e9 / seconds:,.0f} {unit}"
@@ -27,7 +27,7 @@ def format_span(ns: float) -> str:
 
 
 def escape(name: str) -> str:
-    """Spell out what a terminal would act on."""
+    """Escape the characters that are not printable, since a terminal could act on them."""
     if name.isprintable():
         return name
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in name)

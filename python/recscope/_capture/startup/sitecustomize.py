@@ -1,7 +1,7 @@
 """`recscope run` puts this directory on PYTHONPATH, so every Python that the job starts runs this.
 
-That may be any Python, so this file keeps to what even Python 2 can parse. The next entries of the
-path are the plan of the run, as names below this directory. See ../bootstrap.py.
+That may be any Python, so this file keeps to what even Python 2 can parse. The next entries of
+PYTHONPATH encode the run's options, as file names below this directory. See ../bootstrap.py.
 """
 
 import os
