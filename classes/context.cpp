@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "classes/opening.h"
+#include "classes/scope_start.h"
 
 namespace recscope {
 namespace {

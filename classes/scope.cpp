@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <string>
 
-#include "classes/opening.h"
+#include "classes/scope_start.h"
 #include "classes/torch_private.h"
 
 namespace recscope {
@@ -52,7 +52,7 @@ bool isWithdrawnFrom(const at::StepCallbacks& callbacks) {
 
 C10_NOINLINE void* beginRecordFunction(
     at::StepCallbacks&& callbacks,
-    const Opening& opening,
+    const ScopeStart& opening,
     c10::ArrayRef<c10::IValue> inputs) {
   auto record = torch_private::makeRecord(std::move(callbacks));
   const c10::ArrayRef<const c10::IValue> values(inputs.data(), inputs.size());
@@ -70,7 +70,7 @@ C10_NOINLINE void* beginRecordFunction(
 // As with PyTorch's own label, args travel as the only input.
 C10_NOINLINE void* beginLabel(
     at::StepCallbacks&& callbacks,
-    const Opening& opening) {
+    const ScopeStart& opening) {
   return opening.args.data() != nullptr && callbacks.needs_inputs_
       ? beginRecordFunction(
             std::move(callbacks), opening, c10::IValue(escapeNul(opening.args)))
@@ -79,7 +79,7 @@ C10_NOINLINE void* beginLabel(
 
 C10_ALWAYS_INLINE bool takesShortcut(
     const at::StepCallbacks& callbacks,
-    const Opening& opening) {
+    const ScopeStart& opening) {
   const auto& pairs = callbacks.callbacks_;
   return pairs.size() == 1 && pairs[0].start_ == shortcut.callback &&
       shortcut.callback != nullptr && !hasNul(opening.name) &&
@@ -102,7 +102,7 @@ std::string_view moduleClassOf(const at::RecordFunction& fn) {
   return starting.record == &fn ? starting.module_class : std::string_view();
 }
 
-void* beginObserved(at::StepCallbacks&& callbacks, const Opening& opening) {
+void* beginObserved(at::StepCallbacks&& callbacks, const ScopeStart& opening) {
   if (isWithdrawnFrom(callbacks)) [[unlikely]] {
     callbacks = shortcut.restore();
   }

@@ -96,7 +96,7 @@ bool hasPlainSizes(const c10::TensorImpl& tensor);
 c10::DataPtr& dataOf(c10::StorageImpl& storage);
 
 /// What torch.classes.profiler._RecordFunction holds.
-using StockHandle = torch::autograd::profiler::PythonRecordFunction;
+using TorchHandle = torch::autograd::profiler::PythonRecordFunction;
 
 /// The record behind a tensor from LibTorch's own _record_function_enter, or
 /// null if `tensor` is anything else.

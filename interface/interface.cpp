@@ -5,7 +5,7 @@
 #include <span>
 
 #include "classes/context.h"
-#include "classes/opening.h"
+#include "classes/scope_start.h"
 #include "classes/torch_private.h"
 #include "observers/callbacks/kinds.h"
 #include "observers/callbacks/operators.h"
@@ -190,22 +190,22 @@ void countLoss(RecscopeText cause) {
   observers::countLoss(named<recording::Loss>(recording::kLossNames, cause));
 }
 
-observers::Beginning beginningOf(RecscopePhase phase) {
+observers::PhaseStart beginningOf(RecscopePhase phase) {
   using observers::CallKind;
-  using observers::Source;
+  using observers::StepSource;
   using enum recording::Phase;
-  static constexpr auto kBeginnings = std::to_array<observers::Beginning>({
+  static constexpr auto kBeginnings = std::to_array<observers::PhaseStart>({
       {Data},
       {Forward, CallKind::Training},
       {Forward, CallKind::Inference},
       {Forward, CallKind::Evaluation},
-      {.phase = Backward, .source = Source::Backward},
-      {.phase = Backward, .source = Source::Gradient},
-      {.phase = Optimizer, .source = Source::Optimizer},
+      {.phase = Backward, .source = StepSource::Backward},
+      {.phase = Backward, .source = StepSource::Gradient},
+      {.phase = Optimizer, .source = StepSource::Optimizer},
       {Checkpoint},
       {Compile},
-      {.phase = Forward, .source = Source::Model, .is_replay = true},
-      {.phase = Forward, .source = Source::Optimizer, .is_replay = true},
+      {.phase = Forward, .source = StepSource::Model, .is_replay = true},
+      {.phase = Forward, .source = StepSource::Optimizer, .is_replay = true},
   });
   return phase == RecscopePhase::Communication
       ? observers::communication()
@@ -218,10 +218,10 @@ uint64_t beginCallPhase(
     uint64_t identity,
     const void* input,
     size_t list_length) {
-  observers::Beginning what = beginningOf(phase);
+  observers::PhaseStart what = beginningOf(phase);
   if (!what.is_replay) {
-    what.source =
-        model != 0 ? observers::Source::Model : observers::Source::Module;
+    what.source = model != 0 ? observers::StepSource::Model
+                             : observers::StepSource::Module;
   }
   what.model = model;
   what.identity = identity;
@@ -368,7 +368,7 @@ constexpr RecscopeInterface kInterface = {
 
     .begin_hidden_frame =
         [](RecscopeFrameKind kind, uint64_t origin) {
-          using enum observers::Role;
+          using enum observers::FrameKind;
           constexpr std::array kRoles = {
               BackwardPass, Rerun, Communication, HandedWork};
           return handleOf(

@@ -80,7 +80,7 @@ void objectToTensor(
       "recscope::_to_tensor_handle: expected a _RecordFunction, not ",
       type->repr_str());
   handle = toTensorHandle(
-      ops::scopeOf(handle.toCustomClass<torch_private::StockHandle>()));
+      ops::scopeOf(handle.toCustomClass<torch_private::TorchHandle>()));
 }
 
 void defineMigrationAids() {

@@ -38,7 +38,7 @@ void profilerExitOnFuture(torch::jit::Stack& stack) {
   endOnCompletion(
       stack,
       scopeOf(
-          handleArgument(stack).toCustomClass<torch_private::StockHandle>()));
+          handleArgument(stack).toCustomClass<torch_private::TorchHandle>()));
 }
 
 const AtLoad object_registration([] {

@@ -11,10 +11,10 @@ namespace {
 
 // Code inside LibTorch ends a handle by ending its `record` member. Ours holds
 // a record that no observer sees, whose one callback ends the real scope.
-class ForwardingHandle final : public torch_private::StockHandle {
+class ForwardingHandle final : public torch_private::TorchHandle {
  public:
   explicit ForwardingHandle(c10::intrusive_ptr<ScopeHandle> scope)
-      : torch_private::StockHandle(at::RecordScope::BUILD_FEATURE),
+      : torch_private::TorchHandle(at::RecordScope::BUILD_FEATURE),
         scope_(std::move(scope)) {
     at::StepCallbacks callbacks;
     callbacks.callbacks_.push_back({.start_ = nullptr, .end_ = &onEnd});

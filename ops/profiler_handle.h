@@ -6,7 +6,7 @@
 
 namespace recscope::ops {
 
-using ProfilerHandle = c10::intrusive_ptr<torch_private::StockHandle>;
+using ProfilerHandle = c10::intrusive_ptr<torch_private::TorchHandle>;
 
 ProfilerHandle toProfilerHandle(c10::intrusive_ptr<ScopeHandle> scope);
 

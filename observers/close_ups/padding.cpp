@@ -134,11 +134,10 @@ void countIn(const at::Tensor& tensor, recording::CloseUpHead& head) {
   }
 }
 
-} // namespace
-
-uint64_t hashOfEnd(const c10::TensorImpl& tensor, int64_t skip) {
+template <typename Id>
+uint64_t hashOfEndIn(const c10::TensorImpl& tensor, int64_t skip) {
   constexpr int64_t kIds = 4;
-  const auto batch = batchIn<int64_t>(tensor);
+  const auto batch = batchIn<Id>(tensor);
   if (!batch) {
     return 0;
   }
@@ -148,6 +147,13 @@ uint64_t hashOfEnd(const c10::TensorImpl& tensor, int64_t skip) {
     hash.mix(batch->at(0, i));
   }
   return hash.value();
+}
+
+} // namespace
+
+uint64_t hashOfEnd(const c10::TensorImpl& tensor, int64_t skip) {
+  return tensor.dtype() == c10::kInt ? hashOfEndIn<int32_t>(tensor, skip)
+                                     : hashOfEndIn<int64_t>(tensor, skip);
 }
 
 void countPadding(const at::Tensor& tensor, recording::CloseUpHead& head) {

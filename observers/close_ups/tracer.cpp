@@ -144,7 +144,7 @@ uint32_t hostPrecisions() {
   return bits;
 }
 
-std::optional<Taken> endWithLock() {
+std::optional<FinishedCloseUp> endWithLock() {
   if (!tracer.trace) {
     return std::nullopt;
   }
@@ -155,12 +155,13 @@ std::optional<Taken> endWithLock() {
       tracer.stepper != nullptr ? *tracer.stepper : unseen,
       recording::Phase::Other,
       is_cut ? tracer.cut_ns : monotonicNs());
-  Taken taken{
+  FinishedCloseUp taken{
       std::move(tracer.trace->rows),
       std::move(tracer.trace->devices),
       tracer.cost_ns,
       is_cut,
-      std::move(tracer.trace->events).value_or(decltype(Taken::events)())};
+      std::move(tracer.trace->events)
+          .value_or(decltype(FinishedCloseUp::events)())};
   tracer.trace.reset();
   return taken;
 }
@@ -232,7 +233,7 @@ bool isCut() {
   return tracer.serial == 0;
 }
 
-std::optional<Taken> end() {
+std::optional<FinishedCloseUp> end() {
   const std::scoped_lock lock(tracer.lock);
   return endWithLock();
 }

@@ -12,7 +12,7 @@
 namespace recscope::observers::close_ups {
 
 /// A close-up that has ended.
-struct Taken {
+struct FinishedCloseUp {
   Rows rows;
   // Its finish has yet to give the rows their device times.
   DeviceTrace devices;
@@ -45,7 +45,7 @@ void notePhase(recording::Phase phase, const Streams& streams);
 bool isCut();
 
 /// Ends the close-up and returns it, or nothing if a fork has already ended it.
-std::optional<Taken> end();
+std::optional<FinishedCloseUp> end();
 
 /// Returns the unique number of the close-up that observes the calling thread,
 /// or 0 if none does.

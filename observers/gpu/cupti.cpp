@@ -6,12 +6,12 @@
 #include <future>
 #include <memory>
 #include <mutex>
-#include <thread>
 #include <unordered_map>
 #include <utility>
 
 #include "classes/fork.h"
 #include "observers/gpu/cupti_library.h"
+#include "recording/live/background.h"
 
 namespace recscope::observers::cupti {
 namespace {
@@ -344,10 +344,13 @@ void flush() {
 // a collective may never finish.
 void waitForDevices() {
   constexpr std::chrono::seconds kLimit(10);
-  std::packaged_task<void()> wait(&synchronizeDevices);
-  const auto done = wait.get_future();
+  const auto wait =
+      std::make_shared<std::packaged_task<void()>>(&synchronizeDevices);
+  const auto done = wait->get_future();
   try {
-    std::thread(std::move(wait)).detach();
+    recording::startWithoutSignals("recscope-wait", [wait] {
+      (*wait)();
+    }).detach();
     done.wait_for(kLimit);
   } catch (const std::system_error&) {
     return; // With no thread to spare, what is unfinished counts as a loss.

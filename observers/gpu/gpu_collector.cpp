@@ -1,10 +1,9 @@
 #include "observers/gpu/gpu_collector.h"
 
-#include <csignal>
-
 #include "classes/torch_private.h"
 #include "classes/warning.h"
 #include "observers/session.h"
+#include "recording/live/background.h"
 
 namespace recscope::observers {
 namespace {
@@ -28,7 +27,8 @@ GpuCollector::GpuCollector(Session& session)
   }
   cupti::start(matcher_);
   try {
-    poller_ = std::thread(&GpuCollector::poll, this);
+    poller_ =
+        recording::startWithoutSignals("recscope-cupti", [this] { poll(); });
   } catch (const std::system_error&) {
     cupti::stop();
     throw;
@@ -39,10 +39,6 @@ GpuCollector::GpuCollector(Session& session)
 void GpuCollector::poll() {
   constexpr std::chrono::milliseconds kPeriod(20);
   constexpr uint64_t kPeriodsPerFlush = 25;
-  sigset_t all;
-  sigfillset(&all);
-  // Signals are for the job's threads.
-  pthread_sigmask(SIG_BLOCK, &all, nullptr);
   std::unique_lock lock(mutex_);
   for (uint64_t periods = 1;
        !stopped_.wait_for(lock, kPeriod, [&] { return is_stopped_; });

@@ -79,7 +79,7 @@ void wait(
     c10::DispatchKeySet keys,
     c10::Stack* stack) {
   const uint64_t token = beginPhase(communication());
-  Frame* frame = beginHiddenFrame(Role::Communication);
+  Frame* frame = beginHiddenFrame(FrameKind::Communication);
   const auto end = c10::make_scope_exit([&] {
     endHiddenFrame(frame);
     endPhase(token, /*has_thrown=*/std::uncaught_exceptions() != 0);

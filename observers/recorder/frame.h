@@ -44,7 +44,7 @@ inline Attribution rerunOf(PathId path) {
   return {.making = path, .stage = Stage::Rerun, .charged = path + kRerun};
 }
 
-enum class Role : uint8_t {
+enum class FrameKind : uint8_t {
   Scope,
   Module, // A scope that is a module's call.
   Operator,
@@ -71,22 +71,22 @@ struct RoleTraits {
   bool has_work_at_end = false;
 };
 
-constexpr RoleTraits traitsOf(Role role) {
+constexpr RoleTraits traitsOf(FrameKind role) {
   switch (role) {
-    case Role::Scope:
-    case Role::Module:
+    case FrameKind::Scope:
+    case FrameKind::Module:
       return {.is_handed_to_tasks = true};
-    case Role::Node:
-    case Role::BackwardPass:
+    case FrameKind::Node:
+    case FrameKind::BackwardPass:
     // Communication is not handed to tasks, as it may hold PyTorch's locks.
-    case Role::Communication:
-    case Role::Suspended:
+    case FrameKind::Communication:
+    case FrameKind::Suspended:
       return {.has_work_at_end = true};
-    case Role::Operator:
-    case Role::HandedWork:
-    case Role::Collection:
-    case Role::Rerun:
-    case Role::Proxy:
+    case FrameKind::Operator:
+    case FrameKind::HandedWork:
+    case FrameKind::Collection:
+    case FrameKind::Rerun:
+    case FrameKind::Proxy:
       break;
   }
   return {};
@@ -124,7 +124,7 @@ struct alignas(64) Frame final : at::ObserverContext {
   Stack<Frame>* stack = nullptr;
   Frame* next_free = nullptr;
 
-  Role role = Role::Scope;
+  FrameKind role = FrameKind::Scope;
   // A frame that is not shown has no row. Unless it is a proxy, its children
   // are children of `parent`.
   bool is_shown = false;

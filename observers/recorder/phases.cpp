@@ -17,10 +17,10 @@ void withSteps(bool may_open, Action action) {
 
 } // namespace
 
-Frame* beginHiddenFrame(Role role, uint64_t origin) {
-  if (role == Role::BackwardPass) {
+Frame* beginHiddenFrame(FrameKind role, uint64_t origin) {
+  if (role == FrameKind::BackwardPass) {
     prepareForBackwardPass();
-  } else if (role == Role::Rerun) {
+  } else if (role == FrameKind::Rerun) {
     // On a device, a rerun runs on autograd's worker thread. Only observed
     // nodes show that the thread which began the pass is merely waiting.
     observeNodes();
@@ -35,7 +35,7 @@ uint64_t currentOrigin() {
   return thread != nullptr ? thread->origin(session) : 0;
 }
 
-uint64_t beginPhase(const Beginning& what) {
+uint64_t beginPhase(const PhaseStart& what) {
   uint64_t token = 0;
   withSteps(true, [&](Steps& steps, Tally* tally, auto& thread, Moment now) {
     token = steps.beginPhase(tally, thread, what, now);
@@ -59,7 +59,7 @@ void endPhase(uint64_t token, bool has_thrown) {
   }
 }
 
-Beginning communication() {
+PhaseStart communication() {
   return {
       .phase = Phase::Communication,
       .is_in_backward = torch_private::currentBackwardPass() != -1};
@@ -134,7 +134,7 @@ void beginCollection(bool is_full) {
   withSteps(false, [&](Steps& steps, Tally*, auto& thread, Moment now) {
     steps.beginCollection(thread, is_full, now);
   });
-  if (Frame* frame = beginHiddenFrame(Role::Collection)) {
+  if (Frame* frame = beginHiddenFrame(FrameKind::Collection)) {
     endHiddenFrame(std::exchange(collection, frame));
   }
 }
@@ -148,7 +148,7 @@ void endCollection() {
 
 void useDevice(const Steps::Device& device) {
   if (device.is_timed) {
-    startDeviceCallers();
+    startQueryThreads();
   }
   withSteps(false, [&](Steps& steps, auto&&...) { steps.useDevice(device); });
 }

@@ -8,11 +8,11 @@
 namespace recscope::observers {
 
 /// Returns what to pass to endPhase, or 0 if there is no need to.
-uint64_t beginPhase(const Beginning& what);
+uint64_t beginPhase(const PhaseStart& what);
 void endPhase(uint64_t token, bool has_thrown);
 
 /// The phase Communication, as the calling thread would begin it.
-Beginning communication();
+PhaseStart communication();
 
 /// These two forward to the methods of Steps that have the same names.
 void joinGroup(const recording::Group& group);
@@ -39,7 +39,7 @@ void useDevice(const Steps::Device& device);
 /// Begins work that has no row, and returns what to pass to endHiddenFrame. For
 /// a rerun, `origin` is what currentOrigin returned as the checkpoint first
 /// ran.
-Frame* beginHiddenFrame(Role role, uint64_t origin = 0);
+Frame* beginHiddenFrame(FrameKind role, uint64_t origin = 0);
 void endHiddenFrame(Frame* frame);
 uint64_t currentOrigin();
 

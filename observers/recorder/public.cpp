@@ -5,7 +5,7 @@
 #include <c10/util/Exception.h>
 
 #include "observers/recorder/recorder.h"
-#include "recording/publish/copies.h"
+#include "recording/publish/run_files.h"
 
 namespace recscope {
 

@@ -84,7 +84,7 @@ void activate(
   recorder->owned_session = std::move(session);
   recorder->session.store(
       recorder->owned_session.get(), std::memory_order_release);
-  recorder->watch.attach(recorder->owned_session->steps);
+  recorder->monitor.attach(recorder->owned_session->steps);
   if (recorder->owned_session->tracks_memory) {
     startTrackingMemory(*recorder->owned_session);
   }
@@ -131,7 +131,7 @@ void stopWithLock(LastCopies& last) {
     *config->is_stopped = true;
   }
   stopTrackingMemory();
-  recorder->watch.detach();
+  recorder->monitor.detach();
   recorder->must_open = false;
   recorder->session.store(nullptr, std::memory_order_release);
   for (ThreadRecorder* thread : recorder->threads) {
@@ -296,6 +296,7 @@ void joinRecording(const RecordingConfig& config) {
 void hostRecording(const RecordingConfig& config) {
   // The session must learn when this thread exits.
   prepareThread(/*may_open=*/false);
+  stopGpu(GpuCollector::Reason::RecordingEnds);
   LastCopies last;
   std::unique_lock lock(recorder->mutex);
   auto session = makeMainSession(planOf(config), config.options);
@@ -375,7 +376,7 @@ void stopRecorder(uint64_t run) {
       stopWithLock(last);
     }
     lock.unlock();
-    recorder->watch.join();
+    recorder->monitor.join();
   });
 }
 
@@ -390,11 +391,11 @@ void stopBeforeExit() {
 }
 
 void setSampler(RecscopeSampler sampler) {
-  Watch::setSampler(sampler);
+  Monitor::setSampler(sampler);
   if (sampler == nullptr) {
-    recorder->watch.pause();
+    recorder->monitor.pause();
     withoutBlockingTheJob([] {
-      recorder->watch.join();
+      recorder->monitor.join();
       // Python is exiting, and the recording may never be stopped.
       const std::scoped_lock lock(recorder->mutex);
       if (const auto& session = recorder->owned_session) {
@@ -405,17 +406,17 @@ void setSampler(RecscopeSampler sampler) {
 }
 
 void pauseThreads() {
-  recorder->watch.pause();
+  recorder->monitor.pause();
   withoutBlockingTheJob([] {
     if (const auto publisher = currentPublisher()) {
       publisher->pause();
     }
-    recorder->watch.join();
+    recorder->monitor.join();
   });
 }
 
 void resumeThreads() {
-  recorder->watch.resume();
+  recorder->monitor.resume();
   if (const auto publisher = currentPublisher()) {
     publisher->resume();
   }

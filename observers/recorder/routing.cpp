@@ -70,7 +70,7 @@ C10_NOINLINE void noteLabel(std::string_view name) {
   }
 }
 
-void* beginScope(const Opening& opening) {
+void* beginScope(const ScopeStart& opening) {
   if (recorder->callbacks.dependsOnLabels()) [[unlikely]] {
     noteLabel(opening.name);
   }
@@ -195,7 +195,8 @@ void prepareForBackwardPass() {
 }
 
 void endHiddenFrame(Frame* frame) {
-  const bool is_pass = frame != nullptr && frame->role == Role::BackwardPass;
+  const bool is_pass =
+      frame != nullptr && frame->role == FrameKind::BackwardPass;
   endFrame(frame);
   if (is_pass && !recorder->callbacks.isSettled()) {
     const std::scoped_lock lock(recorder->mutex);

@@ -5,7 +5,7 @@
 #include "observers/recorder/recorder.h"
 #include "observers/recorder/thread_recorder.h"
 #include "observers/recorder/torch_callbacks.h"
-#include "observers/steps/watch.h"
+#include "observers/steps/monitor.h"
 #include "recording/publish/publisher.h"
 
 namespace recscope::observers {
@@ -30,7 +30,7 @@ struct Recorder {
   std::shared_ptr<recording::Publisher> publisher; // Writes the session's file.
   std::vector<ThreadRecorder*> threads;
   std::vector<ThreadRecorder*> idle_threads;
-  Watch watch; // It has a lock of its own.
+  Monitor monitor; // It has a lock of its own.
 };
 
 extern Recorder* recorder;

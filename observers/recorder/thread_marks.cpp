@@ -16,21 +16,21 @@ namespace {
 std::span<Frame* const> layersIn(std::span<Frame* const> below) {
   size_t first = below.size();
   for (size_t i = below.size(); i-- != 0;) {
-    const Role role = below[i]->role;
-    if (role == Role::Communication || role == Role::Proxy) {
+    const FrameKind role = below[i]->role;
+    if (role == FrameKind::Communication || role == FrameKind::Proxy) {
       break;
     }
-    first = role == Role::Module && below[i]->is_shown ? i : first;
+    first = role == FrameKind::Module && below[i]->is_shown ? i : first;
   }
   return below.subspan(first);
 }
 
-Beginning beginningOf(Mark mark) {
+PhaseStart beginningOf(Mark mark) {
   switch (mark) {
     case Mark::Data:
-      return {.phase = Phase::Data, .source = Source::Batch};
+      return {.phase = Phase::Data, .source = StepSource::Batch};
     case Mark::OptimizerStep:
-      return {.phase = Phase::Optimizer, .source = Source::Optimizer};
+      return {.phase = Phase::Optimizer, .source = StepSource::Optimizer};
     case Mark::Optimizer:
       return {Phase::Optimizer};
     case Mark::Communication:
@@ -45,7 +45,7 @@ Beginning beginningOf(Mark mark) {
 void ThreadRecorder::beginCommunication(
     Frame& frame,
     const Stack<Frame>& stack) {
-  frame.role = Role::Communication;
+  frame.role = FrameKind::Communication;
   if (const auto layers = layersIn(stack.nodes); !layers.empty()) {
     frame.path = layers.front()->scope.site->parent;
   }
@@ -67,7 +67,7 @@ void ThreadRecorder::beginMark(
     std::string_view args,
     uint64_t now_ns) {
   Steps& steps = session_->steps;
-  const auto beginPhase = [&](const Beginning& what) {
+  const auto beginPhase = [&](const PhaseStart& what) {
     frame.phase_token =
         steps.beginPhase(frame.tally, thread_, what, momentAt(now_ns));
     return frame.phase_token != 0;
@@ -79,7 +79,7 @@ void ThreadRecorder::beginMark(
       has_begun = frame.tally == nullptr &&
           (frame.tally = steps.beginStep(thread_, args, momentAt(now_ns))) !=
               nullptr;
-      if (const Beginning what =
+      if (const PhaseStart what =
               beginningOf(recording::markOf(name, std::nullopt));
           has_begun && what.phase != Phase::Other) {
         beginPhase(what); // The step's scope also marks a phase.

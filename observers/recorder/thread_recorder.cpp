@@ -72,10 +72,11 @@ void ThreadRecorder::join(Session* session) {
 C10_NOINLINE void ThreadRecorder::closeGaps(Stack<Frame>& stack) {
   stack.has_gap = false;
   const Frame* base = stack.nodes.empty() ? nullptr : stack.nodes[0]->parent;
-  PathId path =
-      base != nullptr && base->role == Role::Proxy ? base->path : kRootPath;
+  PathId path = base != nullptr && base->role == FrameKind::Proxy ? base->path
+                                                                  : kRootPath;
   for (Frame* frame : stack.nodes) {
-    if (frame->role == Role::Proxy || frame->role == Role::Communication) {
+    if (frame->role == FrameKind::Proxy ||
+        frame->role == FrameKind::Communication) {
       // This frame's path does not depend on the frames below.
       path = frame->path;
     } else if (frame->is_shown) {
@@ -87,10 +88,10 @@ C10_NOINLINE void ThreadRecorder::closeGaps(Stack<Frame>& stack) {
 
 C10_ALWAYS_INLINE void ThreadRecorder::classifyScope(
     Frame& frame,
-    const Opening& opening,
+    const ScopeStart& opening,
     const Stack<Frame>& stack) {
   if (!opening.module_class.empty()) {
-    frame.role = Role::Module;
+    frame.role = FrameKind::Module;
   } else if (recording::isCommunication(opening.name)) [[unlikely]] {
     beginCommunication(frame, stack);
   }
@@ -101,7 +102,7 @@ C10_ALWAYS_INLINE void ThreadRecorder::classifyScope(
 
 C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
     const at::RecordFunction* fn,
-    const Opening& opening,
+    const ScopeStart& opening,
     const std::atomic<Session*>& session) {
   const std::string_view name = opening.name;
   const Task task = currentTask();
@@ -114,7 +115,8 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
   Frame* below = top(stack);
   const bool is_scope =
       fn == nullptr || fn->scope() == at::RecordScope::USER_SCOPE;
-  Frame& frame = newFrame(is_scope ? Role::Scope : Role::Operator, below, task);
+  Frame& frame =
+      newFrame(is_scope ? FrameKind::Scope : FrameKind::Operator, below, task);
   if (fn != nullptr) {
     frame.is_held_by_torch.store(true, std::memory_order_relaxed);
     frame.record = fn;
@@ -175,7 +177,7 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
 Frame* ThreadRecorder::enter(
     const at::RecordFunction& fn,
     const std::atomic<Session*>& session) {
-  Opening opening{.name = fn.name()};
+  ScopeStart opening{.name = fn.name()};
   if (fn.scope() == at::RecordScope::USER_SCOPE) {
     opening.args = argsOf(fn).value_or(std::string_view());
     opening.module_class = moduleClassOf(fn);
@@ -184,7 +186,7 @@ Frame* ThreadRecorder::enter(
 }
 
 Frame* ThreadRecorder::enter(
-    const Opening& opening,
+    const ScopeStart& opening,
     const std::atomic<Session*>& session) {
   return begin(nullptr, opening, session);
 }
@@ -208,7 +210,7 @@ C10_ALWAYS_INLINE bool ThreadRecorder::finish(Frame& frame, uint64_t now_ns) {
   const uint64_t self_ns =
       is_backward ? 0 : wall_ns - std::min(times.covered_ns, wall_ns);
   if (Tally* tally = frame.tally;
-      tally && (IsPlain || frame.role != Role::Suspended)) {
+      tally && (IsPlain || frame.role != FrameKind::Suspended)) {
     tally->addScope(frame.path, frame.startNs() + idle_ns, now_ns);
     tally->innermost.store(frame.scope.site->parent, std::memory_order_relaxed);
   }
@@ -235,13 +237,13 @@ C10_NOINLINE void ThreadRecorder::keep(
 
 // Does the work that needs the ending frame to be still on its stack.
 C10_NOINLINE void ThreadRecorder::prepareToEnd(Frame& frame, uint64_t now_ns) {
-  if (frame.role == Role::Node) {
+  if (frame.role == FrameKind::Node) {
     endNode(frame, now_ns);
-  } else if (frame.role == Role::BackwardPass) {
+  } else if (frame.role == FrameKind::BackwardPass) {
     endBackwardPass(now_ns);
-  } else if (frame.role == Role::Communication) {
+  } else if (frame.role == FrameKind::Communication) {
     endCommunication(frame, now_ns);
-  } else if (frame.role == Role::Suspended) {
+  } else if (frame.role == FrameKind::Suspended) {
     // A scope that ends without being resumed is still in the table.
     session_->suspended.take(frame.record);
   }
@@ -262,7 +264,7 @@ ThreadRecorder::end(Frame* frame, Task task, std::unique_lock<SpinLock>& lock) {
     const uint64_t now_ns = clock_.now();
     if (traitsOf(frame->role).has_work_at_end || served_pass_ != -1) {
       prepareToEnd(*frame, now_ns);
-      if (!IsPlain && frame->role == Role::Suspended) {
+      if (!IsPlain && frame->role == FrameKind::Suspended) {
         with_proxy = frame->shared;
       }
     }

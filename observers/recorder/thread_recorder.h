@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "classes/opening.h"
+#include "classes/scope_start.h"
 #include "classes/torch_private.h"
 #include "observers/memory/tracker.h"
 #include "observers/recorder/frame.h"
@@ -34,11 +34,11 @@ class alignas(64) ThreadRecorder {
       const std::atomic<Session*>& session);
 
   /// The same for a user scope that has no RecordFunction.
-  Frame* enter(const Opening& opening, const std::atomic<Session*>& session);
+  Frame* enter(const ScopeStart& opening, const std::atomic<Session*>& session);
 
-  /// The same for work that has no row. `origin` is for Role::Rerun.
+  /// The same for work that has no row. `origin` is for FrameKind::Rerun.
   Frame* enterHiddenFrame(
-      Role role,
+      FrameKind role,
       uint64_t origin,
       const std::atomic<Session*>& session);
 
@@ -119,17 +119,17 @@ class alignas(64) ThreadRecorder {
   void join(Session* session);
   void forgetOpenFrames();
   Frame* top(Stack<Frame>& stack);
-  Frame& newFrame(Role role, Frame* below, Task task);
+  Frame& newFrame(FrameKind role, Frame* below, Task task);
   static void push(Frame& frame, Stack<Frame>& stack, uint64_t now_ns);
   void drop(Frame* frame);
   void closeGaps(Stack<Frame>& stack);
   void classifyScope(
       Frame& frame,
-      const Opening& opening,
+      const ScopeStart& opening,
       const Stack<Frame>& stack);
   Frame* begin(
       const at::RecordFunction* fn,
-      const Opening& opening,
+      const ScopeStart& opening,
       const std::atomic<Session*>& session);
   void follow(Task task, const Frame* innermost, uint64_t now_ns);
   void prepareToEnd(Frame& frame, uint64_t now_ns);

@@ -23,7 +23,7 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::top(Stack<Frame>& stack) {
 // Returns a frame that is not shown yet, and that inherits its path, its
 // attribution and its tally from `below`.
 C10_ALWAYS_INLINE Frame&
-ThreadRecorder::newFrame(Role role, Frame* below, Task task) {
+ThreadRecorder::newFrame(FrameKind role, Frame* below, Task task) {
   // LibTorch may still hold a recycled frame, but seldom the first in the list.
   Frame** link = &free_frames_;
   while (*link != nullptr &&
@@ -44,7 +44,7 @@ ThreadRecorder::newFrame(Role role, Frame* below, Task task) {
   frame.path = below != nullptr ? below->path : recording::kRootPath;
   frame.references = 1;
   frame.parent =
-      below == nullptr || below->is_shown || below->role == Role::Proxy
+      below == nullptr || below->is_shown || below->role == FrameKind::Proxy
       ? below
       : below->parent;
   // The fields are copied one by one. They may just have been stored that way,

@@ -1,6 +1,6 @@
 #include "observers/recorder/torch_callbacks.h"
 
-#include "classes/opening.h"
+#include "classes/scope_start.h"
 
 namespace recscope::observers {
 

@@ -35,24 +35,27 @@ Rounds::Place Rounds::add(uint64_t identity) {
   return place;
 }
 
-void Lead::expect(Source source) {
+void StepLeader::expect(StepSource source) {
   expected_ = std::min(expected_, source);
 }
 
-bool Lead::yieldsAtOnceTo(Source source) const {
+bool StepLeader::yieldsAtOnceTo(StepSource source) const {
   return source < source_ &&
-      (source <= Source::Optimizer ||
-       (isTraining(source) && source <= expected_ && source_ != Source::None));
+      (source <= StepSource::Optimizer ||
+       (isTraining(source) && source <= expected_ &&
+        source_ != StepSource::None));
 }
 
-bool Lead::yieldsTo(Source source, uint64_t now_ns, bool is_over) const {
-  if (is_over && source_ == Source::None) {
+bool StepLeader::yieldsTo(StepSource source, uint64_t now_ns, bool is_over)
+    const {
+  if (is_over && source_ == StepSource::None) {
     return true;
   }
   const bool is_best = is_over || isBest(source);
   // A first step may accumulate the gradients of many batches.
-  const uint64_t patience_ns =
-      source == Source::Backward ? kLongestEvaluationNs : kPatienceIfExpectedNs;
+  const uint64_t patience_ns = source == StepSource::Backward
+      ? kLongestEvaluationNs
+      : kPatienceIfExpectedNs;
   return now_ns > latest_ns_ + skipped_ns_ +
       std::max(
                       {is_best ? kPatienceNs : patience_ns,
@@ -60,13 +63,13 @@ bool Lead::yieldsTo(Source source, uint64_t now_ns, bool is_over) const {
                        2 * longest_silence_ns_});
 }
 
-void Lead::passTo(Source source) {
+void StepLeader::passTo(StepSource source) {
   source_ = source;
   since_ns_ = latest_ns_;
   longest_silence_ns_ = 0;
 }
 
-void Lead::noteEnding(uint64_t ns) {
+void StepLeader::noteEnding(uint64_t ns) {
   ns = std::max(ns, latest_ns_);
   longest_silence_ns_ = std::max(longest_silence_ns_, ns - latest_ns_);
   latest_ns_ = ns;

@@ -12,7 +12,7 @@ namespace recscope::observers {
 /// The kinds of event that can end a step, the best first. One source leads at
 /// a time: its events end the steps, and the events of the others lie inside
 /// those steps.
-enum class Source : uint8_t {
+enum class StepSource : uint8_t {
   Hand, // A call from a trainer, or recscope.step().
   // The scope that the user has named as the step. It is then the only source.
   Scope,
@@ -28,13 +28,13 @@ enum class Source : uint8_t {
 
 /// Whether `source` ends training steps. The steps of the other sources serve
 /// requests, so the job may be idle between them.
-constexpr bool isTraining(Source source) {
-  return source <= Source::Backward;
+constexpr bool isTraining(StepSource source) {
+  return source <= StepSource::Backward;
 }
 
 /// An event that ends a step if its source leads, either now or later.
-struct Ending {
-  Source source;
+struct StepEnding {
+  StepSource source;
   // The first stretch after the event, in the thread's PhaseLog.
   uint64_t stretch;
   uint64_t ns;
@@ -83,9 +83,9 @@ class Rounds {
 /// since a better one may yet come: a batch is not a step if an optimizer
 /// follows it. So the poor source's endings wait, and become steps if no better
 /// source comes.
-class Lead {
+class StepLeader {
  public:
-  Source source() const {
+  StepSource source() const {
     return source_;
   }
 
@@ -105,33 +105,33 @@ class Lead {
   }
 
   /// Notes that the job has shown that events of `source` will come.
-  void expect(Source source);
+  void expect(StepSource source);
 
   /// Whether nothing better than `source` leads or is expected.
-  bool isBest(Source source) const {
+  bool isBest(StepSource source) const {
     return source <= expected_ && source <= source_;
   }
 
   /// Whether an event of `source` takes the lead without any wait.
-  bool yieldsAtOnceTo(Source source) const;
+  bool yieldsAtOnceTo(StepSource source) const;
 
   /// Whether the leader has been silent for long enough that `source` takes the
   /// lead. `is_over` says that the job has ended, so nothing better can come.
-  bool yieldsTo(Source source, uint64_t now_ns, bool is_over) const;
+  bool yieldsTo(StepSource source, uint64_t now_ns, bool is_over) const;
 
-  void passTo(Source source);
+  void passTo(StepSource source);
 
   /// Like passTo, but `source` continues the leader's steps, so what is known
   /// of their timing is kept.
-  void handOverTo(Source source) {
+  void handOverTo(StepSource source) {
     source_ = source;
   }
 
   void noteEnding(uint64_t ns);
 
  private:
-  Source source_ = Source::None;
-  Source expected_ = Source::Model;
+  StepSource source_ = StepSource::None;
+  StepSource expected_ = StepSource::Model;
   uint64_t since_ns_ = 0;
   uint64_t latest_ns_ = 0;
   uint64_t skipped_ns_ = 0; // The time skipped since latest_ns_.

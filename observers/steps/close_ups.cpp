@@ -23,7 +23,7 @@ void CloseUps::begin(Tally& tally, uint64_t steps, uint64_t stretch_ns) {
   }
 }
 
-void CloseUps::follow(const Beginning* what) {
+void CloseUps::follow(const PhaseStart* what) {
   if (what != nullptr && what->phase == Phase::Forward) {
     is_evaluating_ = what->call == CallKind::Evaluation && isTraining(source_);
     if (what->model != 0 && !is_evaluating_) {
@@ -39,7 +39,7 @@ void CloseUps::follow(const Beginning* what) {
 
 void CloseUps::end(bool is_whole) {
   Tally& tally = *std::exchange(tally_, nullptr);
-  std::optional<close_ups::Taken> taken = close_ups::end();
+  std::optional<close_ups::FinishedCloseUp> taken = close_ups::end();
   const uint64_t cost_ns = taken ? taken->cost_ns : 0;
   tally.close_up_ns += cost_ns;
   // A close-up with compilation in it has the compiler's own operators. One in
@@ -125,7 +125,7 @@ void CloseUps::cut(const Tally* tally) {
 
 void CloseUps::noteTurn(
     Tally& tally,
-    const Ending& ending,
+    const StepEnding& ending,
     bool leads,
     bool is_rank) {
   if (ending.source != source_ && (leads || ending.source < source_)) {
@@ -136,7 +136,7 @@ void CloseUps::noteTurn(
   // An ending that becomes a step in hindsight was counted as a turn when it
   // came. Step scopes are exempt from that check, since they may overlap.
   if (ending.source != source_ ||
-      (leads && ending.ns <= turn_ns_ && ending.source != Source::Scope)) {
+      (leads && ending.ns <= turn_ns_ && ending.source != StepSource::Scope)) {
     return;
   }
   if (&tally == tally_ && stretch_ns_ == 0) {

@@ -18,14 +18,15 @@ class CloseUps {
   /// Notes an ending on `tally` that ends a step, or may later turn out to.
   /// Turns are counted by the source that `leads`, and until one does, by the
   /// best source so far.
-  void noteTurn(Tally& tally, const Ending& ending, bool leads, bool is_rank);
+  void
+  noteTurn(Tally& tally, const StepEnding& ending, bool leads, bool is_rank);
 
   bool isOpen() const {
     return tally_ != nullptr;
   }
 
   /// Whether the events of `source` are the ones that end turns.
-  bool goesBy(Source source) const {
+  bool goesBy(StepSource source) const {
     return source == source_;
   }
 
@@ -40,7 +41,7 @@ class CloseUps {
 
   /// Notes that the phase `what` has begun on `tally`, or if `what` is null,
   /// that a phase has ended.
-  void notePhase(const Tally& tally, const Beginning* what = nullptr) {
+  void notePhase(const Tally& tally, const PhaseStart* what = nullptr) {
     if (&tally == tally_) [[unlikely]] {
       follow(what);
     }
@@ -71,7 +72,7 @@ class CloseUps {
 
  private:
   struct Awaited {
-    close_ups::Taken taken;
+    close_ups::FinishedCloseUp taken;
     uint64_t request; // The capture request that the close-up is for, or 0.
   };
 
@@ -79,7 +80,7 @@ class CloseUps {
   void writeAwaited(Tally& tally);
   void writeOldest();
   void begin(Tally& tally, uint64_t steps, uint64_t stretch_ns);
-  void follow(const Beginning* what);
+  void follow(const PhaseStart* what);
   void end(bool is_whole);
 
   recording::Store& store_;
@@ -87,7 +88,7 @@ class CloseUps {
   CloseUpSchedule schedule_;
   // Close-ups that have ended, and whose work the devices have yet to finish.
   std::deque<Awaited> awaited_;
-  Source source_ = Source::None;
+  StepSource source_ = StepSource::None;
   uint64_t turn_ns_ = 0; // When the last turn ended.
 
   // The close-up that is being taken. `tally_` is null if there is none.

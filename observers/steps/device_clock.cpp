@@ -138,9 +138,8 @@ std::optional<DeviceTimes> DeviceClock::times(const DeviceMarks& marks) {
 }
 
 std::optional<DeviceTimes> DeviceClock::read(const DeviceMarks& marks) {
-  Lags lags(
-      marks.start,
-      marks.start == timed_until_ ? lags_ : StreamEvents::ByDevice());
+  Lags lags = marks.start == timed_until_ ? Lags(marks.start, lags_)
+                                          : Lags(marks.start);
   uint64_t host_ns = 0;
   uint64_t all_ns = 0;
   for (const DeviceMarks::End& end : marks.ends) {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "observers/device/callers.h"
+#include "observers/device/query_threads.h"
 #include "observers/steps/cgroup.h"
 #include "observers/steps/limits.h"
 #include "observers/steps/usage.h"

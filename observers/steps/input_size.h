@@ -13,7 +13,7 @@ struct InputSize {
   // The tokens that the previous call was also given.
   uint64_t repeated_tokens = 0;
   // Hashes of the last few tokens of the first row, with and without its very
-  // last token. They are 0 unless the tensor is a matrix of int64 on the host,
+  // last token. They are 0 unless the tensor is a matrix of ids on the host,
   // and they are never written to the recording.
   uint64_t end = 0;
   uint64_t end_before = 0;

@@ -45,10 +45,6 @@ std::array<uint64_t, Size> valuesIn(
   return values;
 }
 
-uint64_t roomOf(const Limit& limit) {
-  return limit.bytes - std::min(limit.used_bytes, limit.bytes);
-}
-
 void update(Limit& limit, Limit now) {
   if (limit.bytes == now.bytes && now.used_bytes > limit.used_bytes) {
     now.rise_bytes = now.used_bytes - limit.used_bytes;
@@ -127,7 +123,7 @@ void LimitReader::read(uint64_t mapped_bytes, recording::Pressure& pressure) {
   Limit tightest{};
   for (Limited& cgroup : cgroups_) {
     const Limit limit = readCgroup(cgroup);
-    if (tightest.bytes == 0 || roomOf(limit) < roomOf(tightest)) {
+    if (tightest.bytes == 0 || limit.roomBytes() < tightest.roomBytes()) {
       tightest = limit;
     }
   }

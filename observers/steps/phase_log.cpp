@@ -22,7 +22,7 @@ void PhaseLog::restart(const Moment& now, DeviceClock* device) {
 }
 
 // `edge` is the phase that begins or ends now.
-void PhaseLog::finishStretch(const Moment& now, const Beginning& edge) {
+void PhaseLog::finishStretch(const Moment& now, const PhaseStart& edge) {
   Stretch& stretch = stretches_.back();
   // Each thread has a clock of its own, which may be a little behind.
   const uint64_t ns = std::max(now.ns, since_.ns);
@@ -106,7 +106,7 @@ Phase PhaseLog::likelyPhase(const Moment& now) const {
     return Phase::Forward;
   }
   const bool is_in_closure = phase == Phase::Optimizer && has_closure_ &&
-      !open_.empty() && open_.back().what.source == Source::Optimizer &&
+      !open_.empty() && open_.back().what.source == StepSource::Optimizer &&
       last_backward_ < open_.back().first;
   return is_in_closure ? Phase::Other : phase;
 }
@@ -122,7 +122,7 @@ bool PhaseLog::isOpen(uint64_t token) const {
 
 bool PhaseLog::isInOptimizerStep() const {
   return std::ranges::any_of(open_, [](const Open& open) {
-    return open.what.source == Source::Optimizer;
+    return open.what.source == StepSource::Optimizer;
   });
 }
 
@@ -223,7 +223,7 @@ void PhaseLog::beforeBackward() {
 }
 
 bool PhaseLog::begin(
-    const Beginning& what,
+    const PhaseStart& what,
     uint64_t token,
     const Moment& now,
     bool has_trained) {
@@ -245,7 +245,7 @@ bool PhaseLog::begin(
   open_.push_back({what, token, current() + 1});
   beginStretch();
   Stretch& stretch = stretches_.back();
-  stretch.begins_a_load = what.source == Source::Batch;
+  stretch.begins_a_load = what.source == StepSource::Batch;
   stretch.model = what.model;
   stretch.identity = what.identity;
   stretch.input = what.input;
@@ -258,13 +258,13 @@ bool PhaseLog::begin(
   return true;
 }
 
-std::optional<Beginning>
+std::optional<PhaseStart>
 PhaseLog::end(uint64_t token, const Moment& now, const Tail& tail) {
   const auto found = std::ranges::find(open_, token, &Open::token);
   if (found == open_.end()) {
     return std::nullopt;
   }
-  const Beginning what = found->what;
+  const PhaseStart what = found->what;
   finishStretch(now, what);
   if (Stretch& last = stretches_.back(); what.phase == Phase::Backward) {
     last.collective_ns = std::min(tail.waited_ns, last.ns);

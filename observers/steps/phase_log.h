@@ -35,12 +35,12 @@ struct Moment {
 };
 
 /// Describes a phase that begins.
-struct Beginning {
+struct PhaseStart {
   Phase phase;
   CallKind call = CallKind::Training; // For the phase Forward.
   /// The source of the ending that the phase's end makes. For a batch, it is
   /// the phase's beginning that makes the ending.
-  Source source = Source::None;
+  StepSource source = StepSource::None;
   // A few bits that are the same for models of the same shape.
   uint64_t model = 0;
   uint64_t identity = 0; // Identifies the module that is called.
@@ -85,7 +85,7 @@ class PhaseLog {
   /// Begins a phase. Returns false if it cannot lie inside the current one, as
   /// with a module's call inside the loading of data. `token` must be unique.
   bool begin(
-      const Beginning& what,
+      const PhaseStart& what,
       uint64_t token,
       const Moment& now,
       bool has_trained);
@@ -99,7 +99,7 @@ class PhaseLog {
   };
 
   /// Ends the phase of `token` and returns it, or nothing if it was not open.
-  std::optional<Beginning>
+  std::optional<PhaseStart>
   end(uint64_t token, const Moment& now, const Tail& tail = {});
 
   /// The total time in communication of all the stretches that have ever
@@ -180,7 +180,7 @@ class PhaseLog {
 
  private:
   struct Open {
-    Beginning what;
+    PhaseStart what;
     uint64_t token;
     StretchId first;
   };
@@ -216,7 +216,7 @@ class PhaseLog {
   };
 
   bool mayBegin(Phase phase) const;
-  void finishStretch(const Moment& now, const Beginning& edge);
+  void finishStretch(const Moment& now, const PhaseStart& edge);
   void beginStretch();
   std::span<Stretch> between(StretchId first, StretchId end);
   void renameEvaluation(StretchId first);

@@ -12,10 +12,17 @@
 namespace recscope::observers {
 
 constexpr uint64_t kShortestBeatNs = 50'000'000;
+constexpr uint64_t kLongestBeatNs = 500'000'000;
 
-/// The mean time between samples: 9 ms at first, and 100 ms after a minute.
+/// The mean time between samples. It grows with the square of the age, from 9
+/// ms to 200 ms after a minute, so that a run of seconds has many samples.
 constexpr uint64_t samplePauseNs(uint64_t age_ns) {
-  return std::clamp<uint64_t>(age_ns / 600, 9'000'000, 100'000'000);
+  constexpr uint64_t kShortestNs = 9'000'000;
+  constexpr uint64_t kLongestNs = 200'000'000;
+  constexpr uint64_t kMinuteMs = 60'000;
+  const uint64_t age_ms = std::min(age_ns / 1'000'000, kMinuteMs);
+  return kShortestNs +
+      ((kLongestNs - kShortestNs) * age_ms * age_ms / (kMinuteMs * kMinuteMs));
 }
 
 /// The time until the next heartbeat. To tell that a process was killed for
@@ -25,12 +32,10 @@ constexpr uint64_t beatPauseNs(
     uint64_t age_ns,
     const recording::Pressure& pressure) {
   constexpr uint64_t kMostBytesInANs = 4;
-  uint64_t ns = 5 * samplePauseNs(age_ns);
+  uint64_t ns = std::min(5 * samplePauseNs(age_ns), kLongestBeatNs);
   for (const recording::Limit& limit : {pressure.host, pressure.cgroup}) {
     if (limit.bytes != 0) {
-      const uint64_t room =
-          limit.bytes - std::min(limit.used_bytes, limit.bytes);
-      ns = std::min(ns, room / kMostBytesInANs);
+      ns = std::min(ns, limit.roomBytes() / kMostBytesInANs);
     }
   }
   return std::max(ns, kShortestBeatNs);

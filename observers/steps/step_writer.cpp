@@ -38,7 +38,7 @@ uint64_t StepWriter::addBusyPeriod(uint64_t start_ns, uint64_t end_ns) {
 void StepWriter::add(EndedStep ended, bool may_ask_device) {
   recording::Figures& figures = ended.step.figures;
   end_ns_ = std::max(end_ns_, ended.step.start_ns + figures.phases.sum());
-  idleness.noteStep(figures.phases.sum());
+  idle_estimator.noteStep(figures.phases.sum());
   if (figures[Series::RssBytes] == 0) {
     figures[Series::RssBytes] = gauges_.pressure.rss_bytes;
   }
@@ -100,7 +100,7 @@ void StepWriter::moveToDevice(EndedStep& ended, const DeviceTimes& times) {
   // A step on the device's clock must never be compared with one on the host's.
   step.kind = ~step.kind;
   step.scopes.clear();
-  if (!idleness.isKnown() || device_.streams().empty()) {
+  if (!idle_estimator.isKnown() || device_.streams().empty()) {
     return;
   }
   Probes probes{.count = ended.num_probes};
@@ -110,7 +110,7 @@ void StepWriter::moveToDevice(EndedStep& ended, const DeviceTimes& times) {
       probes.idle[id.phase] += id.probe == Probe::Idle ? ns : 0;
     }
   }
-  figures.idle_phases = idleness.estimate(
+  figures.idle_phases = idle_estimator.estimate(
       figures.phases,
       times,
       probes,

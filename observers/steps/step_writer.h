@@ -1,7 +1,7 @@
 #pragma once
 
 #include "observers/steps/gauges.h"
-#include "observers/steps/idleness.h"
+#include "observers/steps/idle_estimator.h"
 #include "observers/steps/tally.h"
 #include "recording/write/writer.h"
 
@@ -74,7 +74,7 @@ class StepWriter {
     return gauges_;
   }
 
-  Idleness idleness;
+  IdleEstimator idle_estimator;
 
  private:
   // A device's queue holds about this many launches, and a step has at least

@@ -19,8 +19,13 @@ Steps::Steps(
       output_(writer, device_),
       close_ups_(writer.store(), device_, now_ns) {
   life_.birth_ns = now_ns;
+  // A first step that begins before the first heartbeat must not be charged
+  // with the process's earlier CPU time.
+  if (cpu_clock_) {
+    output_.setGauges({.usage = {.cpu_ns = cpu_clock_(0)}});
+  }
   if (const auto& name = writer.stepName()) {
-    lead_.passTo(Source::Scope);
+    lead_.passTo(StepSource::Scope);
     life_.step_name_bytes =
         recording::cutAtCharacter(*name, life_.step_name.size())
             .copy(life_.step_name.data(), life_.step_name.size());
@@ -60,7 +65,7 @@ void Steps::prepare(Moment& now) {
 uint64_t Steps::beginPhase(
     Tally* tally,
     const Thread& thread,
-    Beginning what,
+    PhaseStart what,
     Moment now) {
   const std::scoped_lock lock(lock_);
   prepare(now);
@@ -75,7 +80,7 @@ uint64_t Steps::beginPhase(
   }
   // A step may replay dozens of graphs, so device events are recorded around
   // them all and not around each.
-  if (what.is_replay && what.source == Source::Model && tally != nullptr) {
+  if (what.is_replay && what.source == StepSource::Model && tally != nullptr) {
     const bool is_first =
         trains() ? !tally->log.hasFinished(Phase::Forward) : !tally->in_round;
     what.has_event_before = is_first;
@@ -90,13 +95,13 @@ uint64_t Steps::beginPhase(
     has_trained_ = true;
     in_backward_.store(tally, std::memory_order_release);
   } else if (phase == Phase::Optimizer) {
-    lead_.expect(Source::Optimizer);
+    lead_.expect(StepSource::Optimizer);
   } else if (phase == Phase::Communication) {
     showCommunication(/*has_begun=*/true, now.ns);
-  } else if (phase == Phase::Forward && tally->next_batch != Source::None) {
-    lead_.expect(tally->next_batch = Source::Batch);
-  } else if (what.source == Source::Batch && tally->log.numOpen() == 1) {
-    noteEnding(*tally, std::exchange(tally->next_batch, Source::Load));
+  } else if (phase == Phase::Forward && tally->next_batch != StepSource::None) {
+    lead_.expect(tally->next_batch = StepSource::Batch);
+  } else if (what.source == StepSource::Batch && tally->log.numOpen() == 1) {
+    noteEnding(*tally, std::exchange(tally->next_batch, StepSource::Load));
   }
   // A server's next step is on whichever thread gets the next request.
   if (phase == Phase::Forward && !has_step_scope_ && tally != &stepper() &&
@@ -146,8 +151,8 @@ void Steps::endPhase(
   const bool was_communicating = tally->log.isOpen(Phase::Communication);
   const bool was_in_backward = tally->log.isOpen(Phase::Backward);
   const uint64_t waited_before_ns = stepper().log.waitedNs();
-  const Beginning what =
-      tally->log.end(token, now, tail).value_or(Beginning{Phase::Other});
+  const PhaseStart what =
+      tally->log.end(token, now, tail).value_or(PhaseStart{Phase::Other});
   if (was_communicating && !tally->log.isOpen(Phase::Communication)) {
     showCommunication(/*has_begun=*/false, now.ns);
   }
@@ -165,11 +170,11 @@ void Steps::endPhase(
     launches_.endWait(now.ns, stepper().log.waitedNs());
   }
   close_ups_.notePhase(*tally);
-  if (what.source == Source::Optimizer) {
+  if (what.source == StepSource::Optimizer) {
     if (!tally->log.isInOptimizerStep()) {
       noteEnding(*tally, what.source, optimizer);
     }
-  } else if (what.source != Source::Batch && tally->log.numOpen() == 0) {
+  } else if (what.source != StepSource::Batch && tally->log.numOpen() == 0) {
     noteEnding(*tally, what.source, what.identity);
   }
   if (in_backward_.load(std::memory_order_relaxed) == tally &&
@@ -185,7 +190,7 @@ void Steps::beginCollection(const Thread& thread, bool is_full, Moment now) {
   for (const auto* tallies : {&threads_, &scopes_}) {
     for (Tally* tally : *tallies) {
       const bool is_own = tally->thread.tid == thread.tid;
-      const bool is_idle = tally->sighting && tally->sighting->is_idle;
+      const bool is_idle = tally->last_sample && tally->last_sample->is_idle;
       if (is_own ? isWatched(*tally) || tally->takes_part
                  : isWatched(*tally) && !is_idle) {
         // Collections of the young generations are too many and too short to

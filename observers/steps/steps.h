@@ -113,7 +113,7 @@ class Steps {
   /// `tally` is that of the caller's innermost scope, or null. Returns the
   /// token to pass to endPhase, or 0 if the phase is ignored.
   uint64_t
-  beginPhase(Tally* tally, const Thread& thread, Beginning what, Moment now);
+  beginPhase(Tally* tally, const Thread& thread, PhaseStart what, Moment now);
   /// If the phase is an optimizer's step, `optimizer` identifies the optimizer.
   void endPhase(
       Tally* tally,
@@ -256,16 +256,16 @@ class Steps {
   // The limit for threads, and separately for open step scopes.
   static constexpr size_t kMaxTallies = 256;
 
-  // Sets is_away_ for as long as it lives. That marks a caller which must not
-  // touch the device: the heartbeat, or a thread that is exiting.
-  struct Away {
-    explicit Away(Steps& of) : flag(of.is_away_) {
+  // Sets avoids_device_ for as long as it lives. That marks a caller which must
+  // not touch the device: the heartbeat, or a thread that is exiting.
+  struct NoDeviceAccess {
+    explicit NoDeviceAccess(Steps& of) : flag(of.avoids_device_) {
       flag = true;
     }
-    Away(const Away&) = delete;
-    Away& operator=(const Away&) = delete;
+    NoDeviceAccess(const NoDeviceAccess&) = delete;
+    NoDeviceAccess& operator=(const NoDeviceAccess&) = delete;
 
-    ~Away() {
+    ~NoDeviceAccess() {
       flag = false;
     }
 
@@ -280,18 +280,18 @@ class Steps {
   // steps_boundary.cpp: where steps end.
   void noteFirstStep(uint64_t now_ns);
   void takePart(Tally& tally, const Moment& now);
-  void noteEnding(Tally& tally, Source source, uint64_t identity = 0);
-  void addToRound(Tally& tally, const Ending& ending);
+  void noteEnding(Tally& tally, StepSource source, uint64_t identity = 0);
+  void addToRound(Tally& tally, const StepEnding& ending);
   void endRound(Tally& tally);
   void setMainThreadAside(const Tally& tally, uint64_t now_ns);
-  void noteWaitingEnding(Tally& tally, const Ending& ending);
+  void noteWaitingEnding(Tally& tally, const StepEnding& ending);
   void beginCloseUpAfter(Tally& tally);
-  void passLead(Source source);
-  Source bestWaitingSource(size_t least_endings) const;
-  void giveWayTo(Source source);
+  void passLead(StepSource source);
+  StepSource bestWaitingSource(size_t least_endings) const;
+  void giveWayTo(StepSource source);
   void giveWayIfDue(uint64_t now_ns, bool is_over = false);
   void trim(Tally& tally);
-  void commit(Tally& tally, const Ending& ending);
+  void commit(Tally& tally, const StepEnding& ending);
 
   // steps_threads.cpp: the tallies of threads.
   Tally& newTally(const Thread& thread);
@@ -356,12 +356,12 @@ class Steps {
   // thread here. It is sampled in every stage.
   Tally* home_ = nullptr;
   Tally* trainer_ = nullptr; // The tally of the thread that trains, if any.
-  Lead lead_;
+  StepLeader lead_;
   bool has_trained_ = false;
   bool is_in_trainer_ = false;
   bool has_group_ = false;
   bool has_ended_a_bystander_ = false;
-  bool is_away_ = false;
+  bool avoids_device_ = false;
   // A wait for a collective has thrown, and none has been launched since.
   bool has_failed_ = false;
   uint64_t next_training_number_ = 0;

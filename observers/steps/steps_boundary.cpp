@@ -20,7 +20,7 @@ void Steps::takePart(Tally& tally, const Moment& now) {
   DeviceClock* device = !trains() || &tally == trainer_ ? &device_ : nullptr;
   constexpr uint64_t kMostSightingsOfARequest = 2000;
   if (&tally == home_ || !isWatched(tally) ||
-      tally.num_sightings > kMostSightingsOfARequest) {
+      tally.num_samples > kMostSightingsOfARequest) {
     output_.file(tally.takeSamples(), recording::Stage::BetweenSteps);
     tally.restart(now, device);
     tally.cpu_ns =
@@ -31,12 +31,12 @@ void Steps::takePart(Tally& tally, const Moment& now) {
   noteFirstStep(now.ns);
 }
 
-void Steps::commit(Tally& tally, const Ending& ending) {
+void Steps::commit(Tally& tally, const StepEnding& ending) {
   close_ups_.noteTurn(tally, ending, /*leads=*/true, has_group_);
-  if (!is_away_) {
+  if (!avoids_device_) {
     close_ups_.writeTimed(tally);
   }
-  output_.add(tally.take(ending), /*may_ask_device=*/!is_away_);
+  output_.add(tally.take(ending), /*may_ask_device=*/!avoids_device_);
   next_training_number_ += isTraining(ending.source) ? 1 : 0;
 }
 
@@ -66,10 +66,10 @@ void Steps::setMainThreadAside(const Tally& tally, uint64_t now_ns) {
   }
 }
 
-void Steps::addToRound(Tally& tally, const Ending& ending) {
+void Steps::addToRound(Tally& tally, const StepEnding& ending) {
   lead_.noteEnding(ending.ns);
-  const bool has_rounds = ending.source == Source::Optimizer ||
-      ending.source == Source::Model || ending.source == Source::Module;
+  const bool has_rounds = ending.source == StepSource::Optimizer ||
+      ending.source == StepSource::Model || ending.source == StepSource::Module;
   const Rounds::Place place = has_rounds
       ? tally.rounds.add(ending.identity)
       : Rounds::Place{.begins_a_round = false, .ends_a_round = true};
@@ -85,10 +85,10 @@ void Steps::addToRound(Tally& tally, const Ending& ending) {
 
 // Makes `source` the leader. The job numbers its training steps without
 // counting any others, so the numbering is reset when training takes the lead.
-void Steps::passLead(Source source) {
+void Steps::passLead(StepSource source) {
   for (Tally* tally : threads_) {
     // A step that is ended by hand includes the optimizers' open round.
-    if (source != Source::Hand) {
+    if (source != StepSource::Hand) {
       endRound(*tally);
     }
     tally->rounds = {};
@@ -99,11 +99,11 @@ void Steps::passLead(Source source) {
   lead_.passTo(source);
 }
 
-void Steps::noteEnding(Tally& tally, Source source, uint64_t identity) {
-  if (source == Source::None || !tally.takes_part) {
+void Steps::noteEnding(Tally& tally, StepSource source, uint64_t identity) {
+  if (source == StepSource::None || !tally.takes_part) {
     return;
   }
-  Ending ending{source, tally.log.current(), tally.log.sinceNs(), identity};
+  StepEnding ending{source, tally.log.current(), tally.log.sinceNs(), identity};
   if (lead_.yieldsAtOnceTo(source)) {
     passLead(source);
   }
@@ -117,7 +117,7 @@ void Steps::noteEnding(Tally& tally, Source source, uint64_t identity) {
   if (isTraining(source)) {
     tally.log.endBatch(has_trained_);
     // The loaded batch belongs to this step, and must not end another.
-    tally.next_batch = Source::None;
+    tally.next_batch = StepSource::None;
   }
   addToRound(tally, ending);
   if (!tally.in_round) {
@@ -127,15 +127,15 @@ void Steps::noteEnding(Tally& tally, Source source, uint64_t identity) {
 
 // Keeps an ending whose source does not lead. It may still count as a turn,
 // because a short job can end before any source leads, and needs close-ups too.
-void Steps::noteWaitingEnding(Tally& tally, const Ending& ending) {
+void Steps::noteWaitingEnding(Tally& tally, const StepEnding& ending) {
   tally.endings.push_back(ending);
   tally.endings.back().rss_bytes = output_.gauges().pressure.rss_bytes;
   tally.endings.back().usage = output_.gauges().usage;
   close_ups_.writeTimed(tally);
-  const bool is_call = ending.source == Source::Model;
-  if (lead_.source() == Source::None &&
+  const bool is_call = ending.source == StepSource::Model;
+  if (lead_.source() == StepSource::None &&
       (lead_.isBest(ending.source) ||
-       (!has_trained_ && ending.source <= Source::Model)) &&
+       (!has_trained_ && ending.source <= StepSource::Model)) &&
       (!is_call || tally.waiting_rounds.add(ending.identity).ends_a_round)) {
     close_ups_.noteTurn(tally, ending, /*leads=*/false, has_group_);
     if (close_ups_.goesBy(ending.source)) {
@@ -154,24 +154,24 @@ void Steps::beginCloseUpAfter(Tally& tally) {
 
 // Returns the best source that has had at least `least_endings` endings since
 // the leader's last one, or None.
-Source Steps::bestWaitingSource(size_t least_endings) const {
-  std::array<size_t, static_cast<size_t>(Source::None)> counts{};
+StepSource Steps::bestWaitingSource(size_t least_endings) const {
+  std::array<size_t, static_cast<size_t>(StepSource::None)> counts{};
   for (const Tally* tally : threads_) {
-    for (const Ending& ending : tally->endings) {
+    for (const StepEnding& ending : tally->endings) {
       counts[static_cast<size_t>(ending.source)] +=
           ending.ns >= lead_.latestNs() ? 1 : 0;
     }
   }
-  return static_cast<Source>(
+  return static_cast<StepSource>(
       std::ranges::find_if(
           counts, [&](size_t n) { return n >= least_endings; }) -
       counts.begin());
 }
 
-void Steps::giveWayTo(Source source) {
-  std::vector<std::pair<Ending, Tally*>> waiting;
+void Steps::giveWayTo(StepSource source) {
+  std::vector<std::pair<StepEnding, Tally*>> waiting;
   for (Tally* tally : threads_) {
-    for (const Ending& ending : std::exchange(tally->endings, {})) {
+    for (const StepEnding& ending : std::exchange(tally->endings, {})) {
       if (ending.source == source && ending.ns >= lead_.latestNs()) {
         waiting.emplace_back(ending, tally);
       }
@@ -195,15 +195,17 @@ void Steps::giveWayIfDue(uint64_t now_ns, bool is_over) {
       is_in_trainer_ || has_step_scope_ || (has_group_ && trains() && !is_over);
   // If there is a heartbeat, it does the search through the endings, so that
   // the job's threads need not.
-  if (is_held || !hasBegun() || (!is_over && !is_away_ && awake_ns_ != 0) ||
-      !lead_.yieldsTo(Source::Hand, now_ns, is_over)) {
+  if (is_held || !hasBegun() ||
+      (!is_over && !avoids_device_ && awake_ns_ != 0) ||
+      !lead_.yieldsTo(StepSource::Hand, now_ns, is_over)) {
     return;
   }
-  Source source = bestWaitingSource(2);
-  if (source == Source::None && is_over && lead_.source() == Source::None) {
+  StepSource source = bestWaitingSource(2);
+  if (source == StepSource::None && is_over &&
+      lead_.source() == StepSource::None) {
     source = bestWaitingSource(1);
   }
-  if (source != Source::None && lead_.yieldsTo(source, now_ns, is_over)) {
+  if (source != StepSource::None && lead_.yieldsTo(source, now_ns, is_over)) {
     giveWayTo(source);
   }
 }
@@ -212,8 +214,9 @@ void Steps::trim(Tally& tally) {
   if (!tally.isFull()) [[likely]] {
     return;
   }
-  if (lead_.source() == Source::None && !has_trained_) {
-    if (const Source source = bestWaitingSource(2); source <= Source::Model) {
+  if (lead_.source() == StepSource::None && !has_trained_) {
+    if (const StepSource source = bestWaitingSource(2);
+        source <= StepSource::Model) {
       giveWayTo(source);
     }
   }
@@ -252,7 +255,7 @@ void Steps::endStep(Tally& tally, Moment now) {
   prepare(now);
   tally.log.cut(now);
   tally.log.endBatch(has_trained_);
-  commit(tally, {Source::Scope, tally.log.current(), tally.log.sinceNs()});
+  commit(tally, {StepSource::Scope, tally.log.current(), tally.log.sinceNs()});
   setMainThreadAside(tally, now.ns);
   std::erase(scopes_, &tally);
   release(tally);
@@ -275,7 +278,7 @@ void Steps::endStepByHand(const Thread& thread, Moment now) {
   tally.log.timeOn(&device_);
   now.next_node = tally.thread.tid == thread.tid ? now.next_node : std::nullopt;
   tally.log.cut(now);
-  noteEnding(tally, Source::Hand);
+  noteEnding(tally, StepSource::Hand);
 }
 
 void Steps::beginTraining(uint64_t number) {
@@ -286,7 +289,7 @@ void Steps::beginTraining(uint64_t number) {
   for (Tally* tally : threads_) {
     endRound(*tally);
   }
-  lead_.passTo(Source::Hand);
+  lead_.passTo(StepSource::Hand);
   is_in_trainer_ = true;
   output_.renumber(next_training_number_ = number);
 }
@@ -294,13 +297,13 @@ void Steps::beginTraining(uint64_t number) {
 void Steps::endTraining() {
   const std::scoped_lock lock(lock_);
   if (std::exchange(is_in_trainer_, false)) {
-    lead_.handOverTo(Source::Optimizer);
+    lead_.handOverTo(StepSource::Optimizer);
   }
 }
 
 void Steps::expectOptimizer() {
   const std::scoped_lock lock(lock_);
-  lead_.expect(Source::Optimizer);
+  lead_.expect(StepSource::Optimizer);
 }
 
 StepTotals Steps::totals(uint64_t first) {

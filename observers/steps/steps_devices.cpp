@@ -46,7 +46,8 @@ std::optional<Steps::ProbeRequest> Steps::probeIfDue(
       progress_ns = std::max(progress_ns, tally->log.progressNs());
     }
   }
-  ns = output_.idleness.weighProbe(ns, now_ns - std::min(progress_ns, now_ns));
+  ns = output_.idle_estimator.weighProbe(
+      ns, now_ns - std::min(progress_ns, now_ns));
   return ns != 0 ? std::optional(ProbeRequest{device_.streams(), ns})
                  : std::nullopt;
 }

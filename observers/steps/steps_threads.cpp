@@ -153,12 +153,13 @@ void Steps::forgetThread(uint32_t tid, uint64_t now_ns) {
   }
   has_ended_a_bystander_ |= !tally->takes_part;
   // The device's libraries may already have freed their state for this thread.
-  const Away away(*this);
+  const NoDeviceAccess no_device(*this);
   // The thread's waiting endings go with its tally, so they must become steps
   // now or never.
-  if (lead_.source() == Source::None && !tally->endings.empty()) {
-    const Source source = bestWaitingSource(1);
-    if (lead_.isBest(source) || (source <= Source::Model && !has_trained_)) {
+  if (lead_.source() == StepSource::None && !tally->endings.empty()) {
+    const StepSource source = bestWaitingSource(1);
+    if (lead_.isBest(source) ||
+        (source <= StepSource::Model && !has_trained_)) {
       giveWayTo(source);
     }
   }

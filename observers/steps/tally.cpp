@@ -43,12 +43,12 @@ void Tally::reset() {
   tid.store(0, std::memory_order_relaxed);
   log.forgetOpenPhases();
   thread = {};
-  sighting.reset();
-  idle_at_ns = moved_ns = num_sightings = close_up_ns = 0;
+  last_sample.reset();
+  idle_at_ns = moved_ns = num_samples = close_up_ns = 0;
   takes_part = false;
   cpu_ns.reset();
   rounds = waiting_rounds = {};
-  next_batch = Source::None;
+  next_batch = StepSource::None;
 }
 
 void Tally::addSample(
@@ -57,7 +57,7 @@ void Tally::addSample(
     uint64_t ns,
     PhaseLog::StretchId stretch,
     std::optional<Phase> phase) {
-  const auto activity = sighting.value_or(Sighting()).activity;
+  const auto activity = last_sample.value_or(LastSample()).activity;
   Sample* last = samples_.empty() ? nullptr : &samples_.back();
   if (last != nullptr && last->stretch == stretch &&
       std::bit_cast<uint64_t>(last->key) == std::bit_cast<uint64_t>(key) &&
@@ -142,7 +142,7 @@ Samples Tally::takeSamples() {
   return std::exchange(settled_samples_, {});
 }
 
-recording::PhaseTimes Tally::phasesUntil(const Ending& ending) const {
+recording::PhaseTimes Tally::phasesUntil(const StepEnding& ending) const {
   PhaseLog::Sum sum = settled_;
   log.addUp(ending.stretch, /*trains=*/true, sum);
   return sum.phases;
@@ -187,7 +187,7 @@ std::vector<recording::ScopeTime> Tally::takeScopes() {
   return times;
 }
 
-void Tally::setScopesAside(const Ending& ending) {
+void Tally::setScopesAside(const StepEnding& ending) {
   // Beyond this limit, times are not set aside and go to a later step.
   constexpr size_t kMostTimes = 1U << 17U;
   if (scopes_aside_.size() < kMostTimes) {
@@ -201,7 +201,7 @@ void Tally::setScopesAside(const Ending& ending) {
 // Returns for how long the thread waited for work during a step. Its CPU clock
 // says for how long it did not run, which samples are too coarse to measure.
 // The samples say what share of that time was a wait for work.
-uint64_t Tally::idleNsIn(const EndedStep& ended, const Ending& ending) {
+uint64_t Tally::idleNsIn(const EndedStep& ended, const StepEnding& ending) {
   constexpr uint64_t kLongestUnsampledNs = 30'000'000;
   uint64_t waiting_ns = 0;
   uint64_t operator_ns = 0;
@@ -217,8 +217,8 @@ uint64_t Tally::idleNsIn(const EndedStep& ended, const Ending& ending) {
   // A thread that waits for a device or for a CPU does not run either, so the
   // CPU clock is not trusted for a thread that samples have never found idle.
   constexpr uint64_t kLeastSightings = 4;
-  if (sighting && idle_at_ns == 0 &&
-      (ended.marks.start || num_sightings >= kLeastSightings)) {
+  if (last_sample && idle_at_ns == 0 &&
+      (ended.marks.start || num_samples >= kLeastSightings)) {
     return 0;
   }
   if (waiting_ns != 0) {
@@ -232,15 +232,15 @@ uint64_t Tally::idleNsIn(const EndedStep& ended, const Ending& ending) {
         phases.sum());
     const auto exact_ns = static_cast<uint64_t>(
         static_cast<double>(phases.sum() - ran_ns) * idle_share_);
-    idle_ns =
-        sighting ? std::min(exact_ns, idle_ns + kLongestUnsampledNs) : exact_ns;
+    idle_ns = last_sample ? std::min(exact_ns, idle_ns + kLongestUnsampledNs)
+                          : exact_ns;
   }
   return std::min(idle_ns, phases[Phase::Other]);
 }
 
-EndedStep Tally::take(const Ending& ending) {
+EndedStep Tally::take(const StepEnding& ending) {
   using enum recording::Series;
-  const bool trains = ending.source == Source::Scope
+  const bool trains = ending.source == StepSource::Scope
       ? log.hasFinished(Phase::Backward) ||
           settled_.phases[Phase::Backward] != 0
       : isTraining(ending.source);

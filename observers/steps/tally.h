@@ -19,7 +19,7 @@ struct Thread {
   static Thread current();
 };
 
-/// What a probe of the devices has found. See observers/steps/idleness.h.
+/// What a probe of the devices has found. See observers/steps/idle_estimator.h.
 enum class Probe : uint8_t { None, Busy, Idle };
 
 /// A sample's place in the file.
@@ -42,7 +42,7 @@ struct EndedStep {
   DeviceMarks marks;
   Samples samples;
   uint64_t num_probes = 0;
-  std::optional<Usage> usage; // Copied from the step's Ending.
+  std::optional<Usage> usage; // Copied from the step's StepEnding.
 };
 
 /// Collects the phases, scopes and samples of a thread since its last step, or
@@ -55,7 +55,7 @@ class Tally {
   static constexpr uint32_t kMaxPaths = 8192;
 
   /// What the thread was doing at its latest sample.
-  struct Sighting {
+  struct LastSample {
     recording::FrameId frame = 0;
     recording::Activity activity = recording::Activity::Python;
     bool is_idle = false;
@@ -71,11 +71,11 @@ class Tally {
 
   /// Removes everything up to `ending`, and returns it as a step. The time for
   /// which the thread waited for work is left out.
-  EndedStep take(const Ending& ending);
+  EndedStep take(const StepEnding& ending);
 
   /// Keeps the scopes' times up to `ending` apart from later ones, since
   /// `ending` may yet turn out to end a step.
-  void setScopesAside(const Ending& ending);
+  void setScopesAside(const StepEnding& ending);
 
   /// Removes and returns the samples so far, which will then be in no step.
   Samples takeSamples();
@@ -94,7 +94,7 @@ class Tally {
   void trim(bool trains);
 
   /// The phases of the step that `ending` would end.
-  recording::PhaseTimes phasesUntil(const Ending& ending) const;
+  recording::PhaseTimes phasesUntil(const StepEnding& ending) const;
 
   /// If `phase` is set, it overrides the phase of `stretch`.
   void addSample(
@@ -145,23 +145,24 @@ class Tally {
   PhaseLog log;
   Thread thread;
   std::string args;
-  std::optional<Sighting> sighting;
+  std::optional<LastSample> last_sample;
   uint64_t idle_at_ns = 0;
   uint64_t moved_ns = 0; // When the thread was first seen on its latest line.
-  uint64_t num_sightings = 0;
+  uint64_t num_samples = 0;
   uint64_t close_up_ns = 0;
 
   // Only a thread's own tally uses the remaining public fields.
   bool takes_part = false; // The thread has begun a phase of a step.
   // The thread's CPU time when the open step began.
   std::optional<uint64_t> cpu_ns;
-  std::deque<Ending> endings; // The endings of the sources that do not lead.
+  std::deque<StepEnding>
+      endings; // The endings of the sources that do not lead.
   Rounds rounds;
   Rounds waiting_rounds; // The rounds of the model calls in `endings`.
   // The leader's latest ending, while its round is still open.
-  std::optional<Ending> in_round;
+  std::optional<StepEnding> in_round;
   // The source that the next request to a loader would count as.
-  Source next_batch = Source::None;
+  StepSource next_batch = StepSource::None;
 
  private:
   static constexpr size_t kMaxStretches = 16384;
@@ -212,7 +213,7 @@ class Tally {
   SampleId idOf(const Sample& sample, bool trains) const;
   void settle(PhaseLog::StretchId end, bool trains);
   void settleSamplesBefore(PhaseLog::StretchId end, bool trains);
-  uint64_t idleNsIn(const EndedStep& ended, const Ending& ending);
+  uint64_t idleNsIn(const EndedStep& ended, const StepEnding& ending);
   std::vector<recording::ScopeTime> takeScopes();
 
   const recording::PathTable& paths_;
@@ -222,7 +223,7 @@ class Tally {
   std::unique_ptr<ScopeTimes[], Free> scopes_;
   // One bit for each path, which is set if the path has any time in scopes_.
   std::array<std::atomic<uint64_t>, kMaxPaths / 64> touched_{};
-  // The times that setScopesAside has kept, each with its Ending::stretch.
+  // The times that setScopesAside has kept, each with its StepEnding::stretch.
   std::deque<std::pair<uint64_t, recording::ScopeTime>> scopes_aside_;
   std::vector<Sample> samples_; // The samples of the stretches in the log.
   // The totals, samples and events of the stretches that have left the log, and

@@ -41,7 +41,7 @@ using PipeEnd = std::pair<std::string, bool>;
 
 // Sets what `task` waits for. If it is blocked in a read or a write, returns
 // the other end of that descriptor, which is a pipe's only if its name says so.
-std::optional<PipeEnd> classify(const fs::path& directory, Task& task) {
+std::optional<PipeEnd> classify(const fs::path& directory, ThreadState& task) {
   const SystemCall call = systemCallOf(directory).value_or(SystemCall());
   const auto& arguments = call.arguments;
   switch (call.number) {
@@ -108,13 +108,13 @@ bool readDescriptors(const fs::path& process, std::set<PipeEnd>& ends) {
 
 } // namespace
 
-std::vector<Task> TaskReader::read(uint64_t now_ns) {
+std::vector<ThreadState> TaskReader::read(uint64_t now_ns) {
   constexpr size_t kMostTasks = 4096;
   // A thread that polls wakes now and then, so it may use this much CPU time
   // and still count as waiting.
   const uint64_t most_ns = (now_ns - std::exchange(read_ns_, now_ns)) / 200;
   const auto before = std::exchange(cpu_ns_, {});
-  std::vector<Task> tasks;
+  std::vector<ThreadState> tasks;
   std::set<PipeEnd> held;
   std::map<size_t, PipeEnd> awaited; // By the index in `tasks`.
   try {
@@ -139,8 +139,9 @@ std::vector<Task> TaskReader::read(uint64_t now_ns) {
             (name.starts_with("recscope-") || name.starts_with("cuda"))) {
           continue;
         }
-        Task& task = tasks.emplace_back(
-            Task{pid, tid, Waker::Anything, 0, has_sockets, std::nullopt});
+        ThreadState& task = tasks.emplace_back(
+            ThreadState{
+                pid, tid, Waker::Anything, 0, has_sockets, std::nullopt});
         std::ifstream(thread / "schedstat") >> cpu_ns_[tid];
         if (const auto found = before.find(tid);
             found != before.end() && cpu_ns_[tid] <= found->second + most_ns) {
@@ -159,7 +160,7 @@ std::vector<Task> TaskReader::read(uint64_t now_ns) {
   for (const auto& [index, end] : awaited) {
     tasks[index].waker = held.contains(end) ? Waker::Pipe : Waker::Anything;
   }
-  return tasks.size() < kMostTasks ? tasks : std::vector<Task>();
+  return tasks.size() < kMostTasks ? tasks : std::vector<ThreadState>();
 }
 
 } // namespace recscope::observers

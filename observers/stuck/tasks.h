@@ -20,7 +20,7 @@ enum class Waker : uint8_t {
   Poll, // A poll of descriptors, which /proc does not name.
 };
 
-struct Task {
+struct ThreadState {
   uint32_t pid;
   uint32_t tid;
   Waker waker;
@@ -36,7 +36,7 @@ class TaskReader {
   /// worked since the last call counts as running, and at the first call all
   /// do. The result is empty if there are too many threads, or one cannot be
   /// read.
-  std::vector<Task> read(uint64_t now_ns);
+  std::vector<ThreadState> read(uint64_t now_ns);
 
  private:
   std::map<uint32_t, uint64_t> cpu_ns_; // By tid.

@@ -14,7 +14,7 @@
 #include "recording/analysis/collective_times.h"
 #include "recording/analysis/paces.h"
 #include "recording/export/chrome_trace.h"
-#include "recording/publish/copies.h"
+#include "recording/publish/run_files.h"
 
 namespace recscope::python {
 namespace {
@@ -149,7 +149,7 @@ class Reader {
     return {process.fetch(&recording::readStacks, on_problem_), process.nodes};
   }
 
-  recording::Paces paces() const {
+  recording::RankComparison paces() const {
     return {*run_, on_problem_};
   }
 

@@ -5,10 +5,10 @@
 namespace recscope::python {
 namespace {
 
-using recording::Paces;
+using recording::RankComparison;
 
-py::list describeRounds(const Paces& paces) {
-  return listOf(paces.rounds, [](const Paces::Round& round) {
+py::list describeRounds(const RankComparison& paces) {
+  return listOf(paces.rounds, [](const RankComparison::Round& round) {
     return makeRow(
         "ranks.Round",
         {{"first", round.first},
@@ -18,10 +18,10 @@ py::list describeRounds(const Paces& paces) {
   });
 }
 
-py::list describePaces(const Paces& paces) {
-  return listOf(paces.ranks, [](const Paces::Pace& pace) {
+py::list describePaces(const RankComparison& paces) {
+  return listOf(paces.ranks, [](const RankComparison::RankTotals& pace) {
     return makeRow(
-        "ranks.Pace",
+        "ranks.RankTotals",
         {{"process", pace.process},
          {"count", pace.count},
          {"wall_ns", pace.wall_ns},
@@ -43,13 +43,15 @@ struct OwnScope {
 } // namespace
 
 void bindRanks(py::module_& module) {
-  py::class_<Paces>(module, "Paces")
-      .def("basis", [](const Paces& self) { return toPython(self.basis); })
+  py::class_<RankComparison>(module, "RankComparison")
+      .def(
+          "basis",
+          [](const RankComparison& self) { return toPython(self.basis); })
       .def("rounds", &describeRounds)
       .def("ranks", &describePaces)
-      .def("saving", &Paces::saving)
-      .def("excess_by_phase", &Paces::excessByPhase)
-      .def("heat", &Paces::heat);
+      .def("saving", &RankComparison::saving)
+      .def("excess_by_phase", &RankComparison::excessByPhase)
+      .def("heat", &RankComparison::heat);
 }
 
 py::object describeWaiting(const recording::Process& process) {

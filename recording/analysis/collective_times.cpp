@@ -1,5 +1,6 @@
 #include "recording/analysis/collective_times.h"
 
+#include "recording/format/marks.h"
 #include "recording/format/names.h"
 
 namespace recscope::recording {
@@ -9,9 +10,8 @@ namespace {
 // covers only the launch, and the wait is in the kernel.
 bool isCollective(const Path& path) {
   const std::string_view name = path.name;
-  return isKernel(path.kind)
-      ? isCollectiveKernel(name)
-      : name.starts_with("gloo:") || name.starts_with("mpi:");
+  return isKernel(path.kind) ? isCollectiveKernel(name)
+                             : markOf(name, std::nullopt) == Mark::Collective;
 }
 
 } // namespace

@@ -59,7 +59,7 @@ std::optional<PhaseTimes> timesIn(const Window& window, bool on_device) {
 
 } // namespace
 
-Paces::Paces(const Run& run, OnProblem on_problem)
+RankComparison::RankComparison(const Run& run, OnProblem on_problem)
     : run_(run), on_problem_(std::move(on_problem)) {
   std::vector<size_t> members;
   std::set<int32_t> seen;
@@ -85,7 +85,7 @@ Paces::Paces(const Run& run, OnProblem on_problem)
   }
 }
 
-void Paces::chooseSteps(const std::vector<size_t>& processes) {
+void RankComparison::chooseSteps(const std::vector<size_t>& processes) {
   std::vector<size_t> stepping;
   std::ranges::copy_if(processes, std::back_inserter(stepping), [&](size_t i) {
     return run_.processes()[i].contents.has_steps;
@@ -125,7 +125,7 @@ void Paces::chooseSteps(const std::vector<size_t>& processes) {
   }
 }
 
-void Paces::chooseCollectives(const std::vector<size_t>& processes) {
+void RankComparison::chooseCollectives(const std::vector<size_t>& processes) {
   const Process& first = run_.processes()[processes[0]];
   const auto& groups = first.contents.groups;
   const auto key = [](const GroupRecord& each) {
@@ -150,7 +150,8 @@ void Paces::chooseCollectives(const std::vector<size_t>& processes) {
   }
 }
 
-Paces::Times Paces::stepTimesOf(const Process& process) const {
+RankComparison::Times RankComparison::stepTimesOf(
+    const Process& process) const {
   const bool on_device = usesDevice(process);
   const StepContents steps = process.fetch(&readStepTimes, on_problem_);
   Times times(rounds.size());
@@ -191,7 +192,8 @@ Paces::Times Paces::stepTimesOf(const Process& process) const {
   return times;
 }
 
-Paces::Times Paces::launchTimesOf(const Process& process) const {
+RankComparison::Times RankComparison::launchTimesOf(
+    const Process& process) const {
   Times times(rounds.size());
   Launch before{};
   for (const Launch& launch : process.fetch(&readLaunches, on_problem_)) {
@@ -210,7 +212,7 @@ Paces::Times Paces::launchTimesOf(const Process& process) const {
   return times;
 }
 
-Paces::Times Paces::timesOf(const Process& process) const {
+RankComparison::Times RankComparison::timesOf(const Process& process) const {
   if (basis == Basis::Whole) {
     const Waiting& waiting = process.contents.waiting;
     return {
@@ -221,13 +223,13 @@ Paces::Times Paces::timesOf(const Process& process) const {
   return basis == Basis::Steps ? stepTimesOf(process) : launchTimesOf(process);
 }
 
-void Paces::add(size_t process) {
+void RankComparison::add(size_t process) {
   const Times times = timesOf(run_.processes()[process]);
   if (std::ranges::none_of(
           times, [](auto& each) { return each.has_value(); })) {
     return;
   }
-  Pace& rank = ranks.emplace_back(Pace{.process = process});
+  RankTotals& rank = ranks.emplace_back(RankTotals{.process = process});
   for (size_t i = 0; i < times.size(); ++i) {
     const PhaseTimes each = times[i].value_or(PhaseTimes{});
     work_.push_back(times[i] ? static_cast<float>(workIn(each)) : -1);
@@ -246,7 +248,7 @@ void Paces::add(size_t process) {
   }
 }
 
-void Paces::compare() {
+void RankComparison::compare() {
   std::vector<float> works;
   std::vector<float> walls;
   for (size_t i = 0; i < rounds.size(); ++i) {
@@ -276,7 +278,8 @@ void Paces::compare() {
   }
 }
 
-std::vector<double> Paces::saving(const std::vector<size_t>& late) const {
+std::vector<double> RankComparison::saving(
+    const std::vector<size_t>& late) const {
   std::vector<bool> is_late(ranks.size());
   for (const size_t rank : late) {
     is_late.at(rank) = true;
@@ -294,7 +297,8 @@ std::vector<double> Paces::saving(const std::vector<size_t>& late) const {
   return saved;
 }
 
-std::vector<double> Paces::excessByPhase(size_t late, size_t peer) const {
+std::vector<double> RankComparison::excessByPhase(size_t late, size_t peer)
+    const {
   const Times own = timesOf(run_.processes()[ranks.at(late).process]);
   const Times other = timesOf(run_.processes()[ranks.at(peer).process]);
   std::vector<double> excess(kPhaseNames.size());
@@ -311,7 +315,7 @@ std::vector<double> Paces::excessByPhase(size_t late, size_t peer) const {
   return excess;
 }
 
-std::string Paces::heat(size_t columns) const {
+std::string RankComparison::heat(size_t columns) const {
   constexpr double kLevelsInAll = 20;
   std::string digits;
   for (size_t rank = 0; rank < ranks.size(); ++rank) {

@@ -9,7 +9,7 @@
 
 namespace recscope::recording {
 
-class Paces {
+class RankComparison {
  public:
   enum class Basis : uint8_t {
     None,
@@ -29,7 +29,7 @@ class Paces {
   };
 
   /// One rank's sums over the rounds.
-  struct Pace {
+  struct RankTotals {
     size_t process = 0;
     double wall_ns = 0;
     double wait_ns = 0;
@@ -40,11 +40,11 @@ class Paces {
   };
 
   /// `run` must outlive this object.
-  Paces(const Run& run, OnProblem on_problem);
+  RankComparison(const Run& run, OnProblem on_problem);
 
   Basis basis = Basis::None;
   std::vector<Round> rounds; // Without the warm-up.
-  std::vector<Pace> ranks;
+  std::vector<RankTotals> ranks;
 
   // These take indices into `ranks`.
 

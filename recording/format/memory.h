@@ -18,6 +18,10 @@ struct Limit {
   // Used by all who share the limit, without what can be reclaimed.
   uint64_t used_bytes;
   uint64_t rise_bytes; // The growth of used_bytes since the last heartbeat.
+
+  constexpr uint64_t roomBytes() const {
+    return bytes > used_bytes ? bytes - used_bytes : 0;
+  }
 };
 
 /// The state of memory at the latest heartbeat. Every recording that is made
@@ -68,7 +72,7 @@ struct alignas(8) HolderKey {
 
 /// A moment for which the holders of a device's memory are recorded: its peak,
 /// or its latest failed allocation.
-struct Occasion {
+struct MemoryMoment {
   /// These two index DeviceMemory::occasions and Holder::held.
   static constexpr size_t kPeak = 0;
   static constexpr size_t kFailure = 1; // The latest failure.
@@ -84,9 +88,9 @@ struct Occasion {
 
 /// The sum of the live tensors that share one HolderKey.
 struct Holder {
-  /// The holder's bytes at the Occasion with this serial. It is written just
-  /// before the holder's first change after that occasion, so a new peak need
-  /// not touch the other holders.
+  /// The holder's bytes at the MemoryMoment with this serial. It is written
+  /// just before the holder's first change after that occasion, so a new peak
+  /// need not touch the other holders.
   struct Held {
     uint64_t serial;
     uint64_t bytes;
@@ -98,7 +102,7 @@ struct Holder {
   // The fewest bytes that it held in each period of Memory::Head::floors.
   std::array<float, kMaxFloors> floors;
 
-  uint64_t bytesOn(size_t which, const Occasion& occasion) const {
+  uint64_t bytesOn(size_t which, const MemoryMoment& occasion) const {
     return held[which].serial == occasion.serial ? held[which].bytes
                                                  : live_bytes;
   }
@@ -127,7 +131,7 @@ struct DeviceMemory {
   uint64_t live_bytes;
   uint64_t reserved_bytes; // By a caching allocator.
   uint64_t failures;
-  std::array<Occasion, 2> occasions;
+  std::array<MemoryMoment, 2> occasions;
   std::array<Level, kMaxLevels> levels;
 };
 

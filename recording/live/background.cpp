@@ -42,10 +42,16 @@ class SignalsBlocked {
 
 } // namespace
 
-std::thread startInBackground(const char* name, std::function<void()> work) {
+std::thread startWithoutSignals(const char* name, std::function<void()> work) {
   const SignalsBlocked blocked;
   return std::thread([name, work = std::move(work)] {
     pthread_setname_np(pthread_self(), name);
+    work();
+  });
+}
+
+std::thread startInBackground(const char* name, std::function<void()> work) {
+  return startWithoutSignals(name, [work = std::move(work)] {
     useOwnDescriptors();
     work();
   });

@@ -7,7 +7,11 @@
 
 namespace recscope::recording {
 
-/// Starts a thread that blocks all signals and has its own table of
+/// Starts a thread that blocks all signals, since those are for the job's
+/// threads. Throws std::system_error.
+std::thread startWithoutSignals(const char* name, std::function<void()> work);
+
+/// Like startWithoutSignals, and the thread also has its own table of
 /// descriptors. So a file that it opens never takes a number that the job would
 /// get, and the job cannot close it. The thread has no standard error. Throws
 /// std::system_error.

@@ -5,7 +5,7 @@
 namespace recscope::recording {
 namespace {
 
-constexpr size_t kBufferBytes = 512U << 10U;
+constexpr size_t kBufferBytes = 256U << 10U;
 
 uint64_t checksumOfBytes(std::span<const char> bytes) {
   return Checksum().add(bytes).value();
@@ -22,6 +22,13 @@ std::span<const char> withoutTrailingZeros(std::span<const char> bytes) {
   return bytes;
 }
 
+Extent extentFor(size_t offset, std::span<const char> part) {
+  return {
+      .offset = static_cast<uint32_t>(offset),
+      .bytes = static_cast<uint32_t>(part.size()),
+      .checksum = checksumOfBytes(part)};
+}
+
 } // namespace
 
 ExtentWriter::ExtentWriter(
@@ -32,6 +39,7 @@ ExtentWriter::ExtentWriter(
       path_(std::move(path)),
       options_(options),
       old_size_(file.status().st_size) {
+  pending_.reserve(kBufferBytes + kMaxExtentBytes);
   if (old_size_ != 0) {
     old_ = readExtentTable(std::bind_front(&ExtentWriter::read, this))
                .value_or(ExtentTable());
@@ -94,7 +102,7 @@ void ExtentWriter::dropDamaged() {
   uint64_t window_at = 0;
   std::vector<char> window;
   std::ranges::sort(old_.extents, {}, &Extent::stored_at);
-  std::erase_if(old_.extents, [&](const Extent& extent) {
+  const size_t dropped = std::erase_if(old_.extents, [&](const Extent& extent) {
     if (extent.stored_at + extent.bytes > window_at + window.size()) {
       window_at = extent.stored_at;
       window.assign(std::min<uint64_t>(kBufferBytes, end - window_at), 0);
@@ -105,6 +113,7 @@ void ExtentWriter::dropDamaged() {
                std::span(window).subspan(
                    extent.stored_at - window_at, extent.bytes));
   });
+  is_old_damaged_ = dropped != 0;
   std::ranges::sort(old_.extents, {}, &Extent::offset);
 }
 
@@ -135,19 +144,47 @@ void ExtentWriter::put(size_t offset, std::span<const char> bytes) {
     if (part.empty()) {
       continue;
     }
-    Extent extent{
-        .offset = static_cast<uint32_t>(offset + at),
-        .bytes = static_cast<uint32_t>(part.size()),
-        .checksum = checksumOfBytes(part)};
-    const auto old = std::ranges::lower_bound(
-        old_.extents, extent.offset, {}, &Extent::offset);
-    const bool is_stored = old != old_.extents.end() &&
-        old->offset == extent.offset && old->bytes == extent.bytes &&
-        old->checksum == extent.checksum &&
-        old->stored_at + old->bytes <= options_.moves_from;
-    extent.stored_at = is_stored ? old->stored_at : store(part);
+    Extent extent = extentFor(offset + at, part);
+    const Extent* old = findStored(extent);
+    extent.stored_at = old != nullptr ? old->stored_at : store(part);
     new_.extents.push_back(extent);
   }
+}
+
+// Returns the extent of the last commit that has the same contents and may stay
+// where it is, or null.
+const Extent* ExtentWriter::findStored(const Extent& extent) const {
+  const auto old = std::ranges::lower_bound(
+      old_.extents, extent.offset, {}, &Extent::offset);
+  const bool is_stored = old != old_.extents.end() &&
+      old->offset == extent.offset && old->bytes == extent.bytes &&
+      old->checksum == extent.checksum &&
+      old->stored_at + old->bytes <= options_.moves_from;
+  return is_stored ? &*old : nullptr;
+}
+
+bool ExtentWriter::hasStored(size_t offset, std::span<const char> bytes) const {
+  return findStored(extentFor(offset, withoutTrailingZeros(bytes))) != nullptr;
+}
+
+bool ExtentWriter::keep(size_t offset, size_t bytes) {
+  const auto firstFrom = [&](size_t at) {
+    return std::ranges::lower_bound(old_.extents, at, {}, &Extent::offset);
+  };
+  const std::span kept(firstFrom(offset), firstFrom(offset + bytes));
+  if (is_old_damaged_ || !std::ranges::all_of(kept, [&](const Extent& each) {
+        return findStored(each) != nullptr;
+      })) {
+    return false;
+  }
+  new_.extents.insert(new_.extents.end(), kept.begin(), kept.end());
+  return true;
+}
+
+void ExtentWriter::takeBack(size_t offset, size_t bytes) {
+  std::erase_if(new_.extents, [&](const Extent& each) {
+    return each.offset >= offset && each.offset < offset + bytes;
+  });
 }
 
 const ExtentTable& ExtentWriter::commit(uint32_t image_bytes, bool is_last) {

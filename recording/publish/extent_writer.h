@@ -47,6 +47,16 @@ class ExtentWriter {
         {reinterpret_cast<const char*>(items.data()), items.size_bytes()});
   }
 
+  /// Whether the file has this part already, which must fit in one extent.
+  bool hasStored(size_t offset, std::span<const char> bytes) const;
+
+  /// Adds the parts that the file has in this range of the image, unchanged.
+  /// Adds nothing and returns false if they are damaged or have to move.
+  bool keep(size_t offset, size_t bytes);
+
+  /// Removes the parts that were put in this range of the image.
+  void takeBack(size_t offset, size_t bytes);
+
   /// Makes the parts that were put the file's current image, and returns the
   /// table of their extents. With `is_last`, the file keeps nothing of the
   /// previous commit.
@@ -60,6 +70,7 @@ class ExtentWriter {
 
   bool read(uint64_t offset, std::span<char> out) const;
   void write(uint64_t offset, std::span<const char> bytes) const;
+  const Extent* findStored(const Extent& extent) const;
   void dropDamaged();
   void findGaps();
   uint64_t store(std::span<const char> bytes);
@@ -70,6 +81,7 @@ class ExtentWriter {
   const Options options_;
   const off_t old_size_;
   ExtentTable old_;
+  bool is_old_damaged_ = false;
   ExtentTable new_;
   // The free ranges of the file, in order. The last one is unbounded.
   std::vector<Gap> gaps_;

@@ -6,7 +6,7 @@
 
 #include "recording/live/background.h"
 #include "recording/live/origin.h"
-#include "recording/publish/copies.h"
+#include "recording/publish/run_files.h"
 
 namespace recscope::recording {
 namespace {
@@ -15,9 +15,12 @@ using SteadyClock = std::chrono::steady_clock;
 using std::chrono::milliseconds;
 using std::chrono::seconds;
 
-// The time between updates. A new file may have to wait for a second update,
-// and no file may fall 10 s behind.
-constexpr auto kPeriod = seconds(3);
+// No file is to be 10 s behind. A new file may have to wait for a second
+// update, which then follows after the short period. Otherwise the long period
+// applies once the run is a minute old.
+constexpr auto kShortPeriod = seconds(3);
+constexpr auto kLongPeriod = seconds(6);
+constexpr auto kAgeForTheLongPeriod = seconds(60);
 constexpr auto kPeriodOfRequests = milliseconds(1000);
 constexpr auto kPeriodInACapture = milliseconds(100);
 // At its end, the job stops waiting if one file takes longer than this.
@@ -41,7 +44,7 @@ class Publisher::Worker : public std::enable_shared_from_this<Worker> {
         captures_(std::move(captures)),
         destination_(own_->destination()),
         is_main_(own_->identity().is_child == 0),
-        copies_(destination_, [this] { noteProgress(); }),
+        files_(destination_, [this] { noteProgress(); }),
         has_first_copy_(!is_main_),
         has_swept_(!is_main_) {}
 
@@ -150,7 +153,7 @@ class Publisher::Worker : public std::enable_shared_from_this<Worker> {
     std::unique_lock lock(mutex_);
     while (isWanted()) {
       if (!has_first_copy_) {
-        attempt(lock, [&] { return copies_.writeFirst(*own_); });
+        attempt(lock, [&] { return files_.writeFirst(*own_); });
         has_first_copy_ = true;
         changed_.notify_all();
       } else if (!std::exchange(has_swept_, true)) {
@@ -166,8 +169,14 @@ class Publisher::Worker : public std::enable_shared_from_this<Worker> {
         });
         is_done_ = true;
       } else if (SteadyClock::now() >= due_) {
-        due_ = SteadyClock::now() + kPeriod;
-        attempt(lock, [&] { return update(); });
+        const auto began = SteadyClock::now();
+        bool is_current = false;
+        attempt(lock, [&] {
+          is_current = update();
+          return std::error_code();
+        });
+        const bool is_old = began - born_ >= kAgeForTheLongPeriod;
+        due_ = began + (is_current && is_old ? kLongPeriod : kShortPeriod);
       } else if (SteadyClock::now() >= request_due_) {
         attempt(lock, [&] {
           serveCapture();
@@ -211,11 +220,11 @@ class Publisher::Worker : public std::enable_shared_from_this<Worker> {
     }
   }
 
-  std::error_code update() {
-    if (const auto charges = findCharges(); !charges.empty()) {
-      copies_.update(charges);
-    }
-    return {};
+  // Returns whether this process has files to write, and has written them all.
+  // One that has none must notice soon if its elder dies.
+  bool update() {
+    const auto charges = findCharges();
+    return !charges.empty() && files_.update(charges);
   }
 
   // Writes this process's last file itself even if there is an elder, since
@@ -226,7 +235,7 @@ class Publisher::Worker : public std::enable_shared_from_this<Worker> {
     const uint32_t main_pid = destination_.main_pid;
     const bool is_over = main_pid == own_->identity().pid ||
         (!charges.empty() && !isAlive(main_pid));
-    return copies_.finish(
+    return files_.finish(
         charges.empty() ? std::vector{own_} : charges, is_over);
   }
 
@@ -234,9 +243,10 @@ class Publisher::Worker : public std::enable_shared_from_this<Worker> {
   const std::shared_ptr<Captures> captures_;
   const Destination destination_;
   const bool is_main_;
+  const SteadyClock::time_point born_ = SteadyClock::now();
   // Only the background thread uses these three.
   bool is_capturing_ = false;
-  Copies copies_;
+  RunFiles files_;
   Segment::Ptr elder_;
 
   std::mutex mutex_; // Guards the rest.
@@ -248,7 +258,7 @@ class Publisher::Worker : public std::enable_shared_from_this<Worker> {
   bool is_finishing_ = false;
   bool is_done_ = false;
   uint32_t pauses_ = 0;
-  SteadyClock::time_point due_ = SteadyClock::now() + kPeriod;
+  SteadyClock::time_point due_ = born_ + kShortPeriod;
   SteadyClock::time_point request_due_ = SteadyClock::now() + kPeriodOfRequests;
   SteadyClock::time_point progress_;
   std::optional<SteadyClock::time_point> busy_since_;

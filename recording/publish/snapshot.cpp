@@ -7,6 +7,9 @@
 namespace recscope::recording {
 namespace {
 
+constexpr size_t kHeadersInAnExtent = kMaxExtentBytes / sizeof(BlockHeader);
+static_assert(kNumBlocks % kHeadersInAnExtent == 0);
+
 // Keeps the newest blocks that fit into `max_bytes`, and returns how many
 // events the others had.
 uint64_t keepLatest(std::vector<EventIndex::Block>& blocks, size_t max_bytes) {
@@ -32,15 +35,15 @@ uint64_t keepLatest(std::vector<EventIndex::Block>& blocks, size_t max_bytes) {
 
 // Reads each section of a live image as any other reader does, and gives the
 // ExtentWriter the entries that were read intact.
-class Snapshot {
+class ImageCopier {
  public:
-  Snapshot(const Source& live, ExtentWriter& out)
+  ImageCopier(const Source& live, ExtentWriter& out)
       : live_(live),
         out_(out),
         header_(readRawHeader(live)),
         sections_(live, header_) {}
 
-  void put(Standing standing, size_t max_event_bytes) {
+  void put(ProcessState state, size_t max_event_bytes) {
     const uint64_t now_ns = monotonicNs();
     FileCopy copy(live_, header_, sections_, nullptr);
     putVitals(copy);
@@ -60,8 +63,8 @@ class Snapshot {
     header.num_cells = copy.cells.size();
     header.num_octaves = copy.octaves.size();
     header.num_open_slots = copy.open.size();
-    header.copied_ns = standing == Standing::Running ? now_ns : 0;
-    if (standing == Standing::StoppedByMain) {
+    header.copied_ns = state == ProcessState::Running ? now_ns : 0;
+    if (state == ProcessState::StoppedByMain) {
       header.stop_ns = now_ns;
     }
     out_.putItems(0, std::span<const Header>(&header, 1));
@@ -114,19 +117,47 @@ class Snapshot {
     putAll(Text, copy.text);
   }
 
-  void putEvents(const EventIndex& index) {
-    std::vector<BlockHeader> headers;
-    for (const EventIndex::Block& block : index.blocks) {
-      if (const auto chunk = copyBlock(sections_, block)) {
-        putAll(SectionKind::Blocks, chunk->bytes, block.number * kBlockBytes);
-        headers.resize(block.number + 1);
-        BlockHeader& header = headers.back();
-        header.state = block.state;
-        header.last_end_ns = block.last_end_ns;
-        header.pid = chunk->pid;
+  // Puts the blocks whose headers share the extent that begins with the header
+  // of the block `first`. A block changes only together with its header, so the
+  // blocks are not read if the file has these headers already.
+  void putBlocks(size_t first, std::span<const EventIndex::Block> blocks) {
+    std::vector<BlockHeader> headers(kHeadersInAnExtent);
+    for (const EventIndex::Block& block : blocks) {
+      BlockHeader& header = headers[block.number - first];
+      header.state = block.state;
+      header.last_end_ns = block.last_end_ns;
+      header.pid = block.pid;
+    }
+    const size_t headers_at = first * sizeof(BlockHeader);
+    if (!out_.hasStored(
+            findSection(header_, SectionKind::BlockHeaders)->offset +
+                headers_at,
+            writableBytesOf(std::span(headers))) ||
+        !out_.keep(
+            findSection(header_, SectionKind::Blocks)->offset +
+                (first * kBlockBytes),
+            kHeadersInAnExtent * kBlockBytes)) {
+      for (const EventIndex::Block& block : blocks) {
+        if (const auto chunk = copyBlock(sections_, block)) {
+          putAll(SectionKind::Blocks, chunk->bytes, block.number * kBlockBytes);
+        } else {
+          headers[block.number - first] = {};
+        }
       }
     }
-    putAll(SectionKind::BlockHeaders, headers);
+    putAll(SectionKind::BlockHeaders, headers, headers_at);
+  }
+
+  void putEvents(const EventIndex& index) {
+    for (auto from = index.blocks.begin(); from != index.blocks.end();) {
+      const size_t first = from->number - (from->number % kHeadersInAnExtent);
+      const auto to = std::ranges::lower_bound(
+          index.blocks,
+          first + kHeadersInAnExtent,
+          {},
+          &EventIndex::Block::number);
+      putBlocks(first, {std::exchange(from, to), to});
+    }
     for (size_t number = 0; number < index.kept.size(); ++number) {
       if (const auto chunk = copyKept(sections_, index, number)) {
         const size_t at = number * sizeof(Kept);
@@ -139,24 +170,28 @@ class Snapshot {
   void putSteps() {
     // The open window is stored with the closed ones, whose array always has
     // room for one more.
-    const auto windows = readWindows(sections_);
-    putOne(SectionKind::History, HistoryState{.num_closed = windows.size()});
-    size_t at = findSection(header_, SectionKind::History)->offset +
+    const size_t start = findSection(header_, SectionKind::History)->offset +
         offsetof(History, halves);
-    for (const Window& window : windows) {
-      out_.put(
-          std::exchange(at, at + sizeof(Window)),
-          {reinterpret_cast<const char*>(&window),
-           offsetof(Window, places) + window.groups().size_bytes()});
-    }
+    const size_t count =
+        visitWindows(sections_, [&](size_t index, const Window& window) {
+          if (index == 0) {
+            out_.takeBack(start, sizeof(History::halves));
+          }
+          out_.put(
+              start + (index * sizeof(Window)),
+              {reinterpret_cast<const char*>(&window),
+               offsetof(Window, places) + window.groups().size_bytes()});
+        });
+    putOne(SectionKind::History, HistoryState{.num_closed = count});
 
     header_.num_steps = readRawHeader(live_).num_steps;
-    std::vector<StepRecord> ring(
-        std::min<uint64_t>(header_.num_steps, kMaxRecentSteps));
-    for (const StepRecord& step : readRecent(sections_, ring.size())) {
-      ring[(step.number - 1) % ring.size()] = step;
-    }
-    putAll(SectionKind::Steps, ring);
+    const size_t ring = findSection(header_, SectionKind::Steps)->offset;
+    visitRecent(
+        sections_,
+        std::min<uint64_t>(header_.num_steps, kMaxRecentSteps),
+        [&](size_t first, std::span<const StepRecord> records) {
+          out_.putItems(ring + (first * sizeof(StepRecord)), records);
+        });
   }
 
   // The samples are read after the memory's holders, because a holder refers to
@@ -216,14 +251,14 @@ uint64_t bytesNeededFor(const ExtentTable& table) {
 
 void writeSnapshot(
     const Source& live,
-    Standing standing,
+    ProcessState state,
     const Descriptor& file,
     const std::filesystem::path& path,
     const SnapshotOptions& options) {
-  const bool is_last = standing != Standing::Running;
+  const bool is_last = state != ProcessState::Running;
   const auto write = [&](const ExtentWriter::Options& how) {
     ExtentWriter out(file, path, how);
-    Snapshot(live, out).put(standing, options.max_event_bytes);
+    ImageCopier(live, out).put(state, options.max_event_bytes);
     const ExtentTable& table = out.commit(live.size(), is_last);
     return std::pair(bytesNeededFor(table), table.storedEnd());
   };

@@ -5,7 +5,7 @@
 namespace recscope::recording {
 
 /// The state of the process at the moment of a snapshot.
-enum class Standing : uint8_t {
+enum class ProcessState : uint8_t {
   Running,
   Ended,
   // The process is alive, but the main process has stopped the recording.
@@ -24,7 +24,7 @@ struct SnapshotOptions {
 /// FormatError and std::filesystem::filesystem_error.
 void writeSnapshot(
     const Source& live,
-    Standing standing,
+    ProcessState state,
     const Descriptor& file,
     const std::filesystem::path& path,
     const SnapshotOptions& options = {});

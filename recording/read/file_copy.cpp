@@ -68,7 +68,7 @@ EventIndex::EventIndex(SectionReader& sections, uint32_t num_kept) {
     const BlockHeader& block = headers[number];
     requireIntact(block.state.bytes <= kBlockBytes, "events");
     if (block.state.bytes != 0) {
-      blocks.push_back({number, block.state, block.last_end_ns});
+      blocks.push_back({number, block.state, block.last_end_ns, block.pid});
     }
   }
   for (uint32_t number = 0; number < num_kept; ++number) {

@@ -72,6 +72,7 @@ struct EventIndex {
     size_t number;
     BlockState state;
     uint64_t last_end_ns;
+    uint32_t pid;
   };
 
   EventIndex() = default;

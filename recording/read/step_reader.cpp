@@ -15,29 +15,40 @@ bool hasDevicePhases(const version3::StepRecord& record) {
   return record.has_device_phases != 0;
 }
 
-// Returns the records that a live job did not replace meanwhile: those that
-// have the same number in a second copy.
-template <typename AnyRecord>
-std::vector<AnyRecord>
-readRing(SectionReader& sections, SectionKind kind, size_t count) {
-  const auto records = sections.read<AnyRecord>(kind, count);
-  const auto after = sections.peek<AnyRecord>(kind, count);
-  std::vector<AnyRecord> whole;
-  for (size_t i = 0; i < count; ++i) {
-    if (records[i].number != 0 && records[i].number == after[i].number) {
-      // Device phases that the first copy has are complete in the second.
-      whole.push_back(hasDevicePhases(records[i]) ? after[i] : records[i]);
+// Visits the ring a few places at a time, so that copying it takes little
+// memory. A record that a live job replaced meanwhile has another number in a
+// second copy, and is passed on as an empty place.
+template <typename AnyRecord, typename Visit>
+void visitRing(
+    SectionReader& sections,
+    SectionKind kind,
+    size_t count,
+    Visit visit) {
+  constexpr size_t kAtOnce = kMaxExtentBytes / sizeof(AnyRecord);
+  for (size_t first = 0; first < count; first += kAtOnce) {
+    const size_t size = std::min(kAtOnce, count - first);
+    const size_t at = first * sizeof(AnyRecord);
+    auto records = sections.read<AnyRecord>(kind, size, at);
+    const auto after = sections.peek<AnyRecord>(kind, size, at);
+    for (size_t i = 0; i < size; ++i) {
+      if (records[i].number == 0 || records[i].number != after[i].number) {
+        records[i] = {};
+      } else if (hasDevicePhases(records[i])) {
+        // Device phases that the first copy has are complete in the second.
+        records[i] = after[i];
+      }
     }
+    visit(first, records);
   }
-  std::ranges::sort(whole, {}, &AnyRecord::number);
-  return whole;
 }
 
-// `read(at, count)` returns `count` windows from the offset `at` of the
-// section.
+// `read(at)` returns the window at the offset `at` of the section.
 template <typename AnyWindow, typename Read>
-std::vector<Window>
-readHistory(SectionReader& sections, SectionKind kind, Read read) {
+size_t visitHistory(
+    SectionReader& sections,
+    SectionKind kind,
+    Read read,
+    const WindowVisitor& visit) {
   using Layout = HistoryOf<AnyWindow>;
   constexpr size_t kPlaces = std::tuple_size_v<decltype(Layout::open)>;
   const auto peekState = [&] {
@@ -47,22 +58,22 @@ readHistory(SectionReader& sections, SectionKind kind, Read read) {
   for (int tries = 0; tries < 1000; ++tries) {
     const auto state = sections.read<HistoryState>(kind, 1)[0];
     requireIntact(state.num_closed <= kMaxWindows, "history");
-    std::vector<Window> windows = read(
-        offsetof(Layout, open) + (state.writes % kPlaces * sizeof(AnyWindow)),
-        1);
+    const Window open = read(
+        offsetof(Layout, open) + (state.writes % kPlaces * sizeof(AnyWindow)));
     if (peekState().writes - state.writes >= kPlaces - 1) {
       continue;
     }
-    const Window open = windows[0];
-    windows = read(
-        offsetof(Layout, halves) +
-            (state.merges % 2U * sizeof(Layout::halves[0])),
-        state.num_closed);
+    const size_t half = offsetof(Layout, halves) +
+        (state.merges % 2U * sizeof(Layout::halves[0]));
+    size_t count = 0;
+    for (; count < state.num_closed; ++count) {
+      visit(count, read(half + (count * sizeof(AnyWindow))));
+    }
     if (peekState().merges == state.merges) {
       if (open.num_groups != 0) {
-        windows.push_back(open);
+        visit(count++, open);
       }
-      return windows;
+      return count;
     }
   }
   throw FormatError("changes too fast for its history to be read");
@@ -80,7 +91,8 @@ auto upgradeAll(const std::vector<Old>& items) {
 
 // Reads only the groups that are in use. Touching the others in a live segment
 // would make the system allocate their pages.
-void readWindow(const SectionReader& sections, size_t at, Window& window) {
+Window readWindow(const SectionReader& sections, size_t at) {
+  Window window{};
   constexpr auto kKind = SectionKind::History;
   constexpr size_t kHeadBytes = offsetof(Window, places);
   std::memcpy(
@@ -91,37 +103,75 @@ void readWindow(const SectionReader& sections, size_t at, Window& window) {
   std::ranges::copy(
       sections.peek<StepGroup>(kKind, window.num_groups, at + kHeadBytes),
       window.places.begin());
+  return window;
+}
+
+// Reads the first `count` places of the ring, and returns the oldest step
+// first.
+std::vector<StepRecord> readRecent(SectionReader& sections, size_t count) {
+  std::vector<StepRecord> steps;
+  steps.reserve(count);
+  visitRecent(sections, count, [&](size_t /*first*/, auto records) {
+    std::ranges::copy_if(
+        records, std::back_inserter(steps), [](const StepRecord& record) {
+          return record.number != 0;
+        });
+  });
+  // The ring is in order from its oldest step, unless a live job has overtaken
+  // the copying.
+  std::ranges::rotate(
+      steps, std::ranges::min_element(steps, {}, &StepRecord::number));
+  if (!std::ranges::is_sorted(steps, {}, &StepRecord::number)) {
+    std::ranges::sort(steps, {}, &StepRecord::number);
+  }
+  return steps;
+}
+
+std::vector<Window> readWindows(SectionReader& sections) {
+  std::vector<Window> windows;
+  windows.reserve(kMaxWindows + 1); // Growing would copy megabytes.
+  const size_t count =
+      visitWindows(sections, [&](size_t index, const Window& window) {
+        windows.resize(index);
+        windows.push_back(window);
+      });
+  windows.resize(count);
+  return windows;
 }
 
 } // namespace
 
-std::vector<StepRecord> readRecent(SectionReader& sections, size_t count) {
-  if (!sections.has(SectionKind::Steps)) {
-    return upgradeAll(
-        readRing<version3::StepRecord>(
-            sections, SectionKind::StepsOfVersion3, count));
+void visitRecent(
+    SectionReader& sections,
+    size_t count,
+    const RecentVisitor& visit) {
+  if (sections.has(SectionKind::Steps)) {
+    visitRing<StepRecord>(sections, SectionKind::Steps, count, visit);
+    return;
   }
-  return readRing<StepRecord>(sections, SectionKind::Steps, count);
+  visitRing<version3::StepRecord>(
+      sections,
+      SectionKind::StepsOfVersion3,
+      count,
+      [&](size_t first, const auto& old) { visit(first, upgradeAll(old)); });
 }
 
-std::vector<Window> readWindows(SectionReader& sections) {
-  if (!sections.has(SectionKind::History)) {
-    constexpr auto kKind = SectionKind::HistoryOfVersion3;
-    return readHistory<version3::Window>(
-        sections, kKind, [&](size_t at, size_t count) {
-          return upgradeAll(sections.read<version3::Window>(kKind, count, at));
-        });
+size_t visitWindows(SectionReader& sections, const WindowVisitor& visit) {
+  if (sections.has(SectionKind::History)) {
+    return visitHistory<Window>(
+        sections,
+        SectionKind::History,
+        [&](size_t at) { return readWindow(sections, at); },
+        visit);
   }
-  return readHistory<Window>(
-      sections, SectionKind::History, [&](size_t at, size_t count) {
-        std::vector<Window> windows;
-        windows.reserve(count + 1); // The open one follows.
-        for (size_t i = 0; i < count; ++i) {
-          readWindow(
-              sections, at + (i * sizeof(Window)), windows.emplace_back());
-        }
-        return windows;
-      });
+  constexpr auto kKind = SectionKind::HistoryOfVersion3;
+  return visitHistory<version3::Window>(
+      sections,
+      kKind,
+      [&](size_t at) {
+        return sections.read<version3::Window>(kKind, 1, at)[0].upgraded();
+      },
+      visit);
 }
 
 std::vector<Note> readNotes(const SectionReader& sections) {

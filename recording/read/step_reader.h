@@ -58,9 +58,20 @@ struct SampleCopy {
 /// Leaves out a note that a live job is replacing.
 std::vector<Note> readNotes(const SectionReader& sections);
 SampleCopy copySamples(SectionReader& sections);
-std::vector<Window> readWindows(SectionReader& sections);
-/// Reads the first `count` places of the ring, and returns the oldest step
-/// first.
-std::vector<StepRecord> readRecent(SectionReader& sections, size_t count);
+
+/// Gets some places of the ring of recent steps, from the place `first`. An
+/// empty place has the number 0.
+using RecentVisitor =
+    std::function<void(size_t first, std::span<const StepRecord>)>;
+/// Visits the first `count` places of the ring.
+void visitRecent(
+    SectionReader& sections,
+    size_t count,
+    const RecentVisitor& visit);
+
+using WindowVisitor = std::function<void(size_t index, const Window&)>;
+/// Visits the history's windows in order, and returns their number. If a live
+/// job merges its windows meanwhile, this begins again at the index 0.
+size_t visitWindows(SectionReader& sections, const WindowVisitor& visit);
 
 } // namespace recscope::recording

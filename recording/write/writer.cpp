@@ -5,7 +5,7 @@
 #include "recording/format/clock.h"
 #include "recording/format/names.h"
 #include "recording/live/origin.h"
-#include "recording/publish/copies.h"
+#include "recording/publish/run_files.h"
 #include "recording/read/file_reader.h"
 #include "recording/write/lane_inline.h"
 

@@ -17,8 +17,8 @@ from recordings import pause
 from recscope import label_modules, load, record, record_function
 from recscope._commands.reading import read
 from recscope._reading.columns import COLUMNS
+from recscope._reading.formatting import format_path
 from recscope._reading.selection import Selection, largest
-from recscope._reading.words import format_path
 from recscope._views.table import format_scopes
 from recscope._views.text import align, format_share, shorten, width_of, wrap
 

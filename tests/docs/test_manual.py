@@ -359,8 +359,6 @@ def test_the_reference_has_every_key_of_a_report(tmp_path):
 def section(heading):
     pattern = rf"^#+ {heading}\n(.*?)(?:^#|\Z)"
     return re.search(pattern, prose(REFERENCE), re.DOTALL | re.MULTILINE)[1]
-        1
-    ]
 
 
 def test_the_reference_has_every_operator():

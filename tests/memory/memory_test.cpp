@@ -17,7 +17,7 @@ namespace {
 using recording::DeviceMemory;
 using recording::Holder;
 using recording::kRootPath;
-using recording::Occasion;
+using recording::MemoryMoment;
 using recording::PathId;
 
 constexpr auto kType = c10::DeviceType::CUDA;
@@ -181,7 +181,7 @@ using Held = std::map<std::pair<PathId, Use>, uint64_t>;
 Held heldOn(const recording::MemoryContents& memory, size_t which) {
   Held held;
   for (const Holder& holder : memory.holders) {
-    const Occasion& occasion = memory.devices[0].occasions.at(which);
+    const MemoryMoment& occasion = memory.devices[0].occasions.at(which);
     if (const uint64_t bytes = holder.bytesOn(which, occasion);
         bytes != 0 && holder.key.device == 0) {
       held[{holder.key.path, holder.key.use}] += bytes;
@@ -202,7 +202,7 @@ TEST_F(Books, DevicesAreKeptApartWithReservedBesideAllocated) {
   const auto devices = read().devices;
   ASSERT_EQ(devices.size(), 2);
   const auto figures = [](const DeviceMemory& device) {
-    const Occasion& peak = device.occasions[Occasion::kPeak];
+    const MemoryMoment& peak = device.occasions[MemoryMoment::kPeak];
     return std::tuple(
         std::string(device.name.data()),
         device.live_bytes / kMiB,
@@ -238,7 +238,7 @@ TEST_F(Books, WhatADeviceHeldBeforeIsShownAsSuch) {
   ASSERT_EQ(memory.devices.size(), 1);
   EXPECT_EQ(memory.devices[0].reserved_bytes, 2 * kMiB);
   EXPECT_EQ(
-      heldOn(memory, Occasion::kPeak),
+      heldOn(memory, MemoryMoment::kPeak),
       (Held{{{1, Use::Other}, 20}, {{1, Use::Parameters}, 300}}));
   allocator.free(weights);
   EXPECT_EQ(read().devices[0].live_bytes, 0);
@@ -255,14 +255,14 @@ TEST_F(Books, AFailureKeepsWhoHeldTheRestAfterTheyHaveLetGo) {
 
   const auto memory = read();
   const DeviceMemory& device = memory.devices[0];
-  const Occasion& failure = device.occasions[Occasion::kFailure];
+  const MemoryMoment& failure = device.occasions[MemoryMoment::kFailure];
   EXPECT_EQ(device.capacity_bytes, SimulatedAllocator::kCapacity);
   EXPECT_EQ(device.failures, 1);
   EXPECT_EQ(failure.asked_bytes, 9 * kMiB);
   EXPECT_EQ(failure.asker.path, asker);
   EXPECT_EQ(failure.step, 7 + 1);
   EXPECT_EQ(
-      heldOn(memory, Occasion::kFailure),
+      heldOn(memory, MemoryMoment::kFailure),
       (Held{{{holder, Use::Other}, 60 * kMiB}}));
 }
 
@@ -311,7 +311,7 @@ TEST_F(Books, RandomProgramsAgreeWithASimpleModel) {
       for (const size_t index : at_peak) {
         held[{all[index].path, all[index].use}] += all[index].block.size_;
       }
-      ASSERT_EQ(heldOn(read(), Occasion::kPeak), held) << turn;
+      ASSERT_EQ(heldOn(read(), MemoryMoment::kPeak), held) << turn;
     }
   }
   EXPECT_EQ(rows()["outer"], expected[outer]);
@@ -368,7 +368,8 @@ TEST_F(Books, PastTheBoundOnHoldersTheBytesStillAddUp) {
   }
   EXPECT_EQ(lost(recording::Loss::MemoryHoldersMerged), 10'000 - 6144);
   EXPECT_EQ(
-      heldOn(read(), Occasion::kPeak), (Held{{{path, Use::Other}, 10'000}}));
+      heldOn(read(), MemoryMoment::kPeak),
+      (Held{{{path, Use::Other}, 10'000}}));
   for (const Block& block : blocks) {
     setUse(block, Use::Gradients);
     allocator.free(block);

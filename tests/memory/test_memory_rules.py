@@ -9,7 +9,16 @@ from recscope._analysis.claims import render
 from recscope._analysis.facts import Facts, Workers
 from recscope._analysis.rules import memory_growth, out_of_memory
 from recscope._analysis.steps.totals import SECOND
-from recscope._reading.memory import Device, Floor, Holding, Limit, Occasion, Pressure, Use, size_of
+from recscope._reading.memory import (
+    Device,
+    Floor,
+    Holding,
+    Limit,
+    MemoryMoment,
+    Pressure,
+    Use,
+    size_of,
+)
 from recscope._reading.notes import Notes
 from recscope._reading.phases import Phase
 from recscope._reading.snapshot import State
@@ -35,7 +44,9 @@ def weights(size):
 
 
 def occasion(asker, holdings, step=7, reserved=0):
-    return Occasion((step or 0) * SECOND + 1, step, size_of(holdings), reserved, asker, holdings)
+    return MemoryMoment(
+        (step or 0) * SECOND + 1, step, size_of(holdings), reserved, asker, holdings
+    )
 
 
 def device(holdings_at, name="cpu", passing=lambda step: 0, **fields):

@@ -129,6 +129,36 @@ TEST_F(Extents, WhatSomethingElseHasOverwrittenIsMended) {
   EXPECT_EQ(read(), image);
 }
 
+TEST_F(Extents, ARangeIsKeptUnlessItIsDamagedOrHasToMove) {
+  change(100);
+  auto bytes = store();
+  const auto keepAll = [&](const ExtentWriter::Options& options) {
+    ExtentWriter out(file, path, options);
+    const bool is_kept = out.keep(0, kImageBytes);
+    if (is_kept) {
+      out.commit(kImageBytes, /*is_last=*/false);
+    }
+    return is_kept;
+  };
+  EXPECT_TRUE(keepAll({.checks_stored = true}));
+  EXPECT_EQ(read(), image);
+  EXPECT_FALSE(keepAll({.moves_from = bytes.size() / 2}));
+  ++bytes[bytes.size() / 2];
+  overwrite(bytes);
+  EXPECT_FALSE(keepAll({.checks_stored = true}));
+}
+
+TEST_F(Extents, APartThatIsTakenBackCanBePutAgain) {
+  change(100);
+  ExtentWriter out(file, path, {});
+  out.put(0, image);
+  change(100);
+  out.takeBack(0, kImageBytes);
+  out.put(0, image);
+  out.commit(kImageBytes, /*is_last=*/false);
+  EXPECT_EQ(read(), image);
+}
+
 TEST_F(Extents, AFullDiskLeavesTheImageBeforeAndTakesNoSpace) {
   change(10);
   const size_t size = store().size();

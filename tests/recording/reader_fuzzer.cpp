@@ -281,7 +281,7 @@ Outcome readEdited(std::span<const uint8_t> edits) {
         [&](std::string_view piece) { outcome.bytes += piece.size(); },
         ignore);
   }
-  const Paces paces(run, ignore);
+  const RankComparison paces(run, ignore);
   outcome.compared_ranks = paces.ranks.size();
   if (paces.ranks.size() == 2) {
     outcome.results += paces.saving({0}).size() +

@@ -70,7 +70,7 @@ def results_of(directory):
         yield "Reader", name, None, getattr(reader, name)(*ARGUMENTS.get(name, ()))
     if (paces := reader.paces()).ranks():
         for name in methods_of(paces):
-            yield "Paces", name, None, getattr(paces, name)(*ARGUMENTS.get(name, ()))
+            yield "RankComparison", name, None, getattr(paces, name)(*ARGUMENTS.get(name, ()))
     for process in range(len(reader.processes())):
         for name in sorted(set(methods_of(reader)) - of_run):
             limit = [5] if name == "scopes" else []
@@ -98,7 +98,11 @@ def has_type(value, hint, met):
             met.add(hint)
             hints = typing.get_type_hints(hint)
             return all(has_type(x, hints[name], met) for name, x in fields_of(value).items())
-        if hint.__module__ == "builtins" and hint.__name__ in ("Reader", "StepFacts", "Paces"):
+        if hint.__module__ == "builtins" and hint.__name__ in (
+            "Reader",
+            "StepFacts",
+            "RankComparison",
+        ):
             hint = getattr(_reader, hint.__name__)
         return type(value) is hint or (hint is float and type(value) is int)
     if not isinstance(value, origin):
@@ -111,7 +115,7 @@ def has_type(value, hint, met):
 
 
 def test_the_stub_has_the_functions_of_the_extension(stub):
-    for name in ("Reader", "StepFacts", "Paces"):
+    for name in ("Reader", "StepFacts", "RankComparison"):
         assert methods_of(stub[name]) == methods_of(getattr(_reader, name))
     assert set(methods_of(_reader)) <= set(stub)
 

@@ -52,14 +52,11 @@ class Recordings : public ::testing::Test {
   }
 
   // In a directory for which no segment stands in.
-  std::filesystem::path copyOf(Writer& writer, Standing standing) const {
+  std::filesystem::path copyOf(Writer& writer, ProcessState state) const {
     const auto path = plan.destination.directory / "copy" / "a.recscope";
     std::filesystem::create_directory(path.parent_path());
     writeSnapshot(
-        writer.store().source(),
-        standing,
-        openFile(path, O_RDWR | O_CREAT),
-        path);
+        writer.store().source(), state, openFile(path, O_RDWR | O_CREAT), path);
     return path;
   }
 
@@ -93,7 +90,7 @@ TEST_F(Recordings, AReaderOrACopyBesideWritersHasOnlyWholeEvents) {
   uint64_t last_count = 0;
   for (bool is_copy = false; running != 0; is_copy = !is_copy) {
     const recording::Run run(
-        is_copy ? copyOf(writer, Standing::Running)
+        is_copy ? copyOf(writer, ProcessState::Running)
                 : plan.destination.directory);
     const Events events =
         run.processes()[0].events([](const std::string& problem) {
@@ -106,12 +103,34 @@ TEST_F(Recordings, AReaderOrACopyBesideWritersHasOnlyWholeEvents) {
   threads.clear();
 
   writer.store().finish(1);
-  const recording::Run run(copyOf(writer, Standing::Ended));
+  const recording::Run run(copyOf(writer, ProcessState::Ended));
   EXPECT_EQ(totalCount(run), kThreads * kEach);
   EXPECT_EQ(
       readAll(writer.store().source()).second.finished.size() +
           run.losses().at("events overwritten"),
       kThreads * kEach);
+}
+
+TEST_F(Recordings, AFileThatIsUpdatedAgainAndAgainHasEveryEvent) {
+  Writer writer(plan);
+  Lane lane(writer);
+  uint64_t written = 0;
+  // The later rounds go round the ring, and the small ones change one block.
+  for (const uint64_t count : {40'000, 0, 1, 40'000, 3, 200'000, 1, 9'000}) {
+    for (const uint64_t end = written + count; written < end;) {
+      write(writer, lane, ++written, "name");
+    }
+    const recording::Run run(copyOf(writer, ProcessState::Running));
+    const Events events = run.processes()[0].events(
+        [](const std::string& problem) { ADD_FAILURE() << problem; });
+    ASSERT_TRUE(std::ranges::all_of(events.finished, &isWhole));
+    ASSERT_EQ(
+        events.finished.size(),
+        readAll(writer.store().source()).second.finished.size());
+    ASSERT_EQ(
+        std::ranges::max(events.finished, {}, &Event::start_ns).start_ns,
+        written);
+  }
 }
 
 TEST_F(Recordings, CountsStayExactWhenLanesRunOutOfCellsAndBlocks) {
@@ -180,7 +199,7 @@ TEST_F(Recordings, DamageToAnyByteIsReportedOrHarmless) {
   writer.store().finish(1);
   const auto [intact, intact_events] = readAll(writer.store().source());
 
-  const Descriptor file = openFile(copyOf(writer, Standing::Ended), O_RDWR);
+  const Descriptor file = openFile(copyOf(writer, ProcessState::Ended), O_RDWR);
   const off_t size = file.status().st_size;
   const auto flip = [&](off_t at) {
     unsigned char byte = 0;
@@ -226,7 +245,7 @@ TEST_F(Recordings, UnknownSectionsPathsAndLossesAreSkipped) {
   header.losses.back() = 7;
   writer.store().finish(3);
 
-  const recording::Run run(copyOf(writer, Standing::Ended));
+  const recording::Run run(copyOf(writer, ProcessState::Ended));
   const auto rows = run.tree().stats();
   ASSERT_EQ(rows.size(), 2);
   EXPECT_EQ(

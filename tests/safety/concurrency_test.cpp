@@ -14,7 +14,7 @@
 #include "observers/recorder/phases.h"
 #include "observers/recorder/public.h"
 #include "observers/recorder/tasks.h"
-#include "observers/steps/watch.h"
+#include "observers/steps/monitor.h"
 
 namespace recscope {
 namespace {
@@ -145,7 +145,7 @@ class Concurrency : public ::testing::TestWithParam<uint32_t> {
 
   void SetUp() override {
     observers::task_hooks = GetParam() % 2 == 0 ? &kTaskHooks : nullptr;
-    observers::Watch::setSampler(&sampleOneLine);
+    observers::Monitor::setSampler(&sampleOneLine);
   }
 
   void TearDown() override {
@@ -233,7 +233,7 @@ TEST_P(Concurrency, StepsAndBytesAreExactWhileThreadsAreSampled) {
 }
 
 TEST_P(Concurrency, TornSamplesAreCountedOnceTheyAreMany) {
-  observers::Watch::setSampler(
+  observers::Monitor::setSampler(
       [](uint64_t /*thread*/, RecscopeStack* /*stack*/) {
         ++samples_taken;
         return RecscopeSampled::Torn;

@@ -14,7 +14,7 @@ class Boundary : public Job {
     steps.beat({}, device.host_ns);
   }
 
-  void backward(uint64_t ms, Source source = Source::Backward) {
+  void backward(uint64_t ms, StepSource source = StepSource::Backward) {
     run({.phase = Backward, .source = source}, ms);
   }
 
@@ -81,7 +81,7 @@ TEST_F(Boundary, ABackwardPassEndsTheStepsOfALoopWithNoOptimizer) {
   for (int i = 0; i < 6; ++i) {
     load(3);
     call(10, CallKind::Training);
-    backward(5, Source::Gradient);
+    backward(5, StepSource::Gradient);
     backward(20);
   }
   EXPECT_EQ(finish().recent.size(), 6);
@@ -188,7 +188,7 @@ TEST_F(Boundary, ThreadsThatServeAtOnceShareTheirWallTime) {
     for (const uint32_t tid : {2, 3, 4}) {
       thread = threadNumbered(tid);
       tokens.push_back(
-          begin({Forward, CallKind::Inference, Source::Model, 1, 1}));
+          begin({Forward, CallKind::Inference, StepSource::Model, 1, 1}));
     }
     pass(20);
     for (const uint64_t token : tokens) {
@@ -262,7 +262,7 @@ using Rates = Job;
 TEST_F(Rates, FallWithAgeAndBeginAnewAtTheFirstStep) {
   EXPECT_EQ(steps.samplePauseNs(device.host_ns), 9 * kMs);
   pass(60'000);
-  EXPECT_EQ(steps.samplePauseNs(device.host_ns), 100 * kMs);
+  EXPECT_EQ(steps.samplePauseNs(device.host_ns), 200 * kMs);
   EXPECT_EQ(steps.beat({}, device.host_ns).pause_ns, 500 * kMs);
   train(1);
   EXPECT_EQ(steps.samplePauseNs(device.host_ns), 9 * kMs);

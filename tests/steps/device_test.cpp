@@ -190,7 +190,7 @@ TEST_F(DeviceJob, AStepWithALongEvaluationIsTimed) {
   use();
   launchAndWait(3);
   for (int i = 0; i < 20'000; ++i) {
-    run({Forward, CallKind::Evaluation, Source::None}, 1, 2);
+    run({Forward, CallKind::Evaluation, StepSource::None}, 1, 2);
     load(0);
   }
   launchAndWait(2);

@@ -65,7 +65,7 @@ class Job : public ::testing::Test {
     ++next_node;
   }
 
-  uint64_t begin(const Beginning& what) {
+  uint64_t begin(const PhaseStart& what) {
     return steps.beginPhase(tally, thread, what, now());
   }
 
@@ -73,7 +73,7 @@ class Job : public ::testing::Test {
     steps.endPhase(tally, token, now(), optimizer);
   }
 
-  void run(const Beginning& what, uint64_t ms, uint64_t device_ms = 0) {
+  void run(const PhaseStart& what, uint64_t ms, uint64_t device_ms = 0) {
     const uint64_t token = begin(what);
     device.launch(device_ms * kMs);
     pass(ms);
@@ -81,7 +81,7 @@ class Job : public ::testing::Test {
   }
 
   uint64_t beginOptimizer() {
-    return begin({.phase = Optimizer, .source = Source::Optimizer});
+    return begin({.phase = Optimizer, .source = StepSource::Optimizer});
   }
 
   void optimize(uint64_t ms, uint64_t optimizer = 1) {
@@ -97,12 +97,12 @@ class Job : public ::testing::Test {
   }
 
   void load(uint64_t ms) {
-    run({.phase = Data, .source = Source::Batch}, ms);
+    run({.phase = Data, .source = StepSource::Batch}, ms);
   }
 
   void
   call(uint64_t ms, CallKind kind = CallKind::Inference, uint64_t model = 1) {
-    run({Forward, kind, Source::Model, model, model}, ms);
+    run({Forward, kind, StepSource::Model, model, model}, ms);
   }
 
   // The thread waits for a request, and the sampler sees that.
@@ -124,7 +124,7 @@ class Job : public ::testing::Test {
     load(3);
     call(10, CallKind::Training);
     compute(1);
-    run({.phase = Backward, .source = Source::Backward}, 20);
+    run({.phase = Backward, .source = StepSource::Backward}, 20);
   }
 
   void train(int count) {

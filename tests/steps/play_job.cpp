@@ -47,8 +47,8 @@ class Player {
     if (command == "pass") {
       pass();
     } else if (command == "begin") {
-      Beginning what{
-          nextOf<Phase>(), nextOf<CallKind>(), nextOf<Source>(), next()};
+      PhaseStart what{
+          nextOf<Phase>(), nextOf<CallKind>(), nextOf<StepSource>(), next()};
       what.identity = what.model;
       const uint64_t tokens = next();
       what.input = {.elements = tokens, .samples = 1, .tokens = tokens};
@@ -75,7 +75,7 @@ class Player {
     const auto path = directory_ / writer_.store().segment().fileName();
     writeSnapshot(
         writer_.store().source(),
-        recording::Standing::Ended,
+        recording::ProcessState::Ended,
         recording::openFile(path, O_RDWR | O_CREAT),
         path);
   }

@@ -361,7 +361,7 @@ TEST_F(Job, PhasesAddUpToTheStepAndStepsToTheRunWhateverHappens) {
       open.push_back(begin(
           {phase,
            kind,
-           phase == Optimizer ? Source::Optimizer : Source::None}));
+           phase == Optimizer ? StepSource::Optimizer : StepSource::None}));
     } else if (choice < 13 && !open.empty()) {
       std::swap(
           open.back(),

@@ -5,7 +5,6 @@ profiles, for callgrind_annotate.
 """
 
 import contextlib
-import ctypes
 import functools
 import json
 import os
@@ -25,13 +24,12 @@ _MARKER = "getloadavg"  # Callgrind ends a profile at each call of it, and nothi
 
 
 def _count(job: str, contender: turns.Contender, directory: Path) -> float:
-    mark = functools.partial(getattr(ctypes.CDLL(None), _MARKER), None, 0)
     with contender() as step:
         for _ in range(_WARM_UP_STEPS - 1):
             step()
         for _ in range(_STEPS[job] + 1):
             step()
-            mark()
+            os.getloadavg()
     # Thread 1 is the job's. The median leaves out a step that was a close-up.
     files = (directory / f"{os.getpid()}.{part}-01" for part in range(2, _STEPS[job] + 2))
     counts = sorted(int(re.findall(r"totals: (\d+)", file.read_text())[0]) for file in files)

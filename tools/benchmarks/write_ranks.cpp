@@ -85,7 +85,7 @@ class Rank {
     } else if (command == "stuck") {
       beStuck();
     } else if (command == "copy") {
-      standing_ = Standing::Running;
+      standing_ = ProcessState::Running;
       file().header.origin.machine = 0;
       file().header.identity.epoch_ns -= static_cast<int64_t>(nextNs());
     } else if (command == "stop") {
@@ -161,7 +161,7 @@ class Rank {
   HistoryWriter history_{writer_.store()};
   CollectiveWriter collectives_{writer_.store()};
   std::mt19937 random_;
-  Standing standing_ = Standing::Ended;
+  ProcessState standing_ = ProcessState::Ended;
   double noise_ = 0;
   uint64_t starved_ns_ = 0;
   uint64_t now_ns_ = 0;

@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from recscope._analysis.facts import Facts
+from recscope._reading.formatting import escape, format_path
 from recscope._reading.phases import Phase
 from recscope._reading.snapshot import ROOT
 from recscope._reading.steps import Frame, Group, SampledLine
-from recscope._reading.words import escape, format_path
 
 # The share of the time that a scope or a calling line needs to be blamed for all of it.
 _MOST = 0.6

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from recscope._analysis.blame import Blame
 from recscope._analysis.facts import ClaimedTime, Facts
+from recscope._reading.formatting import count_of, escape, format_duration
 from recscope._reading.phases import Phase
 from recscope._reading.rows import Finding
 from recscope._reading.steps import Group
-from recscope._reading.words import count_of, escape, format_duration
 
 # For each phase of a group: the index of each claim that has some of it, and how much.
 _Taken = dict[tuple[Group, Phase], list[tuple[int, float]]]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from recscope._analysis import gpu
 from recscope._analysis.facts import Facts
+from recscope._reading.formatting import elide, escape
 from recscope._reading.snapshot import ROOT, Snapshot
-from recscope._reading.words import elide, escape
 
 _MOST_NAMES = 8
 _MUCH_IDLING = 0.4

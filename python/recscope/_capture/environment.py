@@ -61,7 +61,7 @@ def _commit_in(git: Path) -> str:
 def _commit() -> str:
     """Return the commit of the main script's repository. If the script is part of an installed
     package or is in no repository, return that of the working directory."""
-    script = getattr(sys.modules.get("__main__"), "__file__", None) or "."
+    script = getattr(sys.modules.get("__main__"), "__file__", None) or "_"
     for start in (Path(script).absolute(), Path.cwd() / "_"):
         for directory in () if start.is_relative_to(sys.prefix) else start.parents:
             if (directory / ".git").exists():

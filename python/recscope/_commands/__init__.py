@@ -25,7 +25,7 @@ from recscope._commands import (
     trace,
 )
 from recscope._reader import publish_leftovers
-from recscope._reading.words import escape
+from recscope._reading.formatting import escape
 
 # As for grep and diff, 1 is an answer and 2 is trouble.
 _FAILED = 2

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 from recscope._common.launchers import RUNS
 from recscope._common.warning import warn
 from recscope._reader import prepare_directory
+from recscope._reading.formatting import escape
 from recscope._reading.latest import latest_run
-from recscope._reading.words import escape
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 

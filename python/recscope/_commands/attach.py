@@ -13,7 +13,7 @@ from recscope._commands import arguments
 from recscope._commands.reading import read
 from recscope._common import launchers
 from recscope._common.warning import warn
-from recscope._reading.words import escape, name_ranks
+from recscope._reading.formatting import escape, name_ranks
 from recscope._views.summary import print_summary
 
 if TYPE_CHECKING:

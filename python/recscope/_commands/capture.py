@@ -13,8 +13,8 @@ from recscope._commands.reading import read
 from recscope._common.output import file_path
 from recscope._common.warning import warn
 from recscope._reading.captures import Request
+from recscope._reading.formatting import count_of, escape, name_ranks
 from recscope._reading.snapshot import Snapshot, State, read_quietly
-from recscope._reading.words import count_of, escape, name_ranks
 from recscope._views import capture as view
 from recscope._views import terminal
 

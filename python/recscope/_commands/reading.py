@@ -5,8 +5,8 @@ from pathlib import Path
 
 from recscope._common.warning import warn
 from recscope._reader import Reader
+from recscope._reading.formatting import escape
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.words import escape
 from recscope._views.terminal import Progress
 
 

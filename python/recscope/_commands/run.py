@@ -22,7 +22,7 @@ from recscope._common import launchers
 from recscope._common.launchers import RUNS
 from recscope._plugin.loader import describe_for_run, find_plugin
 from recscope._reader import publish_leftovers
-from recscope._reading.words import escape
+from recscope._reading.formatting import escape
 
 _STARTUP = Path(__file__).absolute().parent.parent / "_capture" / "startup"
 _MARSHAL_VERSION = 4  # Every Python that can be recorded reads it, with no module to import.

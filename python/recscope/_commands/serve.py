@@ -8,8 +8,8 @@ import sys
 from recscope._commands import arguments
 from recscope._common.launchers import RUNS
 from recscope._common.warning import warn
+from recscope._reading.formatting import escape
 from recscope._reading.snapshot import read_quietly
-from recscope._reading.words import escape
 
 
 def _port(text: str) -> int:

@@ -9,8 +9,8 @@ from pathlib import Path
 from recscope._commands import execute
 from recscope._commands.reading import read
 from recscope._common.timeouts import call_within
+from recscope._reading.formatting import escape, format_duration
 from recscope._reading.snapshot import Snapshot, State, read_quietly
-from recscope._reading.words import escape, format_duration
 from recscope._views.summary import print_summary
 
 _WAIT_FOR_RANKS_S = 2

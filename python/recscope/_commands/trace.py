@@ -8,8 +8,8 @@ from pathlib import Path
 from recscope._commands import arguments
 from recscope._commands.reading import read
 from recscope._common.output import file_path, writing_text
+from recscope._reading.formatting import escape
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.words import escape
 from recscope._views import speedscope, terminal
 from recscope._views.table import format_losses
 from recscope._views.terminal import Progress

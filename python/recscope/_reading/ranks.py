@@ -57,7 +57,7 @@ class Round(NamedTuple):
     least_wait_ns: float
 
 
-class Pace(NamedTuple):
+class RankTotals(NamedTuple):
     """One rank's sums over the rounds."""
 
     process: int
@@ -69,8 +69,8 @@ class Pace(NamedTuple):
     phases: Sequence[int]
 
 
-class Paces:
-    def __init__(self, native: _reader.Paces) -> None:
+class RankComparison:
+    def __init__(self, native: _reader.RankComparison) -> None:
         self.native = native
         self.basis = Basis(native.basis())
         self.rounds = native.rounds()

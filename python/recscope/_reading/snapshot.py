@@ -12,7 +12,7 @@ from recscope._reader import Reader
 from recscope._reading.columns import COLUMNS, Column, Scope
 from recscope._reading.kernel_times import KernelTimes
 from recscope._reading.memory import Pressure
-from recscope._reading.ranks import OwnScope, Paces, Waiting
+from recscope._reading.ranks import OwnScope, RankComparison, Waiting
 from recscope._reading.steps import Accelerators, Frame, Life, Numbering, Pulse, Steps
 
 _Result = TypeVar("_Result")
@@ -206,8 +206,8 @@ class Snapshot:
         return None if has_lost else times
 
     @cached_property
-    def paces(self) -> Paces:
-        return Paces(self.reader.paces())
+    def paces(self) -> RankComparison:
+        return RankComparison(self.reader.paces())
 
     @cached_property
     def rank_processes(self) -> dict[int, int]:

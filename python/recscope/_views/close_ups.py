@@ -5,9 +5,7 @@ from pathlib import Path
 from recscope._analysis.close_ups.tables import layers_of, operators_of
 from recscope._analysis.diagnosis import diagnose
 from recscope._analysis.facts import Facts
-from recscope._reading.rows import Operator
-from recscope._reading.snapshot import Snapshot
-from recscope._reading.words import (
+from recscope._reading.formatting import (
     abbreviate,
     count_of,
     elide,
@@ -16,6 +14,8 @@ from recscope._reading.words import (
     format_flops,
     format_tensors,
 )
+from recscope._reading.rows import Operator
+from recscope._reading.snapshot import Snapshot
 from recscope._views import notes, terminal
 from recscope._views.text import align, format_share, indent
 

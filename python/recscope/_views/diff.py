@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 
 from recscope._analysis.diff.scopes import Change, MemoryChange, Verdict
+from recscope._reading.formatting import count_of, format_bytes, format_duration, format_path
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.words import count_of, format_bytes, format_duration, format_path
 from recscope._views import terminal
 from recscope._views.diff_sentences import format_gain
 from recscope._views.table import format_losses

@@ -11,8 +11,8 @@ from recscope._analysis.diff.causes import Comparison, TimeChange
 from recscope._analysis.diff.scopes import Change
 from recscope._analysis.diff.settings import Setting
 from recscope._analysis.steps.totals import groups_of, split_evenly, steps_in, time_in
+from recscope._reading.formatting import escape, format_duration
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.words import escape, format_duration
 from recscope._views.diff import label_of
 from recscope._views.diff_sentences import (
     format_gain,

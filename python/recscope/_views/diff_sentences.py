@@ -6,8 +6,8 @@ from recscope._analysis.blame import name_line
 from recscope._analysis.close_ups.mean_step import Call
 from recscope._analysis.diff.causes import Comparison, Layer, Row, TimeChange
 from recscope._analysis.diff.settings import Setting
+from recscope._reading.formatting import elide, escape, format_duration, format_path, format_tensors
 from recscope._reading.steps import Frame
-from recscope._reading.words import elide, escape, format_duration, format_path, format_tensors
 
 _MOST_LINES, _MOST_PARTS = 3, 2
 _LONGEST_INPUTS = 60

@@ -11,8 +11,14 @@ from recscope._analysis.facts import Facts
 from recscope._analysis.lines import frames_of, idle_frame
 from recscope._analysis.loaders.fetches import workers_own_bytes
 from recscope._analysis.steps.totals import groups_of, idle_in, split_evenly, steps_in, time_in
+from recscope._reading.formatting import (
+    count_of,
+    escape,
+    format_bytes,
+    format_duration,
+    format_flops,
+)
 from recscope._reading.steps import Group
-from recscope._reading.words import count_of, escape, format_bytes, format_duration, format_flops
 from recscope._views import terminal
 from recscope._views.text import format_share
 

@@ -9,9 +9,9 @@ from functools import cached_property
 from pathlib import Path
 
 from recscope._common.launchers import RUNS
+from recscope._reading.formatting import escape
 from recscope._reading.latest import latest_run
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.words import escape
 from recscope._views import ranks
 from recscope._views.metrics import Exporter
 from recscope._views.page import render

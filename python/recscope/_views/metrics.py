@@ -11,13 +11,13 @@ from prometheus_client.registry import Collector
 from recscope._analysis.diagnosis import Diagnosis, diagnose
 from recscope._analysis.rules import FINDING_KINDS, OPPORTUNITY_KINDS
 from recscope._reading.columns import TABLE_COLUMNS, Column
+from recscope._reading.formatting import format_path
 from recscope._reading.memory import size_of
 from recscope._reading.phases import PHASES, by_name
 from recscope._reading.rows import Finding
 from recscope._reading.selection import largest
 from recscope._reading.snapshot import ROOT, Snapshot, State
 from recscope._reading.steps import Steps
-from recscope._reading.words import format_path
 from recscope._views.scrape_state import HighWater, LabelValues
 from recscope._views.summary import fold_layers
 

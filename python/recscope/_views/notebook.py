@@ -3,9 +3,9 @@
 import html
 
 from recscope._analysis.diagnosis import Diagnosis, diagnose
+from recscope._reading.formatting import count_of, elide, escape
 from recscope._reading.selection import largest
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.words import count_of, elide, escape
 from recscope._views import ranks
 from recscope._views.findings import MOST_OPPORTUNITIES, describe_steps, format_time
 from recscope._views.summary import fold_layers

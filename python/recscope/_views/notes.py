@@ -5,8 +5,8 @@ from pathlib import Path
 from recscope._analysis import slow_scopes
 from recscope._analysis.compile_scopes import compiling_ns
 from recscope._analysis.diagnosis import diagnose
+from recscope._reading.formatting import count_of, escape, format_duration, format_path
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.words import count_of, escape, format_duration, format_path
 from recscope._views import memory, ranks, terminal
 from recscope._views.findings import describe_steps, print_findings
 from recscope._views.table import format_losses

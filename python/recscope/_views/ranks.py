@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from recscope._analysis.hangs import collective_wait
 from recscope._analysis.ranks.missing import missing_ranks
 from recscope._analysis.rules import straggler
+from recscope._reading.formatting import capital, count_of, format_duration, name_ranks
 from recscope._reading.snapshot import Event, Process, Snapshot, State
-from recscope._reading.words import capital, count_of, format_duration, name_ranks
 
 
 def name_process(of: Process | Event) -> str:

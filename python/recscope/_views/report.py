@@ -8,8 +8,8 @@ from typing import NamedTuple
 from recscope._analysis import slow_scopes
 from recscope._analysis.diagnosis import diagnose
 from recscope._analysis.lines import lines_of
+from recscope._reading.formatting import count_of, escape, format_duration, format_path
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.words import count_of, escape, format_duration, format_path
 from recscope._views import documents, notes, terminal
 from recscope._views.table import format_losses, format_scopes
 from recscope._views.text import align, format_share

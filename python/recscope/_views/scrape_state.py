@@ -3,8 +3,8 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 
+from recscope._reading.formatting import elide
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.words import elide
 
 _Key = TypeVar("_Key", bound=Hashable)
 _LONGEST_LABEL = 200

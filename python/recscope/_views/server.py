@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from recscope._common.warning import warn
-from recscope._reading.words import escape
+from recscope._reading.formatting import escape
 from recscope._views.live import Live
 from recscope._views.metrics import CONTENT_TYPE
 

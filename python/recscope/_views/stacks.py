@@ -14,8 +14,8 @@ from recscope._analysis.hangs.stack_groups import (
 )
 from recscope._analysis.processes import facts_of
 from recscope._analysis.rules import collective_hang
+from recscope._reading.formatting import count_of, escape, format_duration, format_path, name_ranks
 from recscope._reading.snapshot import Snapshot, State
-from recscope._reading.words import count_of, escape, format_duration, format_path, name_ranks
 from recscope._views import ranks, terminal
 from recscope._views.table import format_losses
 from recscope._views.text import indent, shorten

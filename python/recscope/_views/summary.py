@@ -5,9 +5,9 @@ from pathlib import Path
 
 from recscope._analysis.compile_scopes import inside_compilation
 from recscope._analysis.diagnosis import diagnose
+from recscope._reading.formatting import count_of, escape
 from recscope._reading.selection import Selection, largest
 from recscope._reading.snapshot import ROOT, Snapshot, read_quietly
-from recscope._reading.words import count_of, escape
 from recscope._views import notes, terminal
 from recscope._views.findings import describe_steps, format_findings, format_time
 from recscope._views.table import format_scopes

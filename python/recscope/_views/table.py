@@ -5,8 +5,14 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from recscope._reading.columns import COLUMNS, Column, Scope
+from recscope._reading.formatting import (
+    abbreviate,
+    escape,
+    format_bytes,
+    format_duration,
+    format_path,
+)
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.words import abbreviate, escape, format_bytes, format_duration, format_path
 from recscope._views.text import align, format_share, indent
 
 # The columns that a narrow table drops, in that order.

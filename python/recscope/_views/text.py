@@ -7,7 +7,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Sequence
 
-from recscope._reading.words import escape
+from recscope._reading.formatting import escape
 
 _GAP = "  "
 _MAX_INDENTS = 32

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from recscope._analysis.diagnosis import diagnose
 from recscope._reading.columns import Column
+from recscope._reading.formatting import escape, format_duration
 from recscope._reading.snapshot import Snapshot, State
-from recscope._reading.words import escape, format_duration
 from recscope._views import notes, ranks
 from recscope._views.findings import format_findings, format_time
 from recscope._views.table import DISPENSABLE, format_figure, format_losses, format_name

@@ -12,9 +12,9 @@ from recscope._analysis.processes import facts_of
 from recscope._analysis.ranks.collectives import name_collective
 from recscope._analysis.ranks.missing import missing_ranks
 from recscope._analysis.steps.totals import SECOND
+from recscope._reading.formatting import escape, format_duration, name_ranks
 from recscope._reading.ranks import Membership, Waiting
 from recscope._reading.snapshot import Process, Snapshot, State
-from recscope._reading.words import escape, format_duration, name_ranks
 
 _MESSAGE = "a send or a receive"
 # A wait that ended in an error was no slow step, so a shorter one counts as a hang.

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from recscope._analysis.blame import name_line, own_frame
 from recscope._analysis.facts import Facts
+from recscope._reading.formatting import escape
 from recscope._reading.frames import Frame
 from recscope._reading.notes import Death, Stuck, StuckThread, Waker
-from recscope._reading.words import escape
 
 _MOST_THREADS, _MOST_FUNCTIONS = 3, 4
 # These modules wait with a timeout, but only to check that the job's other threads and processes

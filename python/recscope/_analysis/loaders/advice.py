@@ -12,9 +12,9 @@ from recscope._analysis.loaders.fetches import (
     worker_fetches,
 )
 from recscope._analysis.steps.totals import time_in, total_of
+from recscope._reading.formatting import count_of, format_duration
 from recscope._reading.notes import LoaderSettings
 from recscope._reading.phases import Phase
-from recscope._reading.words import count_of, format_duration
 
 # A fetch that takes less than this for each row only indexes tensors and stacks the rows.
 _LONGEST_ROW_NS = 40_000

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from recscope._analysis.facts import Facts
 from recscope._analysis.loaders.fetches import most_workers
 from recscope._analysis.steps.totals import MS, total_of
+from recscope._reading.formatting import count_of
 from recscope._reading.notes import LoaderSettings
-from recscope._reading.words import count_of
 
 _MOST_WORKERS = 16
 _LEAST_GAIN = 0.15

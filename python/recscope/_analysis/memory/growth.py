@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from recscope._analysis.steps.trend import fit
+from recscope._reading.formatting import format_bytes, format_span
 from recscope._reading.memory import Limit
 from recscope._reading.steps import Numbering
-from recscope._reading.words import format_bytes, format_span
 
 PARTS = 5
 _LEAST_STEPS_OF_A_LATE_LEAK = 16

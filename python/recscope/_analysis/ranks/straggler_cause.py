@@ -13,7 +13,7 @@ from recscope._analysis.processes import facts_of
 from recscope._analysis.ranks.straggler_detection import Stragglers
 from recscope._analysis.steps.totals import WORK, groups_of, scaled, steps_in, total_of
 from recscope._reading.phases import Phase
-from recscope._reading.ranks import Basis, Paces
+from recscope._reading.ranks import Basis, RankComparison
 from recscope._reading.snapshot import COLLECTIVES, ROOT, Snapshot
 from recscope._reading.steps import Frame, Group, Steps, Window
 
@@ -43,7 +43,7 @@ def _line(own: _Stacks, other: _Stacks, ns: float) -> Blame:
 
 
 def _late_windows(
-    paces: Paces, savings: Sequence[float], windows: Sequence[Window]
+    paces: RankComparison, savings: Sequence[float], windows: Sequence[Window]
 ) -> list[Window]:
     """Return the windows in which the delay was above half of its average."""
     firsts = [each.first for each in paces.rounds]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from recscope._analysis.steps.totals import MS
 from recscope._analysis.steps.trend import onset_of
-from recscope._reading.ranks import Pace, Paces
+from recscope._reading.ranks import RankComparison, RankTotals
 
 _LEAST_COST_NS = 250 * MS
 _LEAST_SHARE = 0.05
@@ -27,7 +27,7 @@ _SHARE_OF_SLOW_COMMUNICATION = 0.3
 class Stragglers(NamedTuple):
     """The ranks that are late. With `is_in_turns`, every rank is late in some rounds."""
 
-    late: list[int]  # Indices into Paces.ranks, the latest first.
+    late: list[int]  # Indices into RankComparison.ranks, the latest first.
     peer: int  # A typical rank.
     is_in_turns: bool
     savings: Sequence[float]  # By round, the time that the job would save if they were not late.
@@ -44,7 +44,7 @@ class NoStraggler(enum.Enum):
     UNCOUPLED = enum.auto()
 
 
-def _standing_out(paces: Paces, excess: Callable[[Pace], float]) -> list[int]:
+def _standing_out(paces: RankComparison, excess: Callable[[RankTotals], float]) -> list[int]:
     """Return the fewest ranks, and at most half, whose excess is far above that of the rest."""
     order = sorted(range(len(paces.ranks)), key=lambda i: -excess(paces.ranks[i]))
     values = [excess(paces.ranks[i]) for i in order]
@@ -56,7 +56,7 @@ def _standing_out(paces: Paces, excess: Callable[[Pace], float]) -> list[int]:
     return []
 
 
-def _onset(paces: Paces, savings: Sequence[float]) -> int:
+def _onset(paces: RankComparison, savings: Sequence[float]) -> int:
     """Return the index of the round from which the savings have been large."""
     half = sum(savings) / sum(each.count for each in paces.rounds) / 2
     onset = onset_of(ns - half * x.count for ns, x in zip(savings, paces.rounds, strict=True))
@@ -64,7 +64,9 @@ def _onset(paces: Paces, savings: Sequence[float]) -> int:
     return onset if sum(each.count for each in paces.rounds[:onset]) >= _LEAST_ONSET else 0
 
 
-def _judge_candidates(paces: Paces, late: list[int], is_in_turns: bool) -> Stragglers | NoStraggler:
+def _judge_candidates(
+    paces: RankComparison, late: list[int], is_in_turns: bool
+) -> Stragglers | NoStraggler:
     """Decide whether the `late` ranks cost enough, and whether the others really wait for them."""
     savings = paces.native.saving(late)
     onset, least_ns = _onset(paces, savings), max(_LEAST_COST_NS, _LEAST_SHARE * paces.wall_ns)
@@ -82,7 +84,7 @@ def _judge_candidates(paces: Paces, late: list[int], is_in_turns: bool) -> Strag
     return Stragglers(late, peer, is_in_turns, savings, onset, min(ns, waited_ns, paces.wall_ns))
 
 
-def judge(paces: Paces) -> Stragglers | NoStraggler:
+def judge(paces: RankComparison) -> Stragglers | NoStraggler:
     """Find the stragglers among two or more ranks."""
     lengths = [each.wall_ns / each.count for each in paces.ranks]
     if max(lengths) > 1.5 * min(lengths):
@@ -100,6 +102,6 @@ def judge(paces: Paces) -> Stragglers | NoStraggler:
     return verdict
 
 
-def least_wait_share(paces: Paces) -> float:
+def least_wait_share(paces: RankComparison) -> float:
     """Return the share of the time that even the last rank to arrive spends in communication."""
     return sum(each.least_wait_ns for each in paces.rounds) / max(paces.wall_ns, 1)

@@ -18,11 +18,11 @@ from recscope._analysis.processes import facts_of
 from recscope._analysis.rule import Rule
 from recscope._analysis.rules import hang
 from recscope._analysis.steps import source_loops
+from recscope._reading.formatting import capital, count_of, format_duration, name_ranks
 from recscope._reading.notes import LoaderSettings
 from recscope._reading.phases import Phase
 from recscope._reading.snapshot import Snapshot, State
 from recscope._reading.steps import Frame
-from recscope._reading.words import capital, count_of, format_duration, name_ranks
 
 
 def _by_line(snapshot: Snapshot, ranks: list[int]) -> dict[Frame | None, list[int]]:

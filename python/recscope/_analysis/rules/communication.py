@@ -13,9 +13,9 @@ from recscope._analysis.ranks.straggler_detection import least_wait_share
 from recscope._analysis.rule import Rule
 from recscope._analysis.rules import straggler
 from recscope._analysis.steps.totals import time_in
+from recscope._reading.formatting import escape, format_bytes
 from recscope._reading.phases import Phase
 from recscope._reading.snapshot import Snapshot
-from recscope._reading.words import escape, format_bytes
 
 _LEAST_SHARE_ON_A_DEVICE, _LEAST_SHARE = 0.15, 0.3
 _LEAST_SHARE_OF_REPEATS = 0.1

@@ -11,7 +11,7 @@ from recscope._analysis.close_ups.attribution import (
 )
 from recscope._analysis.facts import Facts
 from recscope._analysis.rule import Rule, for_each_process
-from recscope._reading.words import escape
+from recscope._reading.formatting import escape
 
 _LEAST_SHARE = 0.35
 

@@ -14,9 +14,9 @@ from recscope._analysis.gpu import name_of
 from recscope._analysis.rule import Rule, for_each_process
 from recscope._analysis.steps.totals import WORK, steps_in
 from recscope._reading.close_ups import Transfer
+from recscope._reading.formatting import escape
 from recscope._reading.phases import Phase
 from recscope._reading.steps import Frame, Stage
-from recscope._reading.words import escape
 
 _LEAST_SHARE = 0.1
 _METHODS_OF_TENSORS = ("torch/_tensor", "torch/functional.py", "torch/cuda/", "torch/accelerator/")

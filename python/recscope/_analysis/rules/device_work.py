@@ -10,8 +10,8 @@ from recscope._analysis.facts import Facts
 from recscope._analysis.gpu import name_of
 from recscope._analysis.rule import Rule, for_each_process
 from recscope._analysis.rules.hot_spot import has_all_passes
+from recscope._reading.formatting import escape
 from recscope._reading.phases import Phase
-from recscope._reading.words import escape
 
 _LEAST_SHARE = 0.15
 

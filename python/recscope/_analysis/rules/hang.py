@@ -7,8 +7,8 @@ from recscope._analysis.claims import Claim
 from recscope._analysis.facts import Facts
 from recscope._analysis.hangs import progress, stuck_threads
 from recscope._analysis.rule import Rule, for_each_process
+from recscope._reading.formatting import format_duration
 from recscope._reading.phases import Phase
-from recscope._reading.words import format_duration
 
 ADVICE = "Look at what that line waits for. `recscope stacks` shows where every process is."
 

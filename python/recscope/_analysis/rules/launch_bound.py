@@ -16,8 +16,8 @@ from recscope._analysis.gpu import batch_size, has_room_for_a_larger_batch, name
 from recscope._analysis.rule import Rule, for_each_process
 from recscope._analysis.steps.totals import PASSES
 from recscope._reading.close_ups import Transfer
+from recscope._reading.formatting import format_duration
 from recscope._reading.phases import Phase
-from recscope._reading.words import format_duration
 
 _LEAST_SHARE = 0.25
 

@@ -10,9 +10,9 @@ from recscope._analysis.claims import Claim
 from recscope._analysis.facts import Facts
 from recscope._analysis.memory import growth, holders
 from recscope._analysis.memory.growth import Growth, Point
+from recscope._reading.formatting import format_bytes
 from recscope._reading.memory import Device, Floor, Holding, Limit, size_of
 from recscope._reading.phases import Phase
-from recscope._reading.words import format_bytes
 
 _LEAST_RESIDENT_BYTES = 48 << 20
 # Tensors are counted exactly, so their threshold can be lower.

@@ -10,10 +10,10 @@ from recscope._analysis.hangs import progress
 from recscope._analysis.memory import holders
 from recscope._analysis.processes import facts_of
 from recscope._analysis.rule import Rule, with_rank
+from recscope._reading.formatting import count_of, format_bytes
 from recscope._reading.memory import Device, Holding, Pressure, size_of
 from recscope._reading.phases import Phase
 from recscope._reading.snapshot import Snapshot, State
-from recscope._reading.words import count_of, format_bytes
 
 _NEAR_SHARE, _NEAR_BYTES = 0.05, 4 << 30
 _NEAR_HEARTBEATS = 3

@@ -14,9 +14,9 @@ from recscope._analysis.steps.step_kinds import StepKind, smoothed
 from recscope._analysis.steps.totals import MS, WORK, idle_in, scaled, steps_in, total_of
 from recscope._analysis.steps.trend import Trend, fit
 from recscope._reading.close_ups import whole_steps
+from recscope._reading.formatting import escape, format_duration
 from recscope._reading.phases import Phase
 from recscope._reading.steps import Frame, Group
-from recscope._reading.words import escape, format_duration
 
 _LEAST_WINDOWS = 20
 _LEAST_GROWTH = 0.15

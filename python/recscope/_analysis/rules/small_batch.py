@@ -19,8 +19,8 @@ from recscope._analysis.gpu import (
 )
 from recscope._analysis.rule import Rule, for_each_process
 from recscope._analysis.steps.totals import FORWARD_AND_BACKWARD, PASSES, total_of
+from recscope._reading.formatting import format_bytes
 from recscope._reading.phases import Phase
-from recscope._reading.words import format_bytes
 
 _LEAST_OVERHEAD = 0.6
 _FACTOR_ON_A_CPU = 8

@@ -17,11 +17,11 @@ from recscope._analysis.ranks.straggler_detection import (
 )
 from recscope._analysis.rule import Rule
 from recscope._analysis.steps.totals import WORK, quantile
+from recscope._reading.formatting import capital, escape, format_duration, name_ranks
 from recscope._reading.phases import Phase
 from recscope._reading.ranks import Basis
 from recscope._reading.snapshot import Snapshot
 from recscope._reading.steps import Group, Numbering
-from recscope._reading.words import capital, escape, format_duration, name_ranks
 
 _MOST_CAUSES = 3
 _MOST_RANKS = 8

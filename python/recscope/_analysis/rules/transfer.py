@@ -11,7 +11,7 @@ from recscope._analysis.gpu import name_of
 from recscope._analysis.rule import Rule, for_each_process
 from recscope._analysis.steps.totals import PASSES
 from recscope._reading.close_ups import Transfer
-from recscope._reading.words import format_bytes
+from recscope._reading.formatting import format_bytes
 
 _LEAST_SHARE = 0.15
 

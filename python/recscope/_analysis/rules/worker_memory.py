@@ -6,8 +6,8 @@ from recscope._analysis.claims import Claim
 from recscope._analysis.facts import Facts
 from recscope._analysis.loaders.fetches import loading_line, most_workers
 from recscope._analysis.rule import Rule, for_each_process
+from recscope._reading.formatting import count_of, format_bytes
 from recscope._reading.phases import Phase
-from recscope._reading.words import count_of, format_bytes
 
 # Python copies some tens of MiB in any forked process.
 _LEAST_BYTES = 64 << 20

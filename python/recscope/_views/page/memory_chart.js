@@ -47,7 +47,7 @@ function ticksInUnit(scale, count, units) {
 }
 
 export class MemoryChart {
-  /** @param {(occasion: Occasion) => void} onMarkClick */
+  /** @param {(occasion: MemoryMoment) => void} onMarkClick */
   constructor(onMarkClick) {
     this.onMarkClick = onMarkClick;
     const describe = (level, index) => this.describe(level, index);
@@ -79,7 +79,7 @@ export class MemoryChart {
     byId("memory-chart").hidden = !levels.length;
   }
 
-  /** @param {Occasion} occasion */
+  /** @param {MemoryMoment} occasion */
   useOccasion(occasion) {
     this.occasion = occasion;
     this.draw();

@@ -20,7 +20,7 @@ struct Probes {
 
 /// Not thread-safe.
 // NOLINTNEXTLINE(bugprone-random-generator-seed): samples come at random
-class Idleness {
+class IdleEstimator {
  public:
   /// Decides whether to probe at a sample that stands for `ns`, in a phase that
   /// has lasted for `age_ns`. Returns the time that the probe stands for, or 0

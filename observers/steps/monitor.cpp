@@ -1,11 +1,11 @@
-#include "observers/steps/watch.h"
+#include "observers/steps/monitor.h"
 
 #include <random>
 
 #include "classes/warning.h"
-#include "observers/steps/own_pages.h"
+#include "observers/steps/copied_pages.h"
+#include "observers/steps/hang_detector.h"
 #include "observers/steps/sampling_round.h"
-#include "observers/steps/stuck_watch.h"
 #include "recording/format/clock.h"
 #include "recording/live/background.h"
 
@@ -18,13 +18,13 @@ std::atomic<RecscopeSampler> the_sampler{nullptr};
 
 } // namespace
 
-void Watch::setSampler(RecscopeSampler sampler) {
+void Monitor::setSampler(RecscopeSampler sampler) {
   the_sampler = sampler;
 }
 
 // Tells the running threads to end, and starts new ones if there are steps to
-// watch, there is a sampler, and the watch is not paused.
-void Watch::restart() {
+// watch, there is a sampler, and the monitor is not paused.
+void Monitor::restart() {
   ++life_;
   changed_.notify_all();
   std::ranges::move(std::exchange(running_, {}), std::back_inserter(ended_));
@@ -35,35 +35,34 @@ void Watch::restart() {
   try {
     running_.push_back(
         recording::startInBackground(
-            "recscope-beat", std::bind_front(&Watch::beat, this, life_)));
+            "recscope-beat", std::bind_front(&Monitor::beat, this, life_)));
     if (!is_sampling_off_) {
       running_.push_back(
           recording::startInBackground(
               "recscope-sample",
-              std::bind_front(&Watch::sample, this, life_, sampler)));
+              std::bind_front(&Monitor::sample, this, life_, sampler)));
     }
   } catch (const std::system_error& error) {
     warn(std::string("cannot start the threads that sample: ") + error.what());
   }
 }
 
-void Watch::attach(Steps& steps) {
+void Monitor::attach(Steps& steps) {
   const std::scoped_lock lock(mutex_);
   steps_ = &steps;
   is_sampling_off_ = false;
   taken_ = torn_ = 0;
-  gauges_.pressure = {};
-  gauges_.device = {};
+  gauges_ = {};
   restart();
 }
 
-void Watch::detach() {
+void Monitor::detach() {
   const std::scoped_lock lock(mutex_);
   steps_ = nullptr;
   restart();
 }
 
-void Watch::pause() {
+void Monitor::pause() {
   const std::scoped_lock lock(mutex_);
   ++pauses_;
   if (steps_ != nullptr) {
@@ -72,7 +71,7 @@ void Watch::pause() {
   restart();
 }
 
-void Watch::resume() {
+void Monitor::resume() {
   const std::scoped_lock lock(mutex_);
   if (pauses_ != 0) {
     --pauses_;
@@ -80,7 +79,7 @@ void Watch::resume() {
   }
 }
 
-void Watch::join() {
+void Monitor::join() {
   std::unique_lock lock(mutex_);
   auto threads = std::exchange(ended_, {});
   lock.unlock();
@@ -88,7 +87,7 @@ void Watch::join() {
 }
 
 // Returns false if the thread is to end.
-bool Watch::sleep(
+bool Monitor::sleep(
     std::unique_lock<std::mutex>& lock,
     uint64_t life,
     uint64_t ns) {
@@ -96,9 +95,9 @@ bool Watch::sleep(
       lock, std::chrono::nanoseconds(ns), [&] { return life_ != life; });
 }
 
-void Watch::beat(uint64_t life) {
+void Monitor::beat(uint64_t life) {
   GaugeReader reader;
-  OwnPages pages;
+  CopiedPages pages;
   uint32_t tid = 0;
   uint64_t peak_bytes = 0;
   const auto cores = std::max(std::lround(reader.numCores()), 1L);
@@ -133,7 +132,7 @@ void Watch::beat(uint64_t life) {
 
 // Counts a sample whose stack changed too fast to be read. Every job has a few,
 // so they are reported as a loss only once they could shift a line's share.
-void Watch::noteTorn() {
+void Monitor::noteTorn() {
   ++torn_;
   if (torn_ >= 20 && torn_ * 50 >= taken_) {
     steps_->count(recording::Loss::SamplesTorn, std::exchange(torn_, 0));
@@ -141,11 +140,11 @@ void Watch::noteTorn() {
   }
 }
 
-void Watch::sample(uint64_t life, RecscopeSampler sampler) {
+void Monitor::sample(uint64_t life, RecscopeSampler sampler) {
   std::minstd_rand random(monotonicNs());
   uint64_t last_ns = monotonicNs();
   SamplingRound round(sampler);
-  StuckWatch stuck(sampler);
+  HangDetector stuck(sampler);
   std::unique_lock lock(mutex_);
   uint64_t suspended_ns = life_ == life ? steps_->wake(last_ns) : 0;
   // The pause is random, so that the samples cannot fall into step with a loop
@@ -189,7 +188,7 @@ void Watch::sample(uint64_t life, RecscopeSampler sampler) {
     }
     if (const auto threads = stuck.due(*steps_, now_ns); !threads.empty()) {
       lock.unlock();
-      const StuckWatch::Look look = stuck.look(threads, now_ns);
+      const HangDetector::Look look = stuck.look(threads, now_ns);
       lock.lock();
       if (life_ == life) {
         stuck.write(*steps_, look, now_ns);

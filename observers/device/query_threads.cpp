@@ -1,12 +1,9 @@
-#include "observers/device/callers.h"
-
-#include <pthread.h>
+#include "observers/device/query_threads.h"
 
 #include <condition_variable>
-#include <csignal>
-#include <thread>
 
 #include "classes/fork.h"
+#include "recording/live/background.h"
 
 namespace recscope::observers {
 namespace {
@@ -14,13 +11,10 @@ namespace {
 // A thread that runs one call at a time. While it is busy, post refuses further
 // calls and does not queue them.
 template <typename Result>
-class Caller {
+class QueryThread {
  public:
-  explicit Caller(const char* name) {
-    std::thread([this, name] {
-      pthread_setname_np(pthread_self(), name);
-      serve();
-    }).detach();
+  explicit QueryThread(const char* name) {
+    recording::startWithoutSignals(name, [this] { serve(); }).detach();
   }
 
   template <typename Call>
@@ -52,42 +46,38 @@ class Caller {
   std::packaged_task<Result()> task_;
 };
 
-struct Callers {
-  // Neither Caller is ever freed, since its thread never ends.
-  Caller<std::optional<bool>>& prober =
-      *new Caller<std::optional<bool>>("recscope-probe");
-  Caller<DeviceState>& monitor = *new Caller<DeviceState>("recscope-nvml");
+struct QueryThreads {
+  // Neither QueryThread is ever freed, since its thread never ends.
+  QueryThread<std::optional<bool>>& prober =
+      *new QueryThread<std::optional<bool>>("recscope-probe");
+  QueryThread<DeviceState>& monitor =
+      *new QueryThread<DeviceState>("recscope-nvml");
 };
 
-std::atomic<Callers*> callers{nullptr};
-std::atomic_flag has_started_callers;
+std::atomic<QueryThreads*> query_threads{nullptr};
+std::atomic_flag has_started_query_threads;
 
-const AtFork callers_at_fork({.in_child = [] {
-  callers = nullptr;
-  has_started_callers.clear();
+const AtFork query_threads_at_fork({.in_child = [] {
+  query_threads = nullptr;
+  has_started_query_threads.clear();
 }});
 
 } // namespace
 
-void startDeviceCallers() {
-  if (has_started_callers.test_and_set()) {
+void startQueryThreads() {
+  if (has_started_query_threads.test_and_set()) {
     return;
   }
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  // The new threads inherit this mask, so they take no signals.
-  pthread_sigmask(SIG_SETMASK, &all, &before);
   try {
-    callers = new Callers;
+    query_threads = new QueryThreads;
   } catch (const std::exception&) {
-    callers = nullptr; // The job goes on without probes or NVML's readings.
+    query_threads =
+        nullptr; // The job goes on without probes or NVML's readings.
   }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
 std::optional<bool> probe(const Streams& streams) {
-  Callers* running = callers;
+  QueryThreads* running = query_threads;
   auto answer = running != nullptr
       ? running->prober.post([streams] { return areIdle(streams); })
       : std::future<std::optional<bool>>();
@@ -104,7 +94,7 @@ std::optional<bool> probe(const Streams& streams) {
 }
 
 std::future<DeviceState> askNvml(std::vector<std::string> bus_ids) {
-  Callers* running = callers;
+  QueryThreads* running = query_threads;
   return running != nullptr ? running->monitor.post([ids = std::move(bus_ids)] {
     return readNvml(ids);
   })

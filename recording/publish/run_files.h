@@ -16,14 +16,14 @@ bool deservesOwnFile(const Segment& segment);
 
 /// Writes the files of one run. Only one thread at a time may use it. Its calls
 /// may block forever on the file system, and throw nothing.
-class Copies {
+class RunFiles {
  public:
-  /// Once this many processes have kept a file of their own, later children
+  /// Once a run has more files than this, later children
   /// share files even if deservesOwnFile is true.
   static constexpr size_t kMaxOwnFiles = 1024;
 
   /// `on_progress` is called after each file.
-  explicit Copies(
+  explicit RunFiles(
       Destination destination,
       std::function<void()> on_progress = [] {})
       : destination_(std::move(destination)),
@@ -32,8 +32,9 @@ class Copies {
   /// Writes the first file of the run, while the job waits.
   std::error_code writeFirst(Segment& main);
 
-  /// Writes what has changed, while the job goes on.
-  void update(const std::vector<Segment::Ptr>& segments);
+  /// Writes what has changed, while the job goes on. Returns false if some file
+  /// has to wait for the next update.
+  bool update(const std::vector<Segment::Ptr>& segments);
 
   /// Writes the segments' files, for the last time in this process. `is_over`
   /// says that the process which began the run has finished recording. Returns
@@ -45,7 +46,9 @@ class Copies {
  private:
   bool isFound();
   bool mayCreateFiles();
-  std::error_code write(Segment& segment, Standing standing, bool may_create);
+  bool keepsOwnFile(const Segment& segment, std::optional<bool>& has_room)
+      const;
+  std::error_code write(Segment& segment, ProcessState state, bool may_create);
 
   Destination destination_;
   std::function<void()> on_progress_;
@@ -57,7 +60,6 @@ class Copies {
   bool is_over_ = false;
   uint64_t held_since_ns_ = 0;
   uint64_t updates_ = 0;
-  size_t own_files_ = 0;
 };
 
 /// Writes the files of the runs in `path` that have ended, and frees the

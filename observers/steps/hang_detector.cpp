@@ -1,4 +1,4 @@
-#include "observers/steps/stuck_watch.h"
+#include "observers/steps/hang_detector.h"
 
 #include "observers/stuck/native_stack.h"
 
@@ -25,7 +25,7 @@ std::string joined(const std::vector<std::string>& items) {
 
 // Whether a thread that has no Python stack could wake without help from the
 // others. A poll is taken to wait for a pipe only if the process has no socket.
-bool mayWakeByItself(const Task& task) {
+bool mayWakeByItself(const ThreadState& task) {
   const bool is_own = std::cmp_equal(task.pid, getpid());
   return task.waker == Waker::Anything ||
       (task.waker == Waker::Timer && !is_own) ||
@@ -34,7 +34,7 @@ bool mayWakeByItself(const Task& task) {
 
 } // namespace
 
-std::vector<Thread> StuckWatch::due(Steps& steps, uint64_t now_ns) {
+std::vector<Thread> HangDetector::due(Steps& steps, uint64_t now_ns) {
   if (const uint64_t since_ns = steps.stillSinceNs(); since_ns != since_ns_) {
     longest_ns_ = std::max(longest_ns_, seen_ns_ - since_ns_);
     since_ns_ = seen_ns_ = since_ns;
@@ -57,13 +57,14 @@ std::vector<Thread> StuckWatch::due(Steps& steps, uint64_t now_ns) {
   return steps.pythonThreads();
 }
 
-StuckWatch::Look StuckWatch::look(
+HangDetector::Look HangDetector::look(
     std::span<const Thread> threads,
     uint64_t now_ns) {
   Look look{.others = tasks_.read(now_ns)};
   look.threads.reserve(threads.size());
   for (const Thread& thread : threads) {
-    const auto task = std::ranges::find(look.others, thread.tid, &Task::tid);
+    const auto task =
+        std::ranges::find(look.others, thread.tid, &ThreadState::tid);
     RecscopeStack stack{};
     if (task == look.others.end() ||
         sampler_(thread.handle, &stack) != RecscopeSampled::Taken) {
@@ -95,7 +96,7 @@ StuckWatch::Look StuckWatch::look(
   return look;
 }
 
-void StuckWatch::write(Steps& steps, const Look& look, uint64_t now_ns) {
+void HangDetector::write(Steps& steps, const Look& look, uint64_t now_ns) {
   has_noted_ = true;
   std::vector<std::string> threads;
   for (const auto& [task, _, stack] : look.threads) {
@@ -114,7 +115,7 @@ void StuckWatch::write(Steps& steps, const Look& look, uint64_t now_ns) {
     }
   }
   std::vector<std::string> ended;
-  for (const Task& task : look.others) {
+  for (const ThreadState& task : look.others) {
     if (task.status && ended.size() < 4) {
       ended.push_back(c10::str('[', task.pid, ',', *task.status, ']'));
     }

@@ -61,8 +61,8 @@ recording::Maker Steps::locate(
 }
 
 bool Steps::mayIdle() const {
-  return lead_.source() == Source::None ? !has_trained_
-                                        : !isTraining(lead_.source());
+  return lead_.source() == StepSource::None ? !has_trained_
+                                            : !isTraining(lead_.source());
 }
 
 void Steps::noteBirth(uint64_t birth_ns) {
@@ -98,7 +98,7 @@ uint64_t Steps::wake(uint64_t now_ns) {
 uint64_t Steps::samplePauseNs(uint64_t now_ns) {
   const std::scoped_lock lock(lock_);
   const uint64_t ns = observers::samplePauseNs(ageNs(now_ns));
-  return std::min(ns, output_.idleness.wantedPauseNs().value_or(ns));
+  return std::min(ns, output_.idle_estimator.wantedPauseNs().value_or(ns));
 }
 
 std::vector<Steps::Target> Steps::targets() {
@@ -143,22 +143,23 @@ void Steps::addSample(
   const std::scoped_lock lock(lock_);
   Tally& tally = *target.tally;
   if (tally.thread.tid != target.thread.tid ||
-      (sample.stack.empty() && !tally.sighting)) {
+      (sample.stack.empty() && !tally.last_sample)) {
     return; // The target's step or thread has ended since it was listed.
   }
   const Phase phase = tally.log.phaseOf(target.stretch);
   const recording::FrameId frame_before =
-      tally.sighting.value_or(Tally::Sighting()).frame;
+      tally.last_sample.value_or(Tally::LastSample()).frame;
   if (!sample.stack.empty()) {
     const bool is_start_up = output_.numSteps() == 0 ||
         phase == Phase::Compile || !(tally.takes_part || has_step_scope_);
-    tally.sighting = {
+    tally.last_sample = {
         writer_.samples().intern(sample.stack, is_start_up), sample.activity};
-    ++tally.num_sightings;
+    ++tally.num_samples;
   }
-  const auto [frame, activity, _] = tally.sighting.value_or(Tally::Sighting());
+  const auto [frame, activity, _] =
+      tally.last_sample.value_or(Tally::LastSample());
   const bool is_idle = sample.is_idle;
-  tally.sighting = {frame, activity, is_idle};
+  tally.last_sample = {frame, activity, is_idle};
   // A wait that polls moves about inside its library, so a waiting thread has
   // moved only if the user's line has changed.
   const auto& samples = writer_.samples();
@@ -208,7 +209,7 @@ Tally* Steps::tallyForPulse() {
   for (Tally* tally : threads_) {
     // A thread that has stopped idling has been given a request.
     const bool has_request = tally->idle_at_ns > progressOf(tally) &&
-        tally->sighting && !tally->sighting->is_idle;
+        tally->last_sample && !tally->last_sample->is_idle;
     if (tally->takes_part && (tally->log.numOpen() != 0 || has_request)) {
       open.push_back(tally);
     } else if (
@@ -224,8 +225,8 @@ Tally* Steps::tallyForPulse() {
   }
   // Without samples, a thread between phases cannot be told from one that waits
   // for a request.
-  return latest != nullptr && (latest->sighting || !mayIdle()) ? latest
-                                                               : nullptr;
+  return latest != nullptr && (latest->last_sample || !mayIdle()) ? latest
+                                                                  : nullptr;
 }
 
 uint64_t Steps::stillSinceNs() {
@@ -234,9 +235,9 @@ uint64_t Steps::stillSinceNs() {
   const Tally& tally = stepping != nullptr ? *stepping : *home_;
   // Before its first step, a job has no request to wait for, so no wait is
   // idle.
-  const bool is_idle =
-      tally.sighting && tally.sighting->is_idle && mayIdle() && hasBegun();
-  return is_idle || !tally.sighting
+  const bool is_idle = tally.last_sample && tally.last_sample->is_idle &&
+      mayIdle() && hasBegun();
+  return is_idle || !tally.last_sample
       ? 0
       : std::max(tally.moved_ns, tally.log.progressNs());
 }
@@ -249,7 +250,7 @@ recording::FrameId Steps::intern(
 
 Steps::NextBeat Steps::beat(const Gauges& gauges, uint64_t now_ns) {
   const std::scoped_lock lock(lock_);
-  const Away away(*this);
+  const NoDeviceAccess no_device(*this);
   skipSuspension(now_ns);
   awake_ns_ = std::max(awake_ns_, now_ns);
   output_.setGauges(gauges);

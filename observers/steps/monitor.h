@@ -11,7 +11,7 @@ namespace recscope::observers {
 /// The two threads that watch a Python process while it records: the sampler of
 /// stacks, and the heartbeat. Neither enters the interpreter, so both go on
 /// while a thread holds the GIL for good.
-class Watch {
+class Monitor {
  public:
   /// A process has these threads only once it has been given a sampler. Call
   /// this before attach.

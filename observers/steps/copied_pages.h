@@ -9,7 +9,7 @@ namespace recscope::observers {
 /// Measures how much of a forked process's memory is no longer shared with its
 /// parent. The kernel must walk all of the pages for that, so it is measured
 /// only now and then, and whenever the count of page faults has doubled.
-class OwnPages {
+class CopiedPages {
  public:
   /// Returns the note "pages" if it is due.
   std::optional<std::string> read(uint64_t now_ns);

@@ -8,21 +8,21 @@ namespace recscope::observers {
 /// Once the thread that steps has stayed at one place for seconds, this writes
 /// the note "stuck", which says where every thread is and what it waits for.
 /// Only the sampler's thread uses it.
-class StuckWatch {
+class HangDetector {
  public:
   /// The state of all the threads at one moment.
   struct Look {
     struct PythonThread {
-      Task task;
+      ThreadState task;
       std::deque<std::string> texts;
       std::vector<recording::SampledFrame> stack;
     };
 
     std::vector<PythonThread> threads; // The stuck thread comes first.
-    std::vector<Task> others;
+    std::vector<ThreadState> others;
   };
 
-  explicit StuckWatch(RecscopeSampler sampler) : sampler_(sampler) {}
+  explicit HangDetector(RecscopeSampler sampler) : sampler_(sampler) {}
 
   /// Returns the threads to pass to look if a look is due, and otherwise none.
   std::vector<Thread> due(Steps& steps, uint64_t now_ns);

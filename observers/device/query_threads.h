@@ -15,7 +15,7 @@ namespace recscope::observers {
 
 /// Starts the threads. Call it on one of the job's threads, so that they share
 /// the job's file descriptors.
-void startDeviceCallers();
+void startQueryThreads();
 
 /// Calls areIdle on one of the threads. Returns nothing if the answer does not
 /// come at once.

@@ -1,4 +1,4 @@
-#include "observers/steps/idleness.h"
+#include "observers/steps/idle_estimator.h"
 
 #include <cmath>
 
@@ -13,17 +13,17 @@ constexpr uint64_t kRecentProbes = 400;
 
 } // namespace
 
-uint64_t Idleness::usualStepNs() const {
+uint64_t IdleEstimator::usualStepNs() const {
   auto sorted = steps_ns_;
   std::ranges::sort(sorted);
   return sorted[1];
 }
 
-void Idleness::noteStep(uint64_t ns) {
+void IdleEstimator::noteStep(uint64_t ns) {
   steps_ns_ = {steps_ns_[1], steps_ns_[2], ns};
 }
 
-uint64_t Idleness::weighProbe(uint64_t ns, uint64_t age_ns) {
+uint64_t IdleEstimator::weighProbe(uint64_t ns, uint64_t age_ns) {
   is_known_ = true;
   const uint64_t period_ns = std::max(
       {ns, usualStepNs() / kProbesInAStep, age_ns / kProbesInALongPhase});
@@ -34,20 +34,20 @@ uint64_t Idleness::weighProbe(uint64_t ns, uint64_t age_ns) {
   return period_ns;
 }
 
-std::optional<uint64_t> Idleness::wantedPauseNs() const {
+std::optional<uint64_t> IdleEstimator::wantedPauseNs() const {
   constexpr uint64_t kShortestNs = 1'500'000;
   return is_known_ && usualStepNs() != 0 && num_probes_ < kRecentProbes
       ? std::optional(std::max(usualStepNs() / kProbesInAStep, kShortestNs))
       : std::nullopt;
 }
 
-double Idleness::Sums::idleShareOfExposed() const {
+double IdleEstimator::Sums::idleShareOfExposed() const {
   return probed_ns > 0 && exposed_ns > 0
       ? std::min(idle_ns / probed_ns * host_ns / exposed_ns, 1.0)
       : 1;
 }
 
-recording::PhaseTimes Idleness::estimate(
+recording::PhaseTimes IdleEstimator::estimate(
     const recording::PhaseTimes& host,
     const DeviceTimes& device,
     const Probes& probes,

@@ -1,4 +1,4 @@
-#include "recording/publish/copies.h"
+#include "recording/publish/run_files.h"
 
 #include <map>
 #include <mutex>
@@ -77,9 +77,9 @@ bool await(Condition condition) {
   return true;
 }
 
-bool hasFileOf(uint64_t run, const fs::path& directory) {
+size_t countFilesOf(uint64_t run, const fs::path& directory) {
   const std::string prefix = prefixOf(run);
-  return std::ranges::any_of(filesIn(directory), [&](const fs::path& file) {
+  return std::ranges::count_if(filesIn(directory), [&](const fs::path& file) {
     return file.filename().native().starts_with(prefix);
   });
 }
@@ -123,9 +123,10 @@ void publishEnded(const Segments& segments, bool is_wanted) {
   if (segments[0]->isOfThisSite()) {
     Destination destination = segments[0]->destination();
     destination.is_restored = is_wanted;
-    if (is_wanted || hasFileOf(destination.run, destination.directory)) {
+    if (is_wanted ||
+        countFilesOf(destination.run, destination.directory) != 0) {
       // What cannot be written stays in memory.
-      std::ignore = Copies(destination).finish(segments, /*is_over=*/true);
+      std::ignore = RunFiles(destination).finish(segments, /*is_over=*/true);
     } else if (segments[0]->head().is_exiting == 0) {
       longest_ns = kLongestOrphanNs;
     }
@@ -145,9 +146,9 @@ bool deservesOwnFile(const Segment& segment) {
 }
 
 std::error_code
-Copies::write(Segment& segment, Standing standing, bool may_create) {
+RunFiles::write(Segment& segment, ProcessState state, bool may_create) {
   const fs::path path = destination_.directory / segment.fileName();
-  const bool is_last = standing != Standing::Running;
+  const bool is_last = state != ProcessState::Running;
   const bool is_brief = !is_over_ &&
       segment.file().header.role == Role::LoaderWorker &&
       !deservesOwnFile(segment);
@@ -155,7 +156,7 @@ Copies::write(Segment& segment, Standing standing, bool may_create) {
   try {
     writeSnapshot(
         Source(segment),
-        standing,
+        state,
         openCopy(path, may_create),
         path,
         {.checks_stored = is_last || updates_ % kUpdatesBetweenChecks == 0,
@@ -172,7 +173,7 @@ Copies::write(Segment& segment, Standing standing, bool may_create) {
   return error;
 }
 
-std::error_code Copies::writeFirst(Segment& main) {
+std::error_code RunFiles::writeFirst(Segment& main) {
   isFound();
   seen_ = identify(destination_.directory);
   // If an earlier run's files are gone from this directory, it was cleared for
@@ -180,12 +181,12 @@ std::error_code Copies::writeFirst(Segment& main) {
   for (const Segments& ended : leftoversAmong(Segment::list(), 0)) {
     const Destination other = ended[0]->destination();
     if (other.directory == destination_.directory && ended[0]->isOfThisSite() &&
-        !hasFileOf(other.run, other.directory)) {
+        countFilesOf(other.run, other.directory) == 0) {
       std::ranges::for_each(ended, &Segment::remove);
     }
   }
   const std::unique_lock lock(main, std::try_to_lock);
-  return lock ? write(main, Standing::Running, /*may_create=*/true)
+  return lock ? write(main, ProcessState::Running, /*may_create=*/true)
               : std::error_code();
 }
 
@@ -193,7 +194,7 @@ std::error_code Copies::writeFirst(Segment& main) {
 // recscope-runs/, and only while nobody has that open. A job may have removed a
 // directory in order to make it again, or be removing its parent, and would
 // fail if we made it in between.
-bool Copies::isFound() {
+bool RunFiles::isFound() {
   const fs::path& directory = destination_.directory;
   if (!identify(directory) && isDefaultPlace(directory) &&
       !isHeldOpen(directory.parent_path()) &&
@@ -209,7 +210,7 @@ bool Copies::isFound() {
 // remove it. The removal would fail on a file that appeared after it listed the
 // directory. update() also skips a directory that has just been replaced, since
 // the job may be removing and making it in a loop.
-bool Copies::mayCreateFiles() {
+bool RunFiles::mayCreateFiles() {
   if (!isHeldOpen(destination_.directory)) {
     held_since_ns_ = 0;
     return true;
@@ -218,16 +219,37 @@ bool Copies::mayCreateFiles() {
   return monotonicNs() > held_since_ns_ + kLongestRemovalNs;
 }
 
-void Copies::update(const Segments& segments) {
+// `has_room` remembers what the directory showed, so that it is listed once.
+bool RunFiles::keepsOwnFile(
+    const Segment& segment,
+    std::optional<bool>& has_room) const {
+  if (segment.identity().is_child == 0 ||
+      segment.file().header.role == Role::Rank) {
+    return true;
+  }
+  if (!deservesOwnFile(segment)) {
+    return false;
+  }
+  if (!has_room) {
+    has_room =
+        countFilesOf(destination_.run, destination_.directory) <= kMaxOwnFiles;
+  }
+  return *has_room;
+}
+
+bool RunFiles::update(const Segments& segments) {
   ++updates_;
   const bool is_found = isFound();
   const auto before = std::exchange(seen_, identify(destination_.directory));
   const bool is_steady = !before || before == seen_;
   std::optional<bool> may_create;
+  std::optional<bool> has_room;
+  bool is_current = true;
   for (const Segment::Ptr& segment : segments) {
     const std::unique_lock lock(*segment, std::try_to_lock);
     const Segment::Head& head = segment->head();
     if (!lock || head.is_removed != 0) {
+      is_current = is_current && lock;
       continue;
     }
     std::error_code ignored;
@@ -238,24 +260,26 @@ void Copies::update(const Segments& segments) {
       may_create = is_steady && mayCreateFiles();
     }
     if (!has_file && !may_create.value_or(false)) {
+      is_current = false;
       continue;
     }
     const bool has_ended = segment->hasEnded();
     if ((!has_file || head.is_published == 0) &&
         write(
             *segment,
-            has_ended ? Standing::Ended : Standing::Running,
+            has_ended ? ProcessState::Ended : ProcessState::Running,
             !has_file)) {
+      is_current = false;
       continue;
     }
-    if (has_ended && own_files_ < kMaxOwnFiles && deservesOwnFile(*segment)) {
-      ++own_files_;
+    if (has_ended && keepsOwnFile(*segment, has_room)) {
       segment->remove();
     }
   }
+  return is_current;
 }
 
-std::error_code Copies::finish(const Segments& segments, bool is_over) {
+std::error_code RunFiles::finish(const Segments& segments, bool is_over) {
   fs::path& directory = destination_.directory;
   is_over_ = is_over;
   // Under `recscope run`, children record for as long as they live.
@@ -292,6 +316,7 @@ std::error_code Copies::finish(const Segments& segments, bool is_over) {
     await([&] { return mayCreateFiles(); });
   }
   std::error_code last_error;
+  std::optional<bool> has_room;
   for (const Segment::Ptr& segment : segments) {
     std::unique_lock lock(*segment, std::defer_lock);
     if (!await([&] { return lock.try_lock(); })) {
@@ -301,13 +326,14 @@ std::error_code Copies::finish(const Segments& segments, bool is_over) {
     if (segment->head().is_removed != 0) {
       continue;
     }
-    Standing standing = stops_all ? Standing::StoppedByMain : Standing::Running;
-    standing = segment->hasEnded() ? Standing::Ended : standing;
-    if (const auto error = write(*segment, standing, /*may_create=*/true)) {
+    ProcessState state =
+        stops_all ? ProcessState::StoppedByMain : ProcessState::Running;
+    state = segment->hasEnded() ? ProcessState::Ended : state;
+    if (const auto error = write(*segment, state, /*may_create=*/true)) {
       last_error = error;
     } else if (
-        standing != Standing::Running &&
-        (is_over || deservesOwnFile(*segment))) {
+        state != ProcessState::Running &&
+        (is_over || keepsOwnFile(*segment, has_room))) {
       segment->remove();
     }
   }

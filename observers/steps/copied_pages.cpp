@@ -1,4 +1,4 @@
-#include "observers/steps/own_pages.h"
+#include "observers/steps/copied_pages.h"
 
 #include <sys/resource.h>
 
@@ -12,7 +12,7 @@
 
 namespace recscope::observers {
 
-std::optional<std::string> OwnPages::read(uint64_t now_ns) {
+std::optional<std::string> CopiedPages::read(uint64_t now_ns) {
   constexpr uint64_t kShortestPauseNs = 200'000'000;
   constexpr uint64_t kPauseForEachNs = 200;
   rusage usage{};
