@@ -34,6 +34,10 @@ struct Entry {
   // begin_call_phase in interface/interface.h.
   uint64_t model;
   uint64_t identity;
+  // The entry that was looked up after this one last time, and the value of
+  // `num_forgotten` then. It may be followed only if that has not changed.
+  Entry* next;
+  uint64_t next_as_of;
 };
 
 // The GIL guards this. It is leaked on purpose, since modules may die after
@@ -65,9 +69,38 @@ struct Names {
   PyObject* training = nullptr;
 } names;
 
+uint64_t num_forgotten = 0; // How many entries have left the table.
+Entry* latest = nullptr; // The entry that find() last returned, if it lives.
+
+Entry* successorOf(const Entry& entry) {
+  return entry.next_as_of == num_forgotten ? entry.next : nullptr;
+}
+
+// A layer's work evicts the table from the cache. But a model calls its modules
+// in the same order each time, so the next entry is fetched ahead of time.
 Entry* find(const PyObject* module) {
-  const auto found = entries.find(module);
-  return found == entries.end() ? nullptr : found->second;
+  if (latest != nullptr && latest->module == module) {
+    return latest;
+  }
+  Entry* entry = latest != nullptr ? successorOf(*latest) : nullptr;
+  if (entry == nullptr || entry->module != module) {
+    const auto found = entries.find(module);
+    if (found == entries.end()) {
+      return nullptr;
+    }
+    entry = found->second;
+  }
+  if (Entry* before = std::exchange(latest, entry)) {
+    before->next = entry;
+    before->next_as_of = num_forgotten;
+  }
+  __builtin_prefetch(entry->label);
+  if (const Entry* next = successorOf(*entry)) {
+    __builtin_prefetch(next);
+    __builtin_prefetch(&next->is_automatic);
+    __builtin_prefetch(&next->next_as_of);
+  }
+  return entry;
 }
 
 // Returns the override in the module's own __dict__, or None.
@@ -336,6 +369,8 @@ int setOverride(PyObject* module, PyObject* value, void* /*closure*/) {
 PyObject* forget(PyObject* self, PyObject* /*reference*/) {
   auto* entry = reinterpret_cast<Entry*>(self);
   entries.erase(std::exchange(entry->module, nullptr));
+  ++num_forgotten;
+  latest = nullptr;
   if (entry->identity != 0) {
     spare_identities.push_back(entry->identity);
   }

@@ -48,7 +48,8 @@ void keepLargest(
   }
   all.resize(size);
   const auto largest = all.begin() + std::min(size, Size);
-  std::ranges::partial_sort(all, largest, std::greater(), &Entry::ns);
+  std::ranges::nth_element(all, largest, std::greater(), &Entry::ns);
+  std::ranges::sort(all.begin(), largest, std::greater(), &Entry::ns);
   std::copy(all.begin(), largest, kept.begin());
 }
 

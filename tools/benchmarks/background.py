@@ -52,6 +52,7 @@ def _under_run(directory: str, *arguments: str) -> "subprocess.Popen[bytes]":
     command = [sys.executable, "-m", "recscope", "run", "-qo", directory, __file__, *arguments]
     # An installed package has its bytecode, wherever this copy of it lies.
     variables = {"OMP_NUM_THREADS": "1", "PYTHONPYCACHEPREFIX": f"{directory}-bytecode"}
+    variables["PYTHONDONTWRITEBYTECODE"] = ""
     return subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE)
 
 

@@ -1,6 +1,7 @@
-"""The instructions of the job's own thread in a step, by Valgrind's Callgrind.
+"""The instructions of the job's own thread in the step that is all overhead, by Callgrind.
 
-They resolve margins that timing cannot. RECSCOPE_KEEP_DIR names a directory in which to keep the
+They resolve margins that timing cannot. The demo's arithmetic takes minutes a step under Valgrind,
+so that job is left out. RECSCOPE_KEEP_DIR names a directory in which to keep the
 profiles, for callgrind_annotate.
 """
 
@@ -19,19 +20,19 @@ import jobs
 import turns
 from harness import Row, in_child
 
-_WARM_UP_STEPS, _STEPS = 4, {"overhead": 9, "demo": 3}
+_JOB, _WARM_UP_STEPS, _STEPS = "overhead", 4, 9
 _MARKER = "getloadavg"  # Callgrind ends a profile at each call of it, and nothing else calls it.
 
 
-def _count(job: str, contender: turns.Contender, directory: Path) -> float:
+def _count(contender: turns.Contender, directory: Path) -> float:
     with contender() as step:
         for _ in range(_WARM_UP_STEPS - 1):
             step()
-        for _ in range(_STEPS[job] + 1):
+        for _ in range(_STEPS + 1):
             step()
             os.getloadavg()
     # Thread 1 is the job's. The median leaves out a step that was a close-up.
-    files = (directory / f"{os.getpid()}.{part}-01" for part in range(2, _STEPS[job] + 2))
+    files = (directory / f"{os.getpid()}.{part}-01" for part in range(2, _STEPS + 2))
     counts = sorted(int(re.findall(r"totals: (\d+)", file.read_text())[0]) for file in files)
     return counts[(len(counts) - 1) // 2]
 
@@ -44,19 +45,15 @@ def rows() -> Iterator[Row]:
         valgrind += [f"--callgrind-out-file={directory}/%p"]
         command = [*valgrind, sys.executable, __file__, directory]
         output = subprocess.check_output(command, env=jobs.ENVIRONMENT)
-    for job, counts in json.loads(output.splitlines()[-1]).items():
-        yield from jobs.rows_of(job, counts, ", in instructions")
+    yield from jobs.rows_of(_JOB, json.loads(output.splitlines()[-1]), ", in instructions")
 
 
 if __name__ == "__main__":
-    contenders = {job: jobs.contenders_for(job) for job in _STEPS}
+    contenders = jobs.contenders_for(_JOB)
     control = ["callgrind_control", "--instr=on", str(os.getpid())]
     subprocess.run(control, check=True, stdout=subprocess.DEVNULL)
     figures = {
-        job: {
-            name: [in_child(functools.partial(_count, job, contender, Path(sys.argv[1])))]
-            for name, contender in each.items()
-        }
-        for job, each in contenders.items()
+        name: [in_child(functools.partial(_count, contender, Path(sys.argv[1])))]
+        for name, contender in contenders.items()
     }
     print(json.dumps(figures))

@@ -1,4 +1,4 @@
-"""What `recscope run` adds to the step of a job."""
+"""What `recscope run` adds to the step of a job that has run for a minute."""
 
 import contextlib
 import functools
@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 
@@ -17,7 +18,8 @@ from workloads import TITLES, WORKLOADS, Workload
 import recscope
 from recscope._capture.joining import join_run
 
-ROUNDS = {"demo": 101, "overhead": 61, "sharded": 11}
+ROUNDS = {"demo": 81, "overhead": 31, "sharded": 11}
+AGE_S = 60
 TARGETS: dict[str, dict[str, float]] = {
     "demo": {"under run": 1.005},
     "overhead": {"under run": 1.01, "under run --modules": 1.1},
@@ -53,6 +55,13 @@ def _with_empty_callbacks(make: _Make) -> Iterator[turns.Step]:
         yield make().step
 
 
+@contextlib.contextmanager
+def _beside_a_thread(make: _Make) -> Iterator[turns.Step]:
+    """Once a process has a second thread, malloc and shared pointers use atomic instructions."""
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+    yield make().step
+
+
 def contenders_for(job: str) -> dict[str, turns.Contender]:
     import torch._dynamo  # noqa: F401  # Or the first optimizer of each child would import it.
 
@@ -64,9 +73,9 @@ def contenders_for(job: str) -> dict[str, turns.Contender]:
         "plain": functools.partial(_plain, make),
         "under run": functools.partial(_under_run, make, modules=False),
     }
-    if job != "sharded":
-        contenders["under run --modules"] = functools.partial(_under_run, make, modules=True)
     if job == "overhead":
+        contenders["under run --modules"] = functools.partial(_under_run, make, modules=True)
+        contenders["beside an idle thread"] = functools.partial(_beside_a_thread, make)
         contenders["with empty callbacks"] = functools.partial(_with_empty_callbacks, make)
     return contenders
 
@@ -86,5 +95,7 @@ def rows() -> Iterator[Row]:
 if __name__ == "__main__":
     (chosen,) = sys.argv[1:]
     clock = time.process_time_ns if chosen == "sharded" else time.perf_counter_ns
-    times = turns.compare(contenders_for(chosen), ROUNDS[chosen], clock, rewarms=chosen != "demo")
+    times = turns.compare(
+        contenders_for(chosen), ROUNDS[chosen], clock, rewarms=chosen != "demo", age_s=AGE_S
+    )
     print(json.dumps(times))

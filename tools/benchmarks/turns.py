@@ -2,9 +2,12 @@
 
 Two processes differ by more than the effects measured. So one process forks a child of each kind
 for each round. The machine's pace drifts by more too, so the children take short turns, and those
-that wait are stopped, with their threads.
+that wait are stopped, with their threads. recscope's timers run on meanwhile, so its threads wake
+more often for each step than in a real job.
 """
 
+import collections
+import math
 import multiprocessing
 import os
 import random
@@ -26,7 +29,7 @@ Clock = Callable[[], int]
 TURNS = 10
 # A turn is long enough to include the sampler's and the heartbeat's threads.
 TURN_NS = 50_000_000
-WARM_UP_NS = 100_000_000
+WARM_UP_NS, WARM_UP_STEPS = 100_000_000, 8
 
 
 def wrap_the_rings() -> None:
@@ -51,7 +54,8 @@ def _take_turns(contender: Contender, clock: Clock, rewarms: bool, times: Connec
         if os.environ.get("OMP_NUM_THREADS") == "1":
             # Cores differ in pace too. This binds only the job's thread, not the recording's.
             os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-        step()
+        for _ in range(WARM_UP_STEPS):
+            step()
         _mean_ns(step, WARM_UP_NS, clock)
         turns = []
         for _ in range(TURNS):
@@ -63,7 +67,24 @@ def _take_turns(contender: Contender, clock: Clock, rewarms: bool, times: Connec
     times.send(statistics.mean(turns))
 
 
-def _round(contenders: Mapping[str, Contender], clock: Clock, rewarms: bool) -> dict[str, float]:
+class _Round:
+    """One warmed-up child for each contender, stopped until they take their turns."""
+
+    def __init__(self, contenders: Mapping[str, Contender], clock: Clock, rewarms: bool) -> None:
+        self._names, self._children = list(contenders), _fork(contenders, clock, rewarms)
+        self.began = time.monotonic()
+
+    def measure(self) -> dict[str, float]:
+        for pid in list(self._children) * (TURNS + 1):
+            os.kill(pid, signal.SIGCONT)
+            os.waitpid(pid, os.WUNTRACED)
+        times = (receiver.recv() for receiver in self._children.values())
+        return dict(zip(self._names, times, strict=True))
+
+
+def _fork(
+    contenders: Mapping[str, Contender], clock: Clock, rewarms: bool
+) -> dict[int, Connection]:
     children = {}
     for contender in contenders.values():
         receiver, sender = multiprocessing.Pipe(duplex=False)
@@ -77,10 +98,7 @@ def _round(contenders: Mapping[str, Contender], clock: Clock, rewarms: bool) -> 
         children[pid] = receiver
     for pid in children:
         os.waitpid(pid, os.WUNTRACED)
-    for pid in list(children) * (TURNS + 1):
-        os.kill(pid, signal.SIGCONT)
-        os.waitpid(pid, os.WUNTRACED)
-    return dict(zip(contenders, (receiver.recv() for receiver in children.values()), strict=True))
+    return children
 
 
 def compare(
@@ -88,13 +106,22 @@ def compare(
     rounds: int,
     clock: Clock = time.perf_counter_ns,
     rewarms: bool = True,
+    age_s: float = 0,
 ) -> dict[str, list[float]]:
     """Return the mean time of each one's step in each round.
 
     With `rewarms`, each turn begins with a step that is not timed, since another child has had the
-    cache. A long step refills the cache so early on that it needs none.
+    cache. A long step refills the cache so early on that it needs none. No child is timed until
+    `age_s` have passed since its first steps.
     """
     shuffler, pairs = random.Random(0), list(contenders.items())
-    orders = (dict(shuffler.sample(pairs, len(pairs))) for _ in range(rounds))
-    found = [_round(order, clock, rewarms) for order in orders]
+    waiting: collections.deque[_Round] = collections.deque()
+    found: list[dict[str, float]] = []
+    while len(found) < rounds:
+        left_s = waiting[0].began + age_s - time.monotonic() if waiting else math.inf
+        if left_s > 0 and len(found) + len(waiting) < rounds:
+            waiting.append(_Round(dict(shuffler.sample(pairs, len(pairs))), clock, rewarms))
+        else:
+            time.sleep(max(left_s, 0))
+            found.append(waiting.popleft().measure())
     return {name: [each[name] for each in found] for name in contenders}

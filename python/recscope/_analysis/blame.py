@@ -107,8 +107,8 @@ def deepest_path(
     for node, in_backward, part_ns in scopes:
         if in_backward == is_backward:
             times[node] += part_ns
-    node = deepest_scope(times, ns, lambda node: len(facts.path_of(node)))
-    return None if node is None else facts.path_of(node)
+    deepest = deepest_scope(times, ns, lambda node: len(facts.path_of(node)))
+    return None if deepest is None else facts.path_of(deepest)
 
 
 def blame(
