@@ -10,7 +10,7 @@ from recscope._reading.phases import Phase
 PLAYER = Path("tests/steps/play_job").absolute()
 MS = 1_000_000
 
-# As Activity, CallKind and Source in C++.
+# As Activity, CallKind and StepSource in C++.
 PYTHON, OPERATOR, _, WAITING = range(4)
 _TRAINING, _INFERENCE, _EVALUATION = range(3)
 _OPTIMIZER, _BACKWARD, _, _BATCH, _MODEL, _, _, _NONE = range(2, 10)
