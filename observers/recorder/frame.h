@@ -63,7 +63,7 @@ enum class FrameKind : uint8_t {
   Proxy,
 };
 
-struct RoleTraits {
+struct KindTraits {
   /// Whether a task or a thread pool's job that is started inside the frame
   /// becomes its child.
   bool is_handed_to_tasks = false;
@@ -71,8 +71,8 @@ struct RoleTraits {
   bool has_work_at_end = false;
 };
 
-constexpr RoleTraits traitsOf(FrameKind role) {
-  switch (role) {
+constexpr KindTraits traitsOf(FrameKind kind) {
+  switch (kind) {
     case FrameKind::Scope:
     case FrameKind::Module:
       return {.is_handed_to_tasks = true};
@@ -124,7 +124,7 @@ struct alignas(64) Frame final : at::ObserverContext {
   Stack<Frame>* stack = nullptr;
   Frame* next_free = nullptr;
 
-  FrameKind role = FrameKind::Scope;
+  FrameKind kind = FrameKind::Scope;
   // A frame that is not shown has no row. Unless it is a proxy, its children
   // are children of `parent`.
   bool is_shown = false;

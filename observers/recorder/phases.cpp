@@ -17,16 +17,16 @@ void withSteps(bool may_open, Action action) {
 
 } // namespace
 
-Frame* beginHiddenFrame(FrameKind role, uint64_t origin) {
-  if (role == FrameKind::BackwardPass) {
+Frame* beginHiddenFrame(FrameKind kind, uint64_t origin) {
+  if (kind == FrameKind::BackwardPass) {
     prepareForBackwardPass();
-  } else if (role == FrameKind::Rerun) {
+  } else if (kind == FrameKind::Rerun) {
     // On a device, a rerun runs on autograd's worker thread. Only observed
     // nodes show that the thread which began the pass is merely waiting.
     observeNodes();
   }
   const auto [thread, session] = threadInRecording(false);
-  return thread != nullptr ? thread->enterHiddenFrame(role, origin, session)
+  return thread != nullptr ? thread->enterHiddenFrame(kind, origin, session)
                            : nullptr;
 }
 

@@ -39,7 +39,7 @@ void useDevice(const Steps::Device& device);
 /// Begins work that has no row, and returns what to pass to endHiddenFrame. For
 /// a rerun, `origin` is what currentOrigin returned as the checkpoint first
 /// ran.
-Frame* beginHiddenFrame(FrameKind role, uint64_t origin = 0);
+Frame* beginHiddenFrame(FrameKind kind, uint64_t origin = 0);
 void endHiddenFrame(Frame* frame);
 uint64_t currentOrigin();
 

@@ -196,7 +196,7 @@ void prepareForBackwardPass() {
 
 void endHiddenFrame(Frame* frame) {
   const bool is_pass =
-      frame != nullptr && frame->role == FrameKind::BackwardPass;
+      frame != nullptr && frame->kind == FrameKind::BackwardPass;
   endFrame(frame);
   if (is_pass && !recorder->callbacks.isSettled()) {
     const std::scoped_lock lock(recorder->mutex);

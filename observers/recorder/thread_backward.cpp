@@ -48,7 +48,7 @@ void ThreadRecorder::attributeNode(
   }
   const PathId origin = node_origin_.path;
   Attribution& attribution = frame.attribution;
-  frame.role = FrameKind::Node;
+  frame.kind = FrameKind::Node;
   frame.covers_parent = frame.is_shown || attribution.charged == kNotBackward;
   if (isCheckpoint(name)) {
     attribution = rerunOf(origin);
@@ -92,7 +92,7 @@ void ThreadRecorder::attributeScopeInBackward(
     std::string_view name) {
   Attribution& attribution = frame.attribution;
   const bool is_no_layers =
-      frame.role == FrameKind::Communication || name == recording::kCompiling;
+      frame.kind == FrameKind::Communication || name == recording::kCompiling;
   std::optional<PathId> first_run;
   if (!is_no_layers && attribution.stage == Stage::Rerun) {
     first_run =
@@ -121,7 +121,7 @@ uint64_t ThreadRecorder::origin(const std::atomic<Session*>& session) {
 }
 
 Frame* ThreadRecorder::enterHiddenFrame(
-    FrameKind role,
+    FrameKind kind,
     uint64_t origin,
     const std::atomic<Session*>& session) {
   const Task task = currentTask();
@@ -130,9 +130,9 @@ Frame* ThreadRecorder::enterHiddenFrame(
     return nullptr;
   }
   Stack<Frame>& stack = nesting_.at(task.id);
-  Frame& frame = newFrame(role, top(stack), task);
+  Frame& frame = newFrame(kind, top(stack), task);
   Attribution& attribution = frame.attribution;
-  if (role == FrameKind::BackwardPass) {
+  if (kind == FrameKind::BackwardPass) {
     // This frame gets the engine's own work between the nodes, including the
     // hooks that the engine calls.
     attribution.stage = Stage::Backward;
@@ -140,15 +140,15 @@ Frame* ThreadRecorder::enterHiddenFrame(
     ended_node_path_ = kRootPath;
     ++backward_passes_;
     session_->backward_passes.fetch_add(1, std::memory_order_relaxed);
-  } else if (role == FrameKind::Rerun) {
+  } else if (kind == FrameKind::Rerun) {
     const bool is_known = origin >> kPathBits == session_->id;
     attribution = rerunOf(is_known ? static_cast<PathId>(origin) : kRootPath);
-  } else if (role == FrameKind::HandedWork) {
+  } else if (kind == FrameKind::HandedWork) {
     frame.covers_parent = false;
   } else {
     attribution.stage = Stage::Forward;
     attribution.charged = kNotBackward;
-    if (role == FrameKind::Communication) {
+    if (kind == FrameKind::Communication) {
       beginCommunication(frame, stack);
     }
   }
@@ -260,7 +260,7 @@ ThreadRecorder::Cause ThreadRecorder::causeOfWork(
   if (innermost == nullptr && !is_engine) {
     return {kRootPath, false};
   }
-  if (innermost == nullptr || innermost->role == FrameKind::BackwardPass) {
+  if (innermost == nullptr || innermost->kind == FrameKind::BackwardPass) {
     // The engine sums a node's gradients once the node has ended.
     return {ended_node_path_, true};
   }

@@ -16,11 +16,11 @@ namespace {
 std::span<Frame* const> layersIn(std::span<Frame* const> below) {
   size_t first = below.size();
   for (size_t i = below.size(); i-- != 0;) {
-    const FrameKind role = below[i]->role;
-    if (role == FrameKind::Communication || role == FrameKind::Proxy) {
+    const FrameKind kind = below[i]->kind;
+    if (kind == FrameKind::Communication || kind == FrameKind::Proxy) {
       break;
     }
-    first = role == FrameKind::Module && below[i]->is_shown ? i : first;
+    first = kind == FrameKind::Module && below[i]->is_shown ? i : first;
   }
   return below.subspan(first);
 }
@@ -45,7 +45,7 @@ PhaseStart beginningOf(Mark mark) {
 void ThreadRecorder::beginCommunication(
     Frame& frame,
     const Stack<Frame>& stack) {
-  frame.role = FrameKind::Communication;
+  frame.kind = FrameKind::Communication;
   if (const auto layers = layersIn(stack.nodes); !layers.empty()) {
     frame.path = layers.front()->scope.site->parent;
   }

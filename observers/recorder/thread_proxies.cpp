@@ -90,7 +90,7 @@ PathId ThreadRecorder::making(Task task) {
 // Takes a frame off its stack without ending its scope, as when a generator
 // yields. The step is charged for the time for which the frame has just run.
 void ThreadRecorder::takeOffStack(Frame& frame, uint64_t now_ns) {
-  const bool is_proxy = frame.role == FrameKind::Proxy;
+  const bool is_proxy = frame.kind == FrameKind::Proxy;
   nesting_.remove(&frame);
   if (frame.tally != nullptr && frame.attribution.stage != Stage::Rerun &&
       (is_proxy || frame.is_shown)) {
@@ -100,7 +100,7 @@ void ThreadRecorder::takeOffStack(Frame& frame, uint64_t now_ns) {
         std::memory_order_relaxed);
   }
   if (!is_proxy) {
-    frame.role = FrameKind::Suspended;
+    frame.kind = FrameKind::Suspended;
     frame.is_handed_on = false;
     return;
   }
@@ -190,7 +190,7 @@ void ThreadRecorder::apply(
         frame.shared->detach();
         frame.is_handed_on = false;
       }
-      frame.role == FrameKind::Proxy ? takeOffStack(frame, now_ns)
+      frame.kind == FrameKind::Proxy ? takeOffStack(frame, now_ns)
                                      : nesting_.remove(&frame);
     }
   }

@@ -72,11 +72,11 @@ void ThreadRecorder::join(Session* session) {
 C10_NOINLINE void ThreadRecorder::closeGaps(Stack<Frame>& stack) {
   stack.has_gap = false;
   const Frame* base = stack.nodes.empty() ? nullptr : stack.nodes[0]->parent;
-  PathId path = base != nullptr && base->role == FrameKind::Proxy ? base->path
+  PathId path = base != nullptr && base->kind == FrameKind::Proxy ? base->path
                                                                   : kRootPath;
   for (Frame* frame : stack.nodes) {
-    if (frame->role == FrameKind::Proxy ||
-        frame->role == FrameKind::Communication) {
+    if (frame->kind == FrameKind::Proxy ||
+        frame->kind == FrameKind::Communication) {
       // This frame's path does not depend on the frames below.
       path = frame->path;
     } else if (frame->is_shown) {
@@ -91,7 +91,7 @@ C10_ALWAYS_INLINE void ThreadRecorder::classifyScope(
     const ScopeStart& opening,
     const Stack<Frame>& stack) {
   if (!opening.module_class.empty()) {
-    frame.role = FrameKind::Module;
+    frame.kind = FrameKind::Module;
   } else if (recording::isCommunication(opening.name)) [[unlikely]] {
     beginCommunication(frame, stack);
   }
@@ -164,7 +164,7 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::begin(
     follow(task, &frame, now_ns);
   }
   if (followsTasks() && frame.is_shown &&
-      traitsOf(frame.role).is_handed_to_tasks) [[unlikely]] {
+      traitsOf(frame.kind).is_handed_to_tasks) [[unlikely]] {
     share(frame);
     lock.unlock();
     // This needs no lock, since `shared` does not change until the frame ends.
@@ -210,7 +210,7 @@ C10_ALWAYS_INLINE bool ThreadRecorder::finish(Frame& frame, uint64_t now_ns) {
   const uint64_t self_ns =
       is_backward ? 0 : wall_ns - std::min(times.covered_ns, wall_ns);
   if (Tally* tally = frame.tally;
-      tally && (IsPlain || frame.role != FrameKind::Suspended)) {
+      tally && (IsPlain || frame.kind != FrameKind::Suspended)) {
     tally->addScope(frame.path, frame.startNs() + idle_ns, now_ns);
     tally->innermost.store(frame.scope.site->parent, std::memory_order_relaxed);
   }
@@ -237,13 +237,13 @@ C10_NOINLINE void ThreadRecorder::keep(
 
 // Does the work that needs the ending frame to be still on its stack.
 C10_NOINLINE void ThreadRecorder::prepareToEnd(Frame& frame, uint64_t now_ns) {
-  if (frame.role == FrameKind::Node) {
+  if (frame.kind == FrameKind::Node) {
     endNode(frame, now_ns);
-  } else if (frame.role == FrameKind::BackwardPass) {
+  } else if (frame.kind == FrameKind::BackwardPass) {
     endBackwardPass(now_ns);
-  } else if (frame.role == FrameKind::Communication) {
+  } else if (frame.kind == FrameKind::Communication) {
     endCommunication(frame, now_ns);
-  } else if (frame.role == FrameKind::Suspended) {
+  } else if (frame.kind == FrameKind::Suspended) {
     // A scope that ends without being resumed is still in the table.
     session_->suspended.take(frame.record);
   }
@@ -262,9 +262,9 @@ ThreadRecorder::end(Frame* frame, Task task, std::unique_lock<SpinLock>& lock) {
   SharedScope::Ptr with_proxy;
   if (frame->session_number == session_number_) [[likely]] {
     const uint64_t now_ns = clock_.now();
-    if (traitsOf(frame->role).has_work_at_end || served_pass_ != -1) {
+    if (traitsOf(frame->kind).has_work_at_end || served_pass_ != -1) {
       prepareToEnd(*frame, now_ns);
-      if (!IsPlain && frame->role == FrameKind::Suspended) {
+      if (!IsPlain && frame->kind == FrameKind::Suspended) {
         with_proxy = frame->shared;
       }
     }

@@ -38,7 +38,7 @@ class alignas(64) ThreadRecorder {
 
   /// The same for work that has no row. `origin` is for FrameKind::Rerun.
   Frame* enterHiddenFrame(
-      FrameKind role,
+      FrameKind kind,
       uint64_t origin,
       const std::atomic<Session*>& session);
 
@@ -119,7 +119,7 @@ class alignas(64) ThreadRecorder {
   void join(Session* session);
   void forgetOpenFrames();
   Frame* top(Stack<Frame>& stack);
-  Frame& newFrame(FrameKind role, Frame* below, Task task);
+  Frame& newFrame(FrameKind kind, Frame* below, Task task);
   static void push(Frame& frame, Stack<Frame>& stack, uint64_t now_ns);
   void drop(Frame* frame);
   void closeGaps(Stack<Frame>& stack);

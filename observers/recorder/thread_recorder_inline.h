@@ -23,7 +23,7 @@ C10_ALWAYS_INLINE Frame* ThreadRecorder::top(Stack<Frame>& stack) {
 // Returns a frame that is not shown yet, and that inherits its path, its
 // attribution and its tally from `below`.
 C10_ALWAYS_INLINE Frame&
-ThreadRecorder::newFrame(FrameKind role, Frame* below, Task task) {
+ThreadRecorder::newFrame(FrameKind kind, Frame* below, Task task) {
   // LibTorch may still hold a recycled frame, but seldom the first in the list.
   Frame** link = &free_frames_;
   while (*link != nullptr &&
@@ -34,7 +34,7 @@ ThreadRecorder::newFrame(FrameKind role, Frame* below, Task task) {
                                   : *new Frame(this);
   frame.session_number = session_number_;
   frame.record = &frame;
-  frame.role = role;
+  frame.kind = kind;
   frame.is_shown = false;
   frame.covers_parent = true;
   frame.is_in_task = task.id != nullptr;
@@ -44,7 +44,7 @@ ThreadRecorder::newFrame(FrameKind role, Frame* below, Task task) {
   frame.path = below != nullptr ? below->path : recording::kRootPath;
   frame.references = 1;
   frame.parent =
-      below == nullptr || below->is_shown || below->role == FrameKind::Proxy
+      below == nullptr || below->is_shown || below->kind == FrameKind::Proxy
       ? below
       : below->parent;
   // The fields are copied one by one. They may just have been stored that way,

@@ -52,15 +52,17 @@ void TorchCallbacks::settle() {
 
 void TorchCallbacks::beginBackwardPass(bool needs_nodes, bool may_withdraw) {
   // RECORD_USER_SCOPE cannot bring a withdrawn callback back, as a Scope does.
-  // So the callback for scopes stays during the first passes, to see whether
-  // the job has such labels.
-  constexpr uint64_t kWatchedPasses = 3;
+  // So the callback for scopes stays during the first passes and a few later
+  // ones, to see whether the job has such labels. The period is prime, so that
+  // it keeps in step with no accumulation of gradients.
+  constexpr uint64_t kFirstPasses = 3;
+  constexpr uint64_t kPeriod = 17;
   if (needs_nodes || state_ != State::NoLabelsYet) {
     settle();
     return;
   }
   nodes_.remove();
-  if (++passes_ > kWatchedPasses && may_withdraw) {
+  if (++passes_ > kFirstPasses && passes_ % kPeriod != 0 && may_withdraw) {
     may_be_withdrawn = true;
     scopes_.remove();
   }

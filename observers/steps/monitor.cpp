@@ -150,8 +150,8 @@ void Monitor::sample(uint64_t life, RecscopeSampler sampler) {
   // The pause is random, so that the samples cannot fall into step with a loop
   // of the job's.
   const auto nextPauseNs = [&] {
-    const uint64_t mean_ns = steps_->samplePauseNs(last_ns);
-    return std::uniform_int_distribution(mean_ns / 2, mean_ns / 2 * 3)(random);
+    return steps_->planSample(
+        monotonicNs(), std::uniform_real_distribution(0.5, 1.5)(random));
   };
   while (life_ == life && sleep(lock, life, nextPauseNs())) {
     const uint64_t now_ns = monotonicNs();

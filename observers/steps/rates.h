@@ -8,6 +8,7 @@
 #include <initializer_list>
 
 #include "recording/format/memory.h"
+#include "recording/format/series.h"
 
 namespace recscope::observers {
 
@@ -17,7 +18,7 @@ constexpr uint64_t kLongestBeatNs = 500'000'000;
 /// The mean time between samples. It grows with the square of the age, from 9
 /// ms to 200 ms after a minute, so that a run of seconds has many samples.
 constexpr uint64_t samplePauseNs(uint64_t age_ns) {
-  constexpr uint64_t kShortestNs = 9'000'000;
+  constexpr uint64_t kShortestNs = recording::kShortestSamplePauseNs;
   constexpr uint64_t kLongestNs = 200'000'000;
   constexpr uint64_t kMinuteMs = 60'000;
   const uint64_t age_ms = std::min(age_ns / 1'000'000, kMinuteMs);

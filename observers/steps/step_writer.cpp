@@ -55,6 +55,15 @@ void StepWriter::add(EndedStep ended, bool may_ask_device) {
   figures[Series::DeviceMemoryBytes] = gauges_.device.memory_bytes;
   figures[Series::DeviceClockMhz] = gauges_.device.clock_mhz;
   figures[Series::DeviceThrottleReasons] = gauges_.device.throttle_reasons;
+  if (is_heartbeat_slow && totals_.steps != 0) {
+    constexpr uint64_t kLeastExcessNs = 50'000'000;
+    const uint64_t explained_ns =
+        (totals_.phases.sum() / totals_.steps) + figures[Series::QueuedNs];
+    if (figures.phases.sum() >
+        explained_ns + std::max(explained_ns / 2, kLeastExcessNs)) {
+      ended.unexplained_ns = figures.phases.sum() - explained_ns;
+    }
+  }
   history_.addRecent(ended.step);
   ++totals_.steps;
   totals_.phases.add(figures.phases);
@@ -62,11 +71,32 @@ void StepWriter::add(EndedStep ended, bool may_ask_device) {
   writeAwaited(kMaxAwaited, may_ask_device);
 }
 
+void StepWriter::setGauges(const Gauges& latest) {
+  gauges_ = latest;
+  bool has_freed = false;
+  for (EndedStep& ended : awaited_) {
+    if (const uint64_t most_ns = std::exchange(ended.unexplained_ns, 0)) {
+      const uint64_t queued_ns = latest.usage.queued_ns;
+      const uint64_t ns = std::min(
+          most_ns, queued_ns - std::min(queued_ns, counted_.queued_ns));
+      ended.step.figures[Series::QueuedNs] += ns;
+      counted_.queued_ns += ns;
+      has_freed = true;
+    }
+  }
+  if (has_freed) {
+    writeAwaited(kMaxAwaited, /*may_ask_device=*/false);
+  }
+}
+
 // Writes the steps that the device has finished, and gives up on the oldest of
 // the others until `most_left` are left.
 void StepWriter::writeAwaited(size_t most_left, bool may_ask_device) {
   for (; !awaited_.empty(); awaited_.pop_front()) {
     EndedStep& ended = awaited_.front();
+    if (ended.unexplained_ns != 0 && awaited_.size() <= most_left) {
+      return;
+    }
     const auto times = ended.marks.isWhole() && may_ask_device
         ? device_.times(ended.marks)
         : std::nullopt;

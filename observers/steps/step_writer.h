@@ -66,15 +66,17 @@ class StepWriter {
   /// steps from the index `first` on.
   StepTotals totals(uint64_t first) const;
 
-  void setGauges(const Gauges& latest) {
-    gauges_ = latest;
-  }
+  /// Takes a heartbeat's readings.
+  void setGauges(const Gauges& latest);
 
   const Gauges& gauges() const {
     return gauges_;
   }
 
   IdleEstimator idle_estimator;
+  /// Whether many steps may pass between two heartbeats. A slow step then
+  /// awaits the next one, which says whether it waited for a CPU.
+  bool is_heartbeat_slow = false;
 
  private:
   // A device's queue holds about this many launches, and a step has at least
@@ -93,7 +95,7 @@ class StepWriter {
   recording::Writer& writer_;
   DeviceClock& device_;
   recording::HistoryWriter history_;
-  std::deque<EndedStep> awaited_; // Steps that the device has not finished.
+  std::deque<EndedStep> awaited_; // Steps that await the device or a heartbeat.
   // The latest periods in which any step was open, in order.
   std::deque<std::pair<uint64_t, uint64_t>> busy_;
   uint64_t end_ns_ = 0;

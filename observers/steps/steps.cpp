@@ -33,22 +33,14 @@ Steps::Steps(
   home_ = addThread(thread, {.ns = now_ns});
 }
 
-// Detects that the whole process was suspended, and leaves that time out of the
-// steps. The sampler and the heartbeat need no GIL, so if they have not run, no
-// thread could. The job's own threads call this too, since one of them may be
-// the first to run again.
+// Leaves the time for which the whole process was suspended out of the steps.
+// The job's own threads call this too, since one of them may be the first to
+// run again.
 void Steps::skipSuspension(uint64_t now_ns) {
-  // A cgroup's throttling lasts for less than this.
-  constexpr uint64_t kLeastDelayNs = 100'000'000;
-  if (awake_ns_ == 0 || now_ns < awake_ns_ + beat_pause_ns_ + kLeastDelayNs)
-      [[likely]] {
+  if (!cpu_clock_ || !suspension_.isOverdue(now_ns)) [[likely]] {
     return;
   }
-  const uint64_t ns = now_ns - std::exchange(awake_ns_, now_ns);
-  // The sampler and the heartbeat are also held up by a thread that maps or
-  // unmaps much memory. Then the process's CPU time grows, unlike in a
-  // suspension.
-  if (cpu_clock_ && 2 * (cpu_clock_(0) - awake_cpu_ns_) < ns) {
+  if (const uint64_t ns = suspension_.takeNs(now_ns, cpu_clock_(0))) {
     publish(life_.suspended_ns, life_.suspended_ns + ns);
     lead_.skip(ns);
     for (Tally& tally : tallies_) {
@@ -59,6 +51,7 @@ void Steps::skipSuspension(uint64_t now_ns) {
 
 void Steps::prepare(Moment& now) {
   skipSuspension(now.ns);
+  suspension_.noteJobRan(now.ns);
   now.collective_ns = collectives_.read(now.ns);
 }
 

@@ -10,6 +10,7 @@
 #include "observers/steps/device_use.h"
 #include "observers/steps/rates.h"
 #include "observers/steps/step_writer.h"
+#include "observers/steps/suspension_detector.h"
 #include "recording/write/collectives.h"
 #include "recording/write/notes.h"
 
@@ -226,8 +227,9 @@ class Steps {
     uint64_t ns; // The time that the probe is to stand for.
   };
 
-  /// The mean time that the sampler is to leave between its rounds from now on.
-  uint64_t samplePauseNs(uint64_t now_ns);
+  /// Returns the pause until the sampler's next round, which is `factor` times
+  /// the mean pause.
+  uint64_t planSample(uint64_t now_ns, double factor = 1);
 
   /// Decides whether to probe the devices in a round of samples, each of which
   /// stands for `ns`.
@@ -302,7 +304,7 @@ class Steps {
   Thread awaitedAtExit() const;
   bool isWatched(const Tally& tally) const;
 
-  // steps_whereabouts.cpp: where the job is.
+  // steps_sampling.cpp: where the job is.
   recording::FrameId frameOf(uint64_t line, const RecscopeLocator& locator);
   Tally* tallyForPulse();
   bool mayIdle() const;
@@ -365,12 +367,7 @@ class Steps {
   // A wait for a collective has thrown, and none has been launched since.
   bool has_failed_ = false;
   uint64_t next_training_number_ = 0;
-  // When the sampler or the heartbeat last ran, or 0 while there is no
-  // heartbeat.
-  uint64_t awake_ns_ = 0;
-  uint64_t awake_cpu_ns_ = 0; // The process's CPU time at that moment.
-  // The pause that follows the latest heartbeat.
-  uint64_t beat_pause_ns_ = kShortestBeatNs;
+  SuspensionDetector suspension_;
   uint64_t last_token_ = 0;
   uint64_t collection_token_ = 0;
   // Runs while a collective runs on its own thread.

@@ -18,9 +18,9 @@ void Steps::noteFirstStep(uint64_t now_ns) {
 // since.
 void Steps::takePart(Tally& tally, const Moment& now) {
   DeviceClock* device = !trains() || &tally == trainer_ ? &device_ : nullptr;
-  constexpr uint64_t kMostSightingsOfARequest = 2000;
+  constexpr uint64_t kLongestRequestNs = 20'000'000'000;
   if (&tally == home_ || !isWatched(tally) ||
-      tally.num_samples > kMostSightingsOfARequest) {
+      tally.sampled_ns > kLongestRequestNs) {
     output_.file(tally.takeSamples(), recording::Stage::BetweenSteps);
     tally.restart(now, device);
     tally.cpu_ns =
@@ -36,7 +36,9 @@ void Steps::commit(Tally& tally, const StepEnding& ending) {
   if (!avoids_device_) {
     close_ups_.writeTimed(tally);
   }
-  output_.add(tally.take(ending), /*may_ask_device=*/!avoids_device_);
+  output_.add(
+      tally.take(ending, samplePauseNs(ageNs(ending.ns))),
+      /*may_ask_device=*/!avoids_device_);
   next_training_number_ += isTraining(ending.source) ? 1 : 0;
 }
 
@@ -196,7 +198,7 @@ void Steps::giveWayIfDue(uint64_t now_ns, bool is_over) {
   // If there is a heartbeat, it does the search through the endings, so that
   // the job's threads need not.
   if (is_held || !hasBegun() ||
-      (!is_over && !avoids_device_ && awake_ns_ != 0) ||
+      (!is_over && !avoids_device_ && suspension_.hasHeartbeat()) ||
       !lead_.yieldsTo(StepSource::Hand, now_ns, is_over)) {
     return;
   }

@@ -90,15 +90,17 @@ uint64_t Steps::wake(uint64_t now_ns) {
   const uint64_t cpu_ns = cpu_clock_ ? cpu_clock_(0) : 0;
   const std::scoped_lock lock(lock_);
   skipSuspension(now_ns);
-  awake_ns_ = awake_ns_ != 0 ? std::max(awake_ns_, now_ns) : 0;
-  awake_cpu_ns_ = cpu_ns;
+  suspension_.wake(now_ns, cpu_ns);
   return life_.suspended_ns;
 }
 
-uint64_t Steps::samplePauseNs(uint64_t now_ns) {
+uint64_t Steps::planSample(uint64_t now_ns, double factor) {
   const std::scoped_lock lock(lock_);
-  const uint64_t ns = observers::samplePauseNs(ageNs(now_ns));
-  return std::min(ns, output_.idle_estimator.wantedPauseNs().value_or(ns));
+  uint64_t ns = samplePauseNs(ageNs(now_ns));
+  ns = std::min(ns, output_.idle_estimator.wantedPauseNs().value_or(ns));
+  ns = static_cast<uint64_t>(factor * static_cast<double>(ns));
+  suspension_.expectSample(now_ns + ns);
+  return ns;
 }
 
 std::vector<Steps::Target> Steps::targets() {
@@ -155,6 +157,7 @@ void Steps::addSample(
     tally.last_sample = {
         writer_.samples().intern(sample.stack, is_start_up), sample.activity};
     ++tally.num_samples;
+    tally.sampled_ns += ns;
   }
   const auto [frame, activity, _] =
       tally.last_sample.value_or(Tally::LastSample());
@@ -252,9 +255,7 @@ Steps::NextBeat Steps::beat(const Gauges& gauges, uint64_t now_ns) {
   const std::scoped_lock lock(lock_);
   const NoDeviceAccess no_device(*this);
   skipSuspension(now_ns);
-  awake_ns_ = std::max(awake_ns_, now_ns);
   output_.setGauges(gauges);
-  awake_cpu_ns_ = std::max(awake_cpu_ns_, gauges.usage.cpu_ns);
   recording::File& file = writer_.store().file();
   file.pressure = gauges.pressure;
   file.pressure.is_current = 1;
@@ -285,15 +286,18 @@ Steps::NextBeat Steps::beat(const Gauges& gauges, uint64_t now_ns) {
   publish(pulse.heartbeat_ns, now_ns);
   // Only the heartbeat can end a close-up that no step ends, so it beats at its
   // fastest while one is open.
-  beat_pause_ns_ = close_ups_.isOpen()
+  const uint64_t pause_ns = close_ups_.isOpen()
       ? kShortestBeatNs
       : beatPauseNs(ageNs(now_ns), gauges.pressure);
-  return {tally.thread.tid, beat_pause_ns_};
+  suspension_.beat(now_ns, gauges.usage.cpu_ns, pause_ns);
+  output_.is_heartbeat_slow = pause_ns > 2 * kShortestBeatNs;
+  return {tally.thread.tid, pause_ns};
 }
 
 void Steps::endBeats() {
   const std::scoped_lock lock(lock_);
-  awake_ns_ = 0;
+  suspension_ = {};
+  output_.is_heartbeat_slow = false;
   publish(writer_.store().file().pressure.is_current, 0);
 }
 

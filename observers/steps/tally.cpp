@@ -44,7 +44,7 @@ void Tally::reset() {
   log.forgetOpenPhases();
   thread = {};
   last_sample.reset();
-  idle_at_ns = moved_ns = num_samples = close_up_ns = 0;
+  idle_at_ns = moved_ns = num_samples = sampled_ns = close_up_ns = 0;
   takes_part = false;
   cpu_ns.reset();
   rounds = waiting_rounds = {};
@@ -202,7 +202,9 @@ void Tally::setScopesAside(const StepEnding& ending) {
 // says for how long it did not run, which samples are too coarse to measure.
 // The samples say what share of that time was a wait for work.
 uint64_t Tally::idleNsIn(const EndedStep& ended, const StepEnding& ending) {
-  constexpr uint64_t kLongestUnsampledNs = 30'000'000;
+  // A wait of up to this length may lie between two samples, even late ones.
+  const uint64_t unsampled_ns =
+      3 * ended.step.figures[recording::Series::SamplePauseNs];
   uint64_t waiting_ns = 0;
   uint64_t operator_ns = 0;
   uint64_t idle_ns = 0;
@@ -216,9 +218,9 @@ uint64_t Tally::idleNsIn(const EndedStep& ended, const StepEnding& ending) {
   }
   // A thread that waits for a device or for a CPU does not run either, so the
   // CPU clock is not trusted for a thread that samples have never found idle.
-  constexpr uint64_t kLeastSightings = 4;
+  constexpr uint64_t kLeastSamples = 4;
   if (last_sample && idle_at_ns == 0 &&
-      (ended.marks.start || num_samples >= kLeastSightings)) {
+      (ended.marks.start || num_samples >= kLeastSamples)) {
     return 0;
   }
   if (waiting_ns != 0) {
@@ -232,13 +234,13 @@ uint64_t Tally::idleNsIn(const EndedStep& ended, const StepEnding& ending) {
         phases.sum());
     const auto exact_ns = static_cast<uint64_t>(
         static_cast<double>(phases.sum() - ran_ns) * idle_share_);
-    idle_ns = last_sample ? std::min(exact_ns, idle_ns + kLongestUnsampledNs)
-                          : exact_ns;
+    idle_ns =
+        last_sample ? std::min(exact_ns, idle_ns + unsampled_ns) : exact_ns;
   }
   return std::min(idle_ns, phases[Phase::Other]);
 }
 
-EndedStep Tally::take(const StepEnding& ending) {
+EndedStep Tally::take(const StepEnding& ending, uint64_t sample_pause_ns) {
   using enum recording::Series;
   const bool trains = ending.source == StepSource::Scope
       ? log.hasFinished(Phase::Backward) ||
@@ -255,6 +257,7 @@ EndedStep Tally::take(const StepEnding& ending) {
   recording::Figures& figures = step.figures;
   figures.phases = sum.phases;
   figures[RssBytes] = ending.rss_bytes;
+  figures[SamplePauseNs] = sample_pause_ns;
   figures[Calls] = sum.calls;
   figures[UnusedGraphs] = sum.unused_graphs;
   figures[Loads] = sum.loads;

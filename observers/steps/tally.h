@@ -43,6 +43,9 @@ struct EndedStep {
   Samples samples;
   uint64_t num_probes = 0;
   std::optional<Usage> usage; // Copied from the step's StepEnding.
+  // For a slow step that awaits the next heartbeat: how much of its time that
+  // may still show to have been a wait for a CPU.
+  uint64_t unexplained_ns = 0;
 };
 
 /// Collects the phases, scopes and samples of a thread since its last step, or
@@ -71,7 +74,7 @@ class Tally {
 
   /// Removes everything up to `ending`, and returns it as a step. The time for
   /// which the thread waited for work is left out.
-  EndedStep take(const StepEnding& ending);
+  EndedStep take(const StepEnding& ending, uint64_t sample_pause_ns);
 
   /// Keeps the scopes' times up to `ending` apart from later ones, since
   /// `ending` may yet turn out to end a step.
@@ -149,6 +152,7 @@ class Tally {
   uint64_t idle_at_ns = 0;
   uint64_t moved_ns = 0; // When the thread was first seen on its latest line.
   uint64_t num_samples = 0;
+  uint64_t sampled_ns = 0; // The time that all its samples stand for.
   uint64_t close_up_ns = 0;
 
   // Only a thread's own tally uses the remaining public fields.

@@ -6,7 +6,7 @@ namespace {
 using recording::DeviceMemory;
 using recording::Holder;
 using recording::HolderKey;
-using recording::MemoryMoment;
+using recording::MemoryOccasion;
 
 py::object
 describeHolding(const StepFacts& facts, HolderKey key, uint64_t bytes) {
@@ -33,7 +33,7 @@ py::list describeHoldings(const StepFacts& facts, size_t device, Bytes bytes) {
 
 py::object
 describeOccasion(const StepFacts& facts, size_t device, size_t which) {
-  const MemoryMoment& occasion =
+  const MemoryOccasion& occasion =
       facts.contents.memory.devices[device].occasions[which];
   if (occasion.serial == 0) {
     return py::none();
@@ -42,7 +42,7 @@ describeOccasion(const StepFacts& facts, size_t device, size_t which) {
     return holder.bytesOn(which, occasion);
   };
   return makeRow(
-      "memory.MemoryMoment",
+      "memory.MemoryOccasion",
       {{"ns", facts.unixNs(occasion.ns)},
        {"step", noneUnless(occasion.step != 0, occasion.step - 1)},
        {"live_bytes", occasion.live_bytes},
@@ -92,8 +92,8 @@ py::object describeDevice(const StepFacts& facts, size_t index) {
        {"period_ns", periods.length},
        {"levels", listOf(levels, &describeLevel)},
        {"holdings", describeHoldings(facts, index, live_bytes)},
-       {"peak", describeOccasion(facts, index, MemoryMoment::kPeak)},
-       {"failure", describeOccasion(facts, index, MemoryMoment::kFailure)},
+       {"peak", describeOccasion(facts, index, MemoryOccasion::kPeak)},
+       {"failure", describeOccasion(facts, index, MemoryOccasion::kFailure)},
        {"floors", describeFloors(facts, index)}});
 }
 
@@ -111,7 +111,8 @@ py::list describeDevices(const StepFacts& facts) {
   const auto& devices = facts.contents.memory.devices;
   py::list list;
   for (size_t index = 0; index < devices.size(); ++index) {
-    if (std::ranges::any_of(devices[index].occasions, &MemoryMoment::serial)) {
+    if (std::ranges::any_of(
+            devices[index].occasions, &MemoryOccasion::serial)) {
       list.append(describeDevice(facts, index));
     }
   }

@@ -79,7 +79,7 @@ py::list windows(const StepFacts& facts) {
       groups.append(describeGroup(group, {list.size(), groups.size()}));
     }
     list.append(makeRow(
-        "steps.Window",
+        "steps.StoredWindow",
         {{"first_step", window.first_step},
          {"start_ns", facts.unixNs(window.start_ns)},
          {"end_ns", facts.unixNs(window.end_ns)},
@@ -157,7 +157,11 @@ py::object breakDown(
   }
   const auto scope = [&](const auto& entry) {
     const auto& [path, is_backward] = entry.first;
-    return py::make_tuple(facts.nodeOf(path), is_backward, entry.second);
+    return makeRow(
+        "steps.ScopeTime",
+        {{"node", facts.nodeOf(path)},
+         {"is_backward", static_cast<bool>(is_backward)},
+         {"ns", entry.second}});
   };
   const auto line = [](const auto& entry) {
     const auto& [frame, phase] = entry.first;

@@ -1,17 +1,18 @@
 #include "recording/analysis/collective_times.h"
 
-#include "recording/format/marks.h"
 #include "recording/format/names.h"
 
 namespace recscope::recording {
 namespace {
 
+// Sends and receives count too, since a pipeline waits in those.
 // Process groups label their work "gloo:all_reduce". With NCCL that label
 // covers only the launch, and the wait is in the kernel.
 bool isCollective(const Path& path) {
   const std::string_view name = path.name;
-  return isKernel(path.kind) ? isCollectiveKernel(name)
-                             : markOf(name, std::nullopt) == Mark::Collective;
+  return isKernel(path.kind)
+      ? isCollectiveKernel(name)
+      : name.starts_with("gloo:") || name.starts_with("mpi:");
 }
 
 } // namespace

@@ -72,7 +72,7 @@ struct alignas(8) HolderKey {
 
 /// A moment for which the holders of a device's memory are recorded: its peak,
 /// or its latest failed allocation.
-struct MemoryMoment {
+struct MemoryOccasion {
   /// These two index DeviceMemory::occasions and Holder::held.
   static constexpr size_t kPeak = 0;
   static constexpr size_t kFailure = 1; // The latest failure.
@@ -88,7 +88,7 @@ struct MemoryMoment {
 
 /// The sum of the live tensors that share one HolderKey.
 struct Holder {
-  /// The holder's bytes at the MemoryMoment with this serial. It is written
+  /// The holder's bytes at the MemoryOccasion with this serial. It is written
   /// just before the holder's first change after that occasion, so a new peak
   /// need not touch the other holders.
   struct Held {
@@ -102,7 +102,7 @@ struct Holder {
   // The fewest bytes that it held in each period of Memory::Head::floors.
   std::array<float, kMaxFloors> floors;
 
-  uint64_t bytesOn(size_t which, const MemoryMoment& occasion) const {
+  uint64_t bytesOn(size_t which, const MemoryOccasion& occasion) const {
     return held[which].serial == occasion.serial ? held[which].bytes
                                                  : live_bytes;
   }
@@ -131,7 +131,7 @@ struct DeviceMemory {
   uint64_t live_bytes;
   uint64_t reserved_bytes; // By a caching allocator.
   uint64_t failures;
-  std::array<MemoryMoment, 2> occasions;
+  std::array<MemoryOccasion, 2> occasions;
   std::array<Level, kMaxLevels> levels;
 };
 

@@ -90,7 +90,10 @@ enum class Series : uint8_t {
   UnusedGraphs,
   Loads,
   EvaluationLoads,
+  SamplePauseNs,
 };
+
+constexpr uint64_t kShortestSamplePauseNs = 9'000'000;
 
 struct SeriesDeclaration {
   enum class Merge : uint8_t { Sum, Latest };
@@ -144,6 +147,9 @@ constexpr auto kSeries = std::to_array<SeriesDeclaration>({
     // outside it.
     {"loads", "count"},
     {"evaluation_loads", "count"},
+    // The mean time between stack samples. It is 0 in format 3, whose pause was
+    // always kShortestSamplePauseNs.
+    {"sample_pause_ns", "ns", SeriesDeclaration::Merge::Latest},
 });
 
 /// The figures of one step, or the merged figures of several.

@@ -195,7 +195,7 @@ class Publisher::Worker : public std::enable_shared_from_this<Worker> {
   // Returns the segments whose files this process must write. That is all of
   // the run's on this host, unless an older process, the "elder", can write
   // them. A process whose memory is not shared always writes just its own file.
-  std::vector<Segment::Ptr> findCharges() {
+  std::vector<Segment::Ptr> segmentsToWrite() {
     if (own_->id() < 0) {
       return {own_};
     }
@@ -223,20 +223,20 @@ class Publisher::Worker : public std::enable_shared_from_this<Worker> {
   // Returns whether this process has files to write, and has written them all.
   // One that has none must notice soon if its elder dies.
   bool update() {
-    const auto charges = findCharges();
-    return !charges.empty() && files_.update(charges);
+    const auto segments = segmentsToWrite();
+    return !segments.empty() && files_.update(segments);
   }
 
   // Writes this process's last file itself even if there is an elder, since
   // that could be killed before its next update.
   std::error_code writeLast() {
-    const auto charges = findCharges();
+    const auto segments = segmentsToWrite();
     // After an exec, the process that began the run counts as a child.
     const uint32_t main_pid = destination_.main_pid;
     const bool is_over = main_pid == own_->identity().pid ||
-        (!charges.empty() && !isAlive(main_pid));
+        (!segments.empty() && !isAlive(main_pid));
     return files_.finish(
-        charges.empty() ? std::vector{own_} : charges, is_over);
+        segments.empty() ? std::vector{own_} : segments, is_over);
   }
 
   const Segment::Ptr own_;

@@ -22,7 +22,7 @@ void check(const MemoryContents& memory) {
         "memory");
   }
   for (const DeviceMemory& device : memory.devices) {
-    for (const MemoryMoment& occasion : device.occasions) {
+    for (const MemoryOccasion& occasion : device.occasions) {
       requireIntact(isValid(occasion.asker, count), "memory");
     }
   }

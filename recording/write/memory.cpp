@@ -172,7 +172,7 @@ void MemoryWriter::noteOccasion(
     uint64_t bytes,
     const Maker& at) {
   DeviceMemory& device = memory_.devices[by.device];
-  MemoryMoment& occasion = device.occasions[which];
+  MemoryOccasion& occasion = device.occasions[which];
   occasion.ns = at.ns;
   occasion.step = at.step ? *at.step + 1 : 0;
   occasion.live_bytes = device.live_bytes;
@@ -241,8 +241,8 @@ std::optional<Allocation> MemoryWriter::add(
   DeviceMemory& memory = memory_.devices[device];
   memory.live_bytes += bytes;
   noteLevel(memory);
-  if (memory.live_bytes > memory.occasions[MemoryMoment::kPeak].live_bytes) {
-    noteOccasion(MemoryMoment::kPeak, key, bytes, maker);
+  if (memory.live_bytes > memory.occasions[MemoryOccasion::kPeak].live_bytes) {
+    noteOccasion(MemoryOccasion::kPeak, key, bytes, maker);
   }
   return allocation;
 }
@@ -308,7 +308,7 @@ void MemoryWriter::noteFailure(
     uint64_t bytes,
     const Maker& maker) {
   advanceLevels(maker.ns);
-  noteOccasion(MemoryMoment::kFailure, keyOf(device, maker), bytes, maker);
+  noteOccasion(MemoryOccasion::kFailure, keyOf(device, maker), bytes, maker);
   ++memory_.devices[device].failures;
   publish(rows_.head.failures, rows_.head.failures + 1);
 }

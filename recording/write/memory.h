@@ -20,7 +20,7 @@ struct Maker {
 struct Allocation {
   uint64_t bytes : 48;
   uint64_t holder : 16;
-  // The allocation was live at every MemoryMoment with a higher serial.
+  // The allocation was live at every MemoryOccasion with a higher serial.
   uint64_t serial;
 };
 

@@ -7,9 +7,8 @@
 namespace recscope::recording {
 namespace {
 
-// A line with less time than this has too few samples to tell one step from
-// another.
-constexpr double kLeastTellingLineNs = 40e6;
+// A line with fewer samples in a step cannot tell that step from another.
+constexpr double kLeastTellingSamples = 4.5;
 
 uint64_t keyOf(const ScopeTime& scope) {
   return (uint64_t{scope.path} << 32U) | scope.is_backward;
@@ -102,7 +101,10 @@ struct MeanStep {
   double leadOver(const MeanStep& other) const {
     const LineTime& line = group->lines[0];
     const double ns = static_cast<double>(line.ns) / steps;
-    if (ns < kLeastTellingLineNs || !isWork(static_cast<Phase>(line.phase))) {
+    const auto pause_ns = static_cast<double>(std::max(
+        group->figures[Series::SamplePauseNs], kShortestSamplePauseNs));
+    if (ns < kLeastTellingSamples * pause_ns ||
+        !isWork(static_cast<Phase>(line.phase))) {
       return 0;
     }
     const auto others = inUse(other.group->lines);

@@ -17,7 +17,7 @@ namespace {
 using recording::DeviceMemory;
 using recording::Holder;
 using recording::kRootPath;
-using recording::MemoryMoment;
+using recording::MemoryOccasion;
 using recording::PathId;
 
 constexpr auto kType = c10::DeviceType::CUDA;
@@ -181,7 +181,7 @@ using Held = std::map<std::pair<PathId, Use>, uint64_t>;
 Held heldOn(const recording::MemoryContents& memory, size_t which) {
   Held held;
   for (const Holder& holder : memory.holders) {
-    const MemoryMoment& occasion = memory.devices[0].occasions.at(which);
+    const MemoryOccasion& occasion = memory.devices[0].occasions.at(which);
     if (const uint64_t bytes = holder.bytesOn(which, occasion);
         bytes != 0 && holder.key.device == 0) {
       held[{holder.key.path, holder.key.use}] += bytes;
@@ -202,7 +202,7 @@ TEST_F(Books, DevicesAreKeptApartWithReservedBesideAllocated) {
   const auto devices = read().devices;
   ASSERT_EQ(devices.size(), 2);
   const auto figures = [](const DeviceMemory& device) {
-    const MemoryMoment& peak = device.occasions[MemoryMoment::kPeak];
+    const MemoryOccasion& peak = device.occasions[MemoryOccasion::kPeak];
     return std::tuple(
         std::string(device.name.data()),
         device.live_bytes / kMiB,
@@ -238,7 +238,7 @@ TEST_F(Books, WhatADeviceHeldBeforeIsShownAsSuch) {
   ASSERT_EQ(memory.devices.size(), 1);
   EXPECT_EQ(memory.devices[0].reserved_bytes, 2 * kMiB);
   EXPECT_EQ(
-      heldOn(memory, MemoryMoment::kPeak),
+      heldOn(memory, MemoryOccasion::kPeak),
       (Held{{{1, Use::Other}, 20}, {{1, Use::Parameters}, 300}}));
   allocator.free(weights);
   EXPECT_EQ(read().devices[0].live_bytes, 0);
@@ -255,14 +255,14 @@ TEST_F(Books, AFailureKeepsWhoHeldTheRestAfterTheyHaveLetGo) {
 
   const auto memory = read();
   const DeviceMemory& device = memory.devices[0];
-  const MemoryMoment& failure = device.occasions[MemoryMoment::kFailure];
+  const MemoryOccasion& failure = device.occasions[MemoryOccasion::kFailure];
   EXPECT_EQ(device.capacity_bytes, SimulatedAllocator::kCapacity);
   EXPECT_EQ(device.failures, 1);
   EXPECT_EQ(failure.asked_bytes, 9 * kMiB);
   EXPECT_EQ(failure.asker.path, asker);
   EXPECT_EQ(failure.step, 7 + 1);
   EXPECT_EQ(
-      heldOn(memory, MemoryMoment::kFailure),
+      heldOn(memory, MemoryOccasion::kFailure),
       (Held{{{holder, Use::Other}, 60 * kMiB}}));
 }
 
@@ -311,7 +311,7 @@ TEST_F(Books, RandomProgramsAgreeWithASimpleModel) {
       for (const size_t index : at_peak) {
         held[{all[index].path, all[index].use}] += all[index].block.size_;
       }
-      ASSERT_EQ(heldOn(read(), MemoryMoment::kPeak), held) << turn;
+      ASSERT_EQ(heldOn(read(), MemoryOccasion::kPeak), held) << turn;
     }
   }
   EXPECT_EQ(rows()["outer"], expected[outer]);
@@ -368,7 +368,7 @@ TEST_F(Books, PastTheBoundOnHoldersTheBytesStillAddUp) {
   }
   EXPECT_EQ(lost(recording::Loss::MemoryHoldersMerged), 10'000 - 6144);
   EXPECT_EQ(
-      heldOn(read(), MemoryMoment::kPeak),
+      heldOn(read(), MemoryOccasion::kPeak),
       (Held{{{path, Use::Other}, 10'000}}));
   for (const Block& block : blocks) {
     setUse(block, Use::Gradients);

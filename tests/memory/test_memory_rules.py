@@ -14,7 +14,7 @@ from recscope._reading.memory import (
     Floor,
     Holding,
     Limit,
-    MemoryMoment,
+    MemoryOccasion,
     Pressure,
     Use,
     size_of,
@@ -22,7 +22,7 @@ from recscope._reading.memory import (
 from recscope._reading.notes import Notes
 from recscope._reading.phases import Phase
 from recscope._reading.snapshot import State
-from recscope._reading.steps import Accelerators, Frame, Group, Life, Numbering, Pulse, Window
+from recscope._reading.steps import Accelerators, Frame, Group, Life, Numbering, Pulse, StoredWindow
 from training import RESUMED, as_if_resumed
 
 MIB, GIB = 2**20, 2**30
@@ -44,7 +44,7 @@ def weights(size):
 
 
 def occasion(asker, holdings, step=7, reserved=0):
-    return MemoryMoment(
+    return MemoryOccasion(
         (step or 0) * SECOND + 1, step, size_of(holdings), reserved, asker, holdings
     )
 
@@ -61,7 +61,7 @@ def facts(*devices, rss=lambda _: GIB, steps=STEPS, pulse=None, busy=Phase.FORWA
     def window(i):
         phases = [SECOND * (phase is busy) for phase in Phase]
         group = Group(phases, {"calls": 1, "busy_ns": SECOND}, steps=1, place=(i, 0), first_step=i)
-        return Window(i, i * SECOND, (i + 1) * SECOND, {"rss_bytes": rss(i)}, [group])
+        return StoredWindow(i, i * SECOND, (i + 1) * SECOND, {"rss_bytes": rss(i)}, [group])
 
     made_up = SimpleNamespace(
         devices=devices,

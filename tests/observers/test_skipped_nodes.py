@@ -148,6 +148,13 @@ def test_libtorchs_own_scopes_count_in_every_pass_if_they_are_in_the_first(tmp_p
     assert stats(tmp_path)["in backward"].count == 10
 
 
+def test_libtorchs_own_scopes_are_found_within_17_passes_however_late_they_begin(tmp_path):
+    with recscope.record(tmp_path):
+        train_unlabelled(40)
+        train_unlabelled(30, lambda: as_libtorch_does("in backward"))
+    assert stats(tmp_path)["in backward"].count > 30 - 17
+
+
 @pytest.mark.parametrize("fails", [False, True])
 def test_the_callback_is_withdrawn_only_while_a_pass_lasts(tmp_path, fails):
     def hook():

@@ -257,15 +257,97 @@ TEST_F(Suspension, IsNoneInTheLongPausesOfAnOldRun) {
   EXPECT_EQ(writer.store().file().life.suspended_ns, 0);
 }
 
+TEST_F(Suspension, IsSeenInAnOldRunThatKeepsManyCoresBusy) {
+  constexpr uint64_t kCores = 32;
+  uint64_t cpu_ns = 0;
+  Steps watched(
+      writer, thread, device.host_ns, [&](uint32_t) { return cpu_ns; });
+  const auto work = [&](uint64_t ms) {
+    const uint64_t token =
+        watched.beginPhase(nullptr, thread, {Forward}, now());
+    pass(ms);
+    cpu_ns += kCores * ms * kMs;
+    watched.endPhase(nullptr, token, now(), 0);
+  };
+  work(60'000);
+  watched.beat({.usage = {.cpu_ns = cpu_ns}}, device.host_ns);
+  work(100);
+  watched.wake(device.host_ns);
+  EXPECT_EQ(watched.planSample(device.host_ns), 200 * kMs);
+  work(150);
+  pass(300);
+  work(10);
+  EXPECT_EQ(writer.store().file().life.suspended_ns, 300 * kMs);
+}
+
 using Rates = Job;
 
+TEST_F(Rates, AWaitForARequestIsIdleThoughNoSampleOfAnOldRunHitsIt) {
+  uint64_t cpu_ns = 0;
+  Steps watched(
+      writer, thread, device.host_ns, [&](uint32_t) { return cpu_ns; });
+  const std::array stack = {recording::SampledFrame{"serve.py", "main", 1}};
+  for (int i = 0; i < 1000; ++i) {
+    pass(100);
+    if (i < 10 || i % 3 == 0) {
+      watched.addSample(
+          watched.targets().at(0),
+          {stack, Activity::Waiting, true},
+          300 * kMs,
+          device.host_ns);
+    }
+    const uint64_t token = watched.beginPhase(
+        nullptr,
+        thread,
+        {Forward, CallKind::Inference, StepSource::Model, 1, 1},
+        now());
+    pass(2);
+    cpu_ns += 2 * kMs;
+    watched.endPhase(nullptr, token, now(), 0);
+  }
+  const auto recent = read().recent;
+  ASSERT_GT(recent.size(), 900);
+  for (const StepRecord& step : std::span(recent).last(300)) {
+    ASSERT_EQ(inMs(step.figures.phases), (Times{{"forward", 2}}));
+  }
+}
+
+TEST_F(Rates, AWaitForACpuGoesToTheSlowStepThoughTheHeartbeatComesLater) {
+  train(2000);
+  steps.beat({}, device.host_ns);
+  pass(200);
+  train(5);
+  steps.beat({.usage = {.queued_ns = 200 * kMs}}, device.host_ns);
+  train(5);
+  const StepContents contents = finish();
+  uint64_t queued_ns = 0;
+  for (const auto& window : contents.windows) {
+    for (const auto& group : window.groups()) {
+      const bool is_slow = group.slowest_ns > 200 * kMs && group.steps == 1;
+      queued_ns += is_slow ? group.figures[Series::QueuedNs] : 0;
+    }
+  }
+  EXPECT_NEAR(queued_ns, 200 * kMs, kMs);
+}
+
+TEST_F(Rates, OneSampleOfAnOldRunDoesNotSetItsStepApart) {
+  train(4000);
+  for (uint32_t i = 0; i < 200; ++i) {
+    if (i % 5 == 0) {
+      sample(1 + (i % 7), 200);
+    }
+    train(1);
+  }
+  EXPECT_EQ(finish().windows.back().groups().size(), 1);
+}
+
 TEST_F(Rates, FallWithAgeAndBeginAnewAtTheFirstStep) {
-  EXPECT_EQ(steps.samplePauseNs(device.host_ns), 9 * kMs);
+  EXPECT_EQ(steps.planSample(device.host_ns), 9 * kMs);
   pass(60'000);
-  EXPECT_EQ(steps.samplePauseNs(device.host_ns), 200 * kMs);
+  EXPECT_EQ(steps.planSample(device.host_ns), 200 * kMs);
   EXPECT_EQ(steps.beat({}, device.host_ns).pause_ns, 500 * kMs);
   train(1);
-  EXPECT_EQ(steps.samplePauseNs(device.host_ns), 9 * kMs);
+  EXPECT_EQ(steps.planSample(device.host_ns), 9 * kMs);
   EXPECT_EQ(steps.beat({}, device.host_ns).pause_ns, 50 * kMs);
 }
 

@@ -332,7 +332,7 @@ TEST_F(Job, ThePulseTellsSinceWhenAndWhereAStepIsStuck) {
     collect(1);
     sample(line, 10);
   }
-  EXPECT_EQ(steps.beat({}, device.host_ns), thread.tid);
+  EXPECT_EQ(steps.beat({}, device.host_ns).tid, thread.tid);
   const recording::Pulse& pulse = writer.store().file().pulse;
   EXPECT_EQ(pulse.heartbeat_ns, device.host_ns);
   EXPECT_EQ(pulse.progress_ns, since_ns);

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness import Row, interleave
-from workloads import TITLES, WORKLOADS
 
 _FIRST_SECONDS, _MEASURED_SECONDS = 60, 40
 
@@ -25,6 +24,8 @@ def _own_cpu_ns() -> dict[str, int]:
 
 
 def _measure_threads(job: str) -> dict[str, int]:
+    from workloads import WORKLOADS
+
     step = WORKLOADS[job]().step
 
     def run_for(seconds: float) -> dict[str, int]:
@@ -37,7 +38,11 @@ def _measure_threads(job: str) -> dict[str, int]:
     return {name: ns - before.get(name, 0) for name, ns in after.items()}
 
 
-def _measure_helper() -> dict[str, list[float]]:
+def _measure_helper(has_torch: bool) -> dict[str, list[float]]:
+    """A parent without torch may be a launcher, so its children sample their start."""
+    if has_torch:
+        import torch  # noqa: F401
+
     def start(environment: dict[str, str]) -> float:
         began = time.perf_counter_ns()
         subprocess.run([sys.executable, "-c", "pass"], env=environment, check=True)
@@ -57,9 +62,13 @@ def _under_run(directory: str, *arguments: str) -> "subprocess.Popen[bytes]":
 
 
 def rows() -> Iterator[Row]:
+    from workloads import TITLES
+
     with tempfile.TemporaryDirectory() as scratch:
-        times = json.loads(_under_run(f"{scratch}/run").communicate()[0])
-        yield Row("Starting a Python that never imports torch", times["ours"], times["plain"], 1.2)
+        for parent in ("job", "launcher"):
+            times = json.loads(_under_run(f"{scratch}/run", parent).communicate()[0])
+            what = f"Starting a Python that never imports torch, from a {parent}"
+            yield Row(what, times["ours"], times["plain"], 1.2)
         running = {job: _under_run(f"{scratch}/run", job) for job in ("demo", "overhead")}
         for job, process in running.items():
             threads, core_ns = json.loads(process.communicate()[0]), _MEASURED_SECONDS * 1e9
@@ -70,4 +79,6 @@ def rows() -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(_measure_threads(sys.argv[1]) if sys.argv[1:] else _measure_helper()))
+    (chosen,) = sys.argv[1:]
+    is_a_parent = chosen in ("job", "launcher")
+    print(json.dumps(_measure_helper(chosen == "job") if is_a_parent else _measure_threads(chosen)))

@@ -9,7 +9,7 @@ from recscope._analysis.facts import Facts
 from recscope._reading.formatting import escape, format_path
 from recscope._reading.phases import Phase
 from recscope._reading.snapshot import ROOT
-from recscope._reading.steps import Frame, Group, SampledLine
+from recscope._reading.steps import Frame, Group, SampledLine, ScopeTime
 
 # The share of the time that a scope or a calling line needs to be blamed for all of it.
 _MOST = 0.6
@@ -99,7 +99,7 @@ def deepest_scope(
 
 
 def deepest_path(
-    facts: Facts, scopes: Iterable[tuple[int, bool, float]], is_backward: bool, ns: float
+    facts: Facts, scopes: Iterable[ScopeTime], is_backward: bool, ns: float
 ) -> tuple[str, ...] | None:
     """Return the path of the deepest scope that has most of `ns` in one pass. `scopes` are those of
     a `Breakdown`, or of several."""

@@ -24,7 +24,7 @@ from recscope._analysis.steps.trend import onset_of
 from recscope._reading.notes import Death
 from recscope._reading.phases import Phase, by_name
 from recscope._reading.snapshot import Snapshot, State
-from recscope._reading.steps import Frame, Group, Life, SampledLine, Stage, Window
+from recscope._reading.steps import Frame, Group, Life, SampledLine, Stage, StoredWindow
 
 # The warm-up's length in steps. These match kWarmUpSteps and kUnmergedWindows in C++.
 LEAST_WARM_UP, _MOST_WARM_UP = 2, 8
@@ -111,7 +111,7 @@ class Facts:
         """Whether the device's idle time was measured."""
         return self.is_on_device and any(group.idle_phases for group in self.all_groups)
 
-    def _windows_from(self, first: int) -> list[Window]:
+    def _windows_from(self, first: int) -> list[StoredWindow]:
         """Return the windows from `first` on. In a job that is timed on a device, leave out the
         steps that only the host has timed, since the two clocks cannot be compared."""
         windows = self.steps.windows[first:]
@@ -130,7 +130,7 @@ class Facts:
         return quantile(groups, lambda group: time_in([group], (*WORK, Phase.COMMUNICATION)))
 
     @cached_property
-    def warm_up(self) -> list[Window]:
+    def warm_up(self) -> list[StoredWindow]:
         """The first windows, of one step each, for as long as they are slower than is typical."""
         windows, count = self.steps.windows, LEAST_WARM_UP
         while count < min(_MOST_WARM_UP, len(windows) // 4) and (
@@ -140,13 +140,13 @@ class Facts:
         return windows[:count]
 
     @property
-    def shown_windows(self) -> list[Window]:
+    def shown_windows(self) -> list[StoredWindow]:
         """The windows that views summarize: those after the warm-up, or the warm-up itself if the
         run has no more."""
         return self._windows_from(len(self.warm_up)) or self.warm_up
 
     @cached_property
-    def windows(self) -> list[Window]:
+    def windows(self) -> list[StoredWindow]:
         """The windows that rules judge: those after the warm-up, or none if they are too few."""
         windows = self._windows_from(len(self.warm_up))
         return windows if len(windows) >= _LEAST_WINDOWS else []

@@ -26,7 +26,7 @@ class Holding(NamedTuple):
     size: int
 
 
-class MemoryMoment(NamedTuple):
+class MemoryOccasion(NamedTuple):
     """A peak, or an allocation that failed."""
 
     ns: int
@@ -62,8 +62,8 @@ class Device(NamedTuple):
     period_ns: int = 0
     levels: Sequence[Level] = ()  # One for each period, from `start_ns` on.
     holdings: Sequence[Holding] = ()  # What was live at the end.
-    peak: MemoryMoment | None = None
-    failure: MemoryMoment | None = None  # The latest allocation that failed.
+    peak: MemoryOccasion | None = None
+    failure: MemoryOccasion | None = None  # The latest allocation that failed.
     floors: Sequence[Floor] = ()
 
     @property

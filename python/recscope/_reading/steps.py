@@ -14,6 +14,8 @@ from recscope._reading.memory import Device
 from recscope._reading.notes import Notes
 from recscope._reading.phases import Phase
 
+_PAUSE_OF_FORMAT_3_NS = 9_000_000
+
 
 class Stage(enum.IntEnum):
     """The part of a process's life that a sample is from, as in recording/format/steps.h."""
@@ -49,6 +51,11 @@ class Group:
         return bool(self.series.get("device_steps"))
 
     @property
+    def sample_pause_ns(self) -> int:
+        """The mean time between stack samples, which grows as a run gets older."""
+        return self.series.get("sample_pause_ns") or _PAUSE_OF_FORMAT_3_NS
+
+    @property
     def costly_phases(self) -> Sequence[float]:
         """By phase, the most time that the host's work can have cost. On a device that is the
         device's idle time, and otherwise the whole phase."""
@@ -59,8 +66,8 @@ class Group:
         return self.series.get(counted, 0) if counted else self.steps
 
 
-class Window(NamedTuple):
-    """Consecutive steps."""
+class StoredWindow(NamedTuple):
+    """Consecutive steps, as the history holds them. `Run.history` makes a public Window of each."""
 
     first_step: int
     start_ns: int
@@ -103,8 +110,16 @@ class LineTime(NamedTuple):
     native_ns: float  # The part in operators and other compiled code.
 
 
+class ScopeTime(NamedTuple):
+    """The time of a path in some groups of steps, in the forward or the backward pass."""
+
+    node: int
+    is_backward: bool
+    ns: float
+
+
 class Breakdown(NamedTuple):
-    scopes: list[tuple[int, bool, float]]  # Each has a node, whether it is in backward, and a time.
+    scopes: list[ScopeTime]
     lines: list[LineTime]
 
 
@@ -231,7 +246,7 @@ class Steps:
         self._stacks: dict[int, list[Frame]] = {}
 
     @cached_property
-    def _stored_windows(self) -> list[Window]:
+    def _stored_windows(self) -> list[StoredWindow]:
         return self.facts.windows()
 
     @cached_property
@@ -254,7 +269,7 @@ class Steps:
         return [ns - (ns - idle_ns) * share for ns, idle_ns, share in parts]
 
     @cached_property
-    def windows(self) -> list[Window]:
+    def windows(self) -> list[StoredWindow]:
         if self._kernels is None:
             return self._stored_windows
 

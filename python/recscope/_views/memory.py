@@ -10,7 +10,7 @@ from recscope._analysis.facts import Facts
 from recscope._analysis.memory import holders
 from recscope._reading.formatting import format_bytes
 from recscope._reading.grouping import fold_numbers, words_of
-from recscope._reading.memory import Device, Holding, MemoryMoment, Use, size_of
+from recscope._reading.memory import Device, Holding, MemoryOccasion, Use, size_of
 from recscope._reading.phases import Phase
 from recscope._reading.snapshot import Snapshot
 from recscope._views import terminal
@@ -46,7 +46,7 @@ def _beside_reserved(device: Device, live_bytes: int, reserved_bytes: int) -> st
     return format_bytes(live_bytes) + reserved
 
 
-def _describe_peak(facts: Facts, device: Device, peak: MemoryMoment) -> str:
+def _describe_peak(facts: Facts, device: Device, peak: MemoryOccasion) -> str:
     size = _beside_reserved(device, peak.live_bytes, peak.reserved_bytes)
     return (
         f"Tensors on {device.name} peaked at {size}{holders.describe_moment(facts, peak)}, "
@@ -54,7 +54,7 @@ def _describe_peak(facts: Facts, device: Device, peak: MemoryMoment) -> str:
     )
 
 
-def _describe_failure(facts: Facts, failure: MemoryMoment) -> str:
+def _describe_failure(facts: Facts, failure: MemoryOccasion) -> str:
     return (
         f"An allocation of {format_bytes(failure.asker.size)} failed"
         f"{holders.describe_moment(facts, failure)}, "
@@ -62,7 +62,7 @@ def _describe_failure(facts: Facts, failure: MemoryMoment) -> str:
     )
 
 
-def _format_others(facts: Facts, peak: MemoryMoment) -> list[str]:
+def _format_others(facts: Facts, peak: MemoryOccasion) -> list[str]:
     """Format a table of the other tensors at the peak. Layers whose names differ only in their
     numbers share a row."""
     alike = defaultdict(list)
@@ -110,7 +110,7 @@ def _holders(facts: Facts, holdings: Sequence[Holding]) -> list[dict[str, Any]]:
 
 
 def _occasions(snapshot: Snapshot, facts: Facts, device: Device) -> list[dict[str, Any]]:
-    def entry(kind: str, text: str, of: MemoryMoment, phase: str | None) -> dict[str, Any]:
+    def entry(kind: str, text: str, of: MemoryOccasion, phase: str | None) -> dict[str, Any]:
         return {
             "kind": kind,
             "text": text,
@@ -130,7 +130,7 @@ def _occasions(snapshot: Snapshot, facts: Facts, device: Device) -> list[dict[st
         text = _describe_peak(facts, device, peak)
         entries.append(entry("peak", text, peak, Phase(peak.asker.phase).shown))
     end_ns, size = device.start_ns + len(device.levels) * device.period_ns, size_of(device.holdings)
-    end = MemoryMoment(
+    end = MemoryOccasion(
         end_ns, None, size, device.reserved_bytes, Holding(0, 0, 0, 0, 0), device.holdings
     )
     text = f"At the end, {device.name} had {holders.describe_uses(facts, device.holdings)}."

@@ -14,16 +14,14 @@ from recscope._analysis.diff import line_matching
 from recscope._analysis.diff.line_matching import SourceLine
 from recscope._analysis.facts import LEAST_WARM_UP, Facts
 from recscope._analysis.lines import frames_of
-from recscope._analysis.steps.totals import MS, SECOND, groups_of, split_evenly, steps_in, time_in
-from recscope._reading.steps import Frame, Stage
+from recscope._analysis.steps.totals import SECOND, groups_of, split_evenly, steps_in, time_in
+from recscope._reading.steps import Frame, Group, Stage
 
 _Thing = TypeVar("_Thing")
 
 _IN_STEPS = (Stage.STEPS, Stage.DEVICE_IDLE)
 _OUTSIDE = (Stage.OPEN, Stage.STARTUP, Stage.BETWEEN_STEPS, Stage.SHUTDOWN)
 _PARTS = 8
-# The mean time between stack samples, from which the sampling error of a line follows.
-_SAMPLE_NS = 9 * MS
 # Two runs of one job on a quiet machine differ by this much, however steady each is in itself.
 _LEAST_NOISE = 0.03
 _LEAST_NOISE_OUTSIDE, _LEAST_NOISE_OUTSIDE_NS = 0.25, SECOND / 2
@@ -125,6 +123,13 @@ class _Run:
         return self.step_ns / max(time_in(groups) * self.facts.wall_share, 1)
 
     @property
+    def sample_ns(self) -> float:
+        """The time that a sample stands for, averaged over the steps' time. A line's sampling error
+        follows from it."""
+        groups = self.facts.all_groups or [Group([1])]
+        return sum(x.sample_pause_ns * sum(x.phases) for x in groups) / max(time_in(groups), 1)
+
+    @property
     def outside_ns(self) -> float:
         stages = self.facts.stages
         return self.facts.life_ns - stages.idle - self.facts.outside.busy_ns
@@ -155,13 +160,13 @@ class _Run:
 
 
 def _time_change(
-    totals: Sequence[float], noise_ns: float, rows: list[Row[Frame]], scales: Sequence[float]
+    totals: Sequence[float], noise_ns: float, rows: list[Row[Frame]], sample_ns: Sequence[float]
 ) -> TimeChange:
-    """Pick the lines whose change is large, and beyond their sampling error. `scales` are the
-    factors by which each run's sampled times were multiplied."""
+    """Pick the lines whose change is large, and beyond their sampling error. `sample_ns` is what
+    one sample of each run adds to a row."""
     change = TimeChange(totals[0], totals[1], noise_ns, _by_change(rows), [])
     for row in change.lines:
-        error_ns = math.sqrt(_SAMPLE_NS * (row.old_ns * scales[0] + row.new_ns * scales[1]))
+        error_ns = math.sqrt(row.old_ns * sample_ns[0] + row.new_ns * sample_ns[1])
         # A line can matter though the total has not changed, since two changes may cancel out.
         is_large = change.explains(row, _LEAST_PART_OF_A_LINE) or abs(row.gain_ns) > 2 * noise_ns
         if is_large and abs(row.gain_ns) > 3 * error_ns:
@@ -203,13 +208,13 @@ def compare(old: Facts, new: Facts, scale: float) -> Comparison:
         totals = [run.outside_ns for run in runs]
         noise_ns = max(_LEAST_NOISE_OUTSIDE * min(totals), _LEAST_NOISE_OUTSIDE_NS)
         rows = _pair(*(run.lines(_OUTSIDE, 1) for run in runs))
-        outside = _time_change(totals, noise_ns, rows, [1, 1])
+        outside = _time_change(totals, noise_ns, rows, [run.sample_ns for run in runs])
     if not all(has_steps):
         return Comparison(None, outside, [], [], [])
     noise_ns = max(2 * math.hypot(*map(_Run.noise_ns, runs)), _LEAST_NOISE * before.step_ns)
-    scales = [run.share_of_a_step for run in runs]
+    sample_ns = [run.sample_ns * run.share_of_a_step for run in runs]
     rows = _pair(*(run.lines(_IN_STEPS, run.share_of_a_step) for run in runs))
-    step = _time_change([before.step_ns, after.step_ns], noise_ns, rows, scales)
+    step = _time_change([before.step_ns, after.step_ns], noise_ns, rows, sample_ns)
     if not old.mean_step.is_whole or not new.mean_step.is_whole:
         has_some = all(each.mean_step.close_ups for each in (old, new))
         return Comparison(step, outside, [], [], [], is_in_part=has_some)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from recscope._analysis.blame import Blame
 from recscope._analysis.facts import Facts
 from recscope._reading.formatting import format_bytes
-from recscope._reading.memory import Holding, MemoryMoment, Use, size_of
+from recscope._reading.memory import Holding, MemoryOccasion, Use, size_of
 from recscope._reading.phases import Phase
 from recscope._reading.snapshot import ROOT
 from recscope._reading.steps import Frame
@@ -71,7 +71,7 @@ def others(holdings: Sequence[Holding]) -> list[Holding]:
     return [holding for holding in holdings if holding.use == Use.OTHER]
 
 
-def describe_moment(facts: Facts, occasion: MemoryMoment) -> str:
+def describe_moment(facts: Facts, occasion: MemoryOccasion) -> str:
     """Return " in step 3, in backward", or as much of it as is known."""
     phase = Phase(occasion.asker.phase)
     parts = [f"in step {facts.number(occasion.step):,}"] if occasion.step is not None else []

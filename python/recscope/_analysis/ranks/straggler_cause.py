@@ -15,7 +15,7 @@ from recscope._analysis.steps.totals import WORK, groups_of, scaled, steps_in, t
 from recscope._reading.phases import Phase
 from recscope._reading.ranks import Basis, RankComparison
 from recscope._reading.snapshot import COLLECTIVES, ROOT, Snapshot
-from recscope._reading.steps import Frame, Group, Steps, Window
+from recscope._reading.steps import Frame, Group, Steps, StoredWindow
 
 _MOST_RANKS = 8
 _MOST_LINES = 64
@@ -43,12 +43,12 @@ def _line(own: _Stacks, other: _Stacks, ns: float) -> Blame:
 
 
 def _late_windows(
-    paces: RankComparison, savings: Sequence[float], windows: Sequence[Window]
-) -> list[Window]:
+    paces: RankComparison, savings: Sequence[float], windows: Sequence[StoredWindow]
+) -> list[StoredWindow]:
     """Return the windows in which the delay was above half of its average."""
     firsts = [each.first for each in paces.rounds]
 
-    def saving_a_step(window: Window) -> float:
+    def saving_a_step(window: StoredWindow) -> float:
         start = bisect.bisect_left(firsts, window.first_step)
         end = bisect.bisect_left(firsts, window.first_step + window.steps)
         return sum(savings[start:end]) / window.steps
@@ -91,7 +91,7 @@ def _in_steps(snapshot: Snapshot, stragglers: Stragglers) -> Cause:
     is_backward, path = phase is Phase.BACKWARD, None
     if phase is not Phase.GC and not is_mixed:
         scopes = facts.steps.break_down(ours).scopes
-        scopes += [(node, b, -each) for node, b, each in peer.steps.break_down(theirs).scopes]
+        scopes += [x._replace(ns=-x.ns) for x in peer.steps.break_down(theirs).scopes]
         path = deepest_path(facts, scopes, is_backward, ns)
     if path and path[-1].startswith("enumerate(DataLoader)"):  # That scope only repeats the phase.
         path = path[:-1] or None

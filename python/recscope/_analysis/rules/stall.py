@@ -25,8 +25,7 @@ _LEAST_SHARE_OF_SHORT_ONES = 0.12
 # Operators take longer on a larger batch and on a busy machine, so a stall inside them must
 # multiply the step's time by this.
 _LEAST_FACTOR_IN_OPERATORS = 4
-# In less time there are too few samples to tell a stall's line.
-_LEAST_SAMPLED_NS = 80 * MS
+_LEAST_SAMPLES = 9  # Fewer do not tell a stall's line.
 
 SENTENCE = "{stalls} The time is in {phase}{mostly}."
 _IN_DATA = "Look for slow samples, or for work at the start of each pass over the data."
@@ -109,7 +108,7 @@ def _claim(facts: Facts, phase: Phase, stalls: Sequence[_Stall]) -> Claim | None
 
 def _clear_line(facts: Facts, phase: Phase, stall: _Stall) -> str | None:
     """Return the line that has nearly all of one stall, if there is such a line."""
-    if stall.gains[phase] < _LEAST_SAMPLED_NS:
+    if stall.gains[phase] < _LEAST_SAMPLES * stall.excess.group.sample_pause_ns:
         return None
     for line in facts.steps.break_down(stall.excess.weighted).lines:
         if line.phase == phase and line.ns >= 0.75 * stall.gains[phase]:

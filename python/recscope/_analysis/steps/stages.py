@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from recscope._analysis.steps.totals import total_of
 from recscope._reading.phases import Phase
-from recscope._reading.steps import Group, Life, SampledLine, Stage, Window
+from recscope._reading.steps import Group, Life, SampledLine, Stage, StoredWindow
 
 # The time since the last step, whether or not another is to come.
 TAIL = (Stage.OPEN, Stage.SHUTDOWN)
@@ -28,7 +28,7 @@ class OutsideSteps:
     def __init__(
         self,
         life: Life,
-        windows: Sequence[Window],
+        windows: Sequence[StoredWindow],
         lines: Sequence[SampledLine],
         trains: bool,
         has_left_the_steps: bool,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from recscope._reading.phases import Phase
-from recscope._reading.steps import Group, Window
+from recscope._reading.steps import Group, StoredWindow
 
 _Item = TypeVar("_Item")
 
@@ -42,7 +42,7 @@ def mean_of(groups: Sequence[Group], phases: Iterable[int] = WORK) -> float:
     return time_in(groups, phases) / max(steps_in(groups), 1)
 
 
-def groups_of(windows: Iterable[Window]) -> list[Group]:
+def groups_of(windows: Iterable[StoredWindow]) -> list[Group]:
     return [group for window in windows for group in window.groups]
 
 

@@ -30,7 +30,7 @@ export class MemoryView {
     this.useDevice(devices[0]);
   }
 
-  /** @param {Device} device @param {MemoryMoment} occasion */
+  /** @param {Device} device @param {MemoryOccasion} occasion */
   useDevice(device, occasion = device.occasions[0]) {
     this.device = device;
     byId("device").selectedIndex = this.devices.indexOf(device);
@@ -41,7 +41,7 @@ export class MemoryView {
     this.useOccasion(occasion);
   }
 
-  /** @param {MemoryMoment} occasion */
+  /** @param {MemoryOccasion} occasion */
   useOccasion(occasion) {
     for (const button of byId("occasions").children) {
       button.setAttribute("aria-pressed", this.device.occasions[button.value] === occasion);

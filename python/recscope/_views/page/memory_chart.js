@@ -47,7 +47,7 @@ function ticksInUnit(scale, count, units) {
 }
 
 export class MemoryChart {
-  /** @param {(occasion: MemoryMoment) => void} onMarkClick */
+  /** @param {(occasion: MemoryOccasion) => void} onMarkClick */
   constructor(onMarkClick) {
     this.onMarkClick = onMarkClick;
     const describe = (level, index) => this.describe(level, index);
@@ -79,7 +79,7 @@ export class MemoryChart {
     byId("memory-chart").hidden = !levels.length;
   }
 
-  /** @param {MemoryMoment} occasion */
+  /** @param {MemoryOccasion} occasion */
   useOccasion(occasion) {
     this.occasion = occasion;
     this.draw();

@@ -68,9 +68,9 @@
  * @property {number} period_ns How long each level lasts.
  * @property {[number, number, ?number][]} levels The least and most bytes of live tensors, and the
  *   bytes that the allocator had reserved.
- * @property {MemoryMoment[]} occasions There is at least one, and the page opens with the first.
+ * @property {MemoryOccasion[]} occasions There is at least one, and the page opens with the first.
  *
- * @typedef {Object} MemoryMoment A moment at which it is known what held the memory.
+ * @typedef {Object} MemoryOccasion A moment at which it is known what held the memory.
  * @property {"peak"|"failure"|"end"} kind
  * @property {string} text A sentence.
  * @property {number} at_ns Since the recording began.
