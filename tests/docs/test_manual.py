@@ -20,8 +20,9 @@ import pytest
 import torch
 
 import recscope
+from recscope._analysis.rules import FINDING_KINDS, OPPORTUNITY_KINDS
 from recscope._commands import _parser
-from recscope._views.metrics import KINDS, MEANINGS, OPPORTUNITIES
+from recscope._views.metrics import MEANINGS
 
 ROOT = Path(__file__).absolute().parents[2]
 # Under Bazel, ROOT has only the manual, as links into the checkout.
@@ -322,7 +323,7 @@ def whole_manual():
 
 
 def test_each_kind_of_finding_is_described():
-    assert missing([*KINDS, *OPPORTUNITIES], whole_manual()) == []
+    assert missing([*FINDING_KINDS, *OPPORTUNITY_KINDS], whole_manual()) == []
 
 
 def sources(*patterns):

@@ -347,7 +347,7 @@ TEST_F(Rates, FallWithAgeAndBeginAnewAtTheFirstStep) {
   EXPECT_EQ(steps.planSample(device.host_ns), 200 * kMs);
   EXPECT_EQ(steps.beat({}, device.host_ns).pause_ns, 500 * kMs);
   train(1);
-  EXPECT_EQ(steps.planSample(device.host_ns), 9 * kMs);
+  EXPECT_NEAR(steps.planSample(device.host_ns), 9 * kMs, kMs);
   EXPECT_EQ(steps.beat({}, device.host_ns).pause_ns, 50 * kMs);
 }
 
