@@ -26,7 +26,7 @@ extern constinit std::atomic<bool> may_be_withdrawn;
 
 /// The slow path of beginRecord. `callbacks` are LibTorch's callbacks for a
 /// user scope.
-void* beginObserved(at::StepCallbacks&& callbacks, const ScopeStart& start);
+void* beginObserved(at::StepCallbacks&& callbacks, const ScopeStart& opening);
 
 C10_ALWAYS_INLINE void* beginRecord(
     std::string_view name,
@@ -62,7 +62,7 @@ struct Shortcut {
   at::RecordFunctionCallback::StartCallback callback = nullptr;
   /// Returns an even address to pass to `end`, or null if `end` is not to be
   /// called.
-  void* (*begin)(const ScopeStart& start) = nullptr;
+  void* (*begin)(const ScopeStart& opening) = nullptr;
   void (*end)(void* record) = nullptr;
   /// Puts `callback` back into LibTorch's list, and returns the callbacks for a
   /// user scope.

@@ -62,7 +62,8 @@ void TorchCallbacks::beginBackwardPass(bool needs_nodes, bool may_withdraw) {
     return;
   }
   nodes_.remove();
-  if (++passes_ > kFirstPasses && passes_ % kPeriod != 0 && may_withdraw) {
+  ++passes_;
+  if (passes_ > kFirstPasses && passes_ % kPeriod != 0 && may_withdraw) {
     may_be_withdrawn = true;
     scopes_.remove();
   }

@@ -19,7 +19,8 @@ class SuspensionDetector {
 
   /// Notes that the sampler or the heartbeat runs.
   void wake(uint64_t now_ns, uint64_t cpu_ns) {
-    if (now_ns > awake_ns_ + kShortestBeatNs / 10 && cpu_ns >= awake_cpu_ns_) {
+    if (now_ns > awake_ns_ + (kShortestBeatNs / 10) &&
+        cpu_ns >= awake_cpu_ns_) {
       busy_cores_ = static_cast<double>(cpu_ns - awake_cpu_ns_) /
           static_cast<double>(now_ns - awake_ns_);
     }

@@ -60,6 +60,23 @@ PyObject* callUnder(
   return result;
 }
 
+// call_then(after, function, ...) calls the function, and then `after` with the
+// same arguments.
+PyObject* callThen(
+    PyObject* /*module*/,
+    PyObject* const* values,
+    Py_ssize_t count,
+    PyObject* keywords) {
+  if (count < 2) {
+    return PyErr_Format(PyExc_TypeError, "expected two functions");
+  }
+  Ref result(callSecond(values, count, keywords));
+  const Ref done(!result ? nullptr : orWaitForExit([&] {
+    return PyObject_Vectorcall(values[0], values + 2, count - 2, keywords);
+  }));
+  return done ? result.release() : nullptr;
+}
+
 // Wraps a function so that each of its calls is a phase. It forwards attributes
 // to the function, even __class__, so that `inspect` and `mock` take it for the
 // function itself.
@@ -219,13 +236,14 @@ PyObject* setOnNativeClass(PyObject* /*module*/, PyObject* args) {
   Py_RETURN_NONE;
 }
 
-std::array<PyMethodDef, 5> wrapper_functions = {{
+std::array<PyMethodDef, 6> wrapper_functions = {{
     {"set_on_native_class", &setOnNativeClass, METH_VARARGS, nullptr},
     {"rerun", asMethod(&rerun), METH_FASTCALL | METH_KEYWORDS, nullptr},
     {"call_under",
      asMethod(&callUnder),
      METH_FASTCALL | METH_KEYWORDS,
      nullptr},
+    {"call_then", asMethod(&callThen), METH_FASTCALL | METH_KEYWORDS, nullptr},
     {"as_method", &asPybindMethod, METH_O, nullptr},
     {},
 }};

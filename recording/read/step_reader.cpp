@@ -23,7 +23,7 @@ void visitRing(
     SectionReader& sections,
     SectionKind kind,
     size_t count,
-    Visit visit) {
+    const Visit& visit) {
   constexpr size_t kAtOnce = kMaxExtentBytes / sizeof(AnyRecord);
   for (size_t first = 0; first < count; first += kAtOnce) {
     const size_t size = std::min(kAtOnce, count - first);

@@ -8,9 +8,8 @@ import sys
 import traceback
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from types import CodeType, FrameType
-from typing import Any
 
 import torch
 
@@ -45,8 +44,7 @@ def own_line(frames: Iterable[tuple[FrameType, int]]) -> _Line | None:
     return next((each for each in lines if not _C.is_library(os.fsencode(each[0]))), None)
 
 
-def _start_loader(original: Callable[..., None], iterator: object, loader: Any) -> None:
-    original(iterator, loader)
+def _note_start(iterator: object, loader: object) -> None:
     _note_loader(iterator, own_line(traceback.walk_stack(sys._getframe())))
 
 
@@ -137,7 +135,7 @@ def after_step(parameter: torch.Tensor | None) -> None:
 
 def install() -> None:
     target = "torch.utils.data.dataloader:_BaseDataLoaderIter.__init__"
-    patch = patching.Patch(target, "self, loader", _start_loader)
+    patch = patching.Patch(target, "self, loader", wrap=patching.then(_note_start))
     patching.apply(_FEATURE, [patch])
 
 

@@ -50,6 +50,18 @@ def apply(feature: str, patches: Iterable[Patch]) -> bool:
     return False
 
 
+def then(after: Callable[..., object]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Return a `wrap` that calls `after` once the target has returned. Unlike an extension, it has
+    no Python frame, so a warning of the target's still names the target's caller."""
+
+    def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
+        both = functools.partial(_C.call_then, after, original)
+        return _C.as_method(functools.update_wrapper(both, original))
+
+    never_compile(after, recursively=True)
+    return wrap
+
+
 def _resolve(name: str) -> Any:
     # This avoids pkgutil.resolve_name. torch 2.9 has not imported pkgutil, so importing it could
     # run a file of the job's that has that name.

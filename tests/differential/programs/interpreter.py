@@ -29,6 +29,11 @@ def library(name):
 
 
 @program
+def a_loader_warns_that_it_cannot_pin_memory():
+    return list(DataLoader([1, 2], pin_memory=True))
+
+
+@program
 def tracemalloc_starts_and_stops():
     model = Net()
     for _ in range(100):
