@@ -1,7 +1,5 @@
 #include "recording/live/segment.h"
 
-#include <sys/shm.h>
-
 #include <map>
 #include <ranges>
 
@@ -81,13 +79,10 @@ Segment::Ptr Segment::create(
   return segment;
 }
 
-// `index` is a position in the system's table of segments. Returns null unless
-// that holds a ready segment of ours.
-Segment::Ptr Segment::attach(int index) {
-  shmid_ds status{};
-  const int id = shmctl(index, SHM_STAT, &status);
+// Returns null unless it is a ready segment of ours.
+Segment::Ptr Segment::attach(int id, const shmid_ds& status) {
   const size_t bytes = status.shm_segsz;
-  if (id < 0 || status.shm_perm.cuid != geteuid() ||
+  if (status.shm_perm.cuid != geteuid() ||
       (status.shm_perm.mode & 0777U) != kMode ||
       (bytes != bytesFor(0) && bytes != bytesFor(kNumKept))) {
     return nullptr;
@@ -113,19 +108,38 @@ Segment::Ptr Segment::attach(int index) {
 }
 
 std::vector<Segment::Ptr> Segment::list(uint64_t run) {
+  Known nothing;
+  return list(run, nothing);
+}
+
+std::vector<Segment::Ptr> Segment::list(uint64_t run, Known& known) {
+  const auto to_skip = std::exchange(known.of_other_runs, {});
   shm_info summary{};
   const int last = shmctl(0, SHM_INFO, reinterpret_cast<shmid_ds*>(&summary));
   std::map<std::string, Ptr, std::less<>> by_file;
   for (int index = 0; index <= last; ++index) {
-    Ptr segment = attach(index);
-    if (!segment || (run != 0 && segment->identity().run != run)) {
+    shmid_ds status{};
+    const int id = shmctl(index, SHM_STAT, &status);
+    const Known::Key key(id, status.shm_cpid, status.shm_ctime);
+    Ptr segment;
+    if (id >= 0 && known.own && id == known.own->id()) {
+      segment = known.own->head().is_removed == 0 ? known.own : nullptr;
+    } else if (id >= 0 && !to_skip.contains(key)) {
+      segment = attach(id, status);
+    }
+    if (to_skip.contains(key) ||
+        (segment && run != 0 && segment->identity().run != run)) {
+      known.of_other_runs.insert(key);
+      continue;
+    }
+    if (!segment) {
       continue;
     }
     // A process may be killed after it has taken over a file, and before it has
     // removed the segment that had it.
-    Ptr& known = by_file[std::string(segment->fileName())];
-    if (!known || known->head().generation < segment->head().generation) {
-      std::swap(known, segment);
+    Ptr& newest = by_file[std::string(segment->fileName())];
+    if (!newest || newest->head().generation < segment->head().generation) {
+      std::swap(newest, segment);
     }
     if (segment) {
       segment->remove();

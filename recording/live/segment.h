@@ -8,10 +8,13 @@
 #pragma once
 
 #include <pthread.h>
+#include <sys/shm.h>
 
 #include <filesystem>
 #include <memory>
+#include <set>
 #include <span>
+#include <tuple>
 #include <vector>
 
 #include "recording/format/layout.h"
@@ -65,6 +68,20 @@ class Segment {
   /// or all if that is 0. It also removes segments that a killed process left
   /// half made.
   static std::vector<Ptr> list(uint64_t run = 0);
+
+  /// What one listing of a run leaves for the next. Mapping and unmapping a
+  /// segment interrupts every thread of the job, so a process that lists again
+  /// and again maps as few as it can.
+  struct Known {
+    /// A segment's id, creator and time of creation. The id alone may be
+    /// reused.
+    using Key = std::tuple<int, int64_t, int64_t>;
+
+    Ptr own; // This process's, which it has mapped already.
+    std::set<Key> of_other_runs;
+  };
+
+  static std::vector<Ptr> list(uint64_t run, Known& known);
 
   /// Whether a segment with this id exists and belongs to another user.
   static bool isAnotherUsers(int id);
@@ -135,7 +152,7 @@ class Segment {
   static_assert(sizeof(Head) <= kHeadBytes);
 
   static size_t bytesFor(uint32_t num_kept);
-  static Ptr attach(int index);
+  static Ptr attach(int id, const shmid_ds& status);
 
   int id_;
   std::span<char> memory_;

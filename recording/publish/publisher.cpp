@@ -202,7 +202,7 @@ class Publisher::Worker : public std::enable_shared_from_this<Worker> {
     if (elder_ && canPublish(*elder_)) {
       return {};
     }
-    auto all = Segment::list(destination_.run);
+    auto all = Segment::list(destination_.run, known_);
     const auto first = std::ranges::find_if(all, [&](const auto& each) {
       return each->id() == own_->id() || canPublish(*each);
     });
@@ -248,6 +248,7 @@ class Publisher::Worker : public std::enable_shared_from_this<Worker> {
   bool is_capturing_ = false;
   RunFiles files_;
   Segment::Ptr elder_;
+  Segment::Known known_{.own = own_};
 
   std::mutex mutex_; // Guards the rest.
   std::condition_variable changed_;

@@ -16,9 +16,10 @@ from harness import Row, empty_observer
 from workloads import TITLES, WORKLOADS, Workload
 
 import recscope
+from recscope import _C
 from recscope._capture.joining import join_run
 
-ROUNDS = {"demo": 81, "overhead": 31, "sharded": 11}
+ROUNDS = {"demo": 61, "overhead": 25, "sharded": 11}
 AGE_S = 60
 TARGETS: dict[str, dict[str, float]] = {
     "demo": {"under run": 1.005},
@@ -46,6 +47,7 @@ def _under_run(make: _Make, modules: bool) -> Iterator[turns.Step]:
         join_run({**plan, **dict.fromkeys(off, False), "run": os.getpid()}, os.getpid(), True)
         turns.wrap_the_rings()
         yield make().step
+        _C.stop_recording(os.getpid())
         assert recscope.load(directory).steps()
 
 

@@ -67,7 +67,10 @@ def _round(job: str) -> dict[str, tuple[float, int]]:
             Path(scratch, tool).mkdir()
             command = _command(tool, job, Path(scratch, tool), f"{scratch}/turns")
             environment = os.environ | {"OMP_NUM_THREADS": "1"}
-            processes.append(subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL))
+            output = subprocess.DEVNULL if tool == "TraceML" else None  # It is talkative.
+            processes.append(
+                subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=output)
+            )
             connections[tool] = listener.accept()
 
         def turn(tool: str) -> float:
