@@ -244,7 +244,7 @@ class Publisher::Worker : public std::enable_shared_from_this<Worker> {
   const Destination destination_;
   const bool is_main_;
   const SteadyClock::time_point born_ = SteadyClock::now();
-  // Only the background thread uses these three.
+  // Only the background thread uses these four.
   bool is_capturing_ = false;
   RunFiles files_;
   Segment::Ptr elder_;
