@@ -30,7 +30,7 @@ def library(name):
 
 @program
 def a_loader_warns_that_it_cannot_pin_memory():
-    return list(DataLoader([1, 2], pin_memory=True))
+    return list(DataLoader([1, 2], pin_memory=True)), used(Net()).state_dict()
 
 
 @program

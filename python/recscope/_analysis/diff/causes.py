@@ -15,6 +15,7 @@ from recscope._analysis.diff.line_matching import SourceLine
 from recscope._analysis.facts import LEAST_WARM_UP, Facts
 from recscope._analysis.lines import frames_of
 from recscope._analysis.steps.totals import SECOND, groups_of, split_evenly, steps_in, time_in
+from recscope._reading.phases import Phase
 from recscope._reading.steps import Frame, Group, Stage
 
 _Thing = TypeVar("_Thing")
@@ -126,7 +127,7 @@ class _Run:
     def sample_ns(self) -> float:
         """The time that a sample stands for, averaged over the steps' time. A line's sampling error
         follows from it."""
-        groups = self.facts.all_groups or [Group([1])]
+        groups = self.facts.all_groups or [Group([1] * len(Phase))]
         return sum(x.sample_pause_ns * sum(x.phases) for x in groups) / max(time_in(groups), 1)
 
     @property
