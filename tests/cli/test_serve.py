@@ -274,7 +274,8 @@ def test_the_page_follows_the_job_and_leaves_its_reader_alone(tmp_path, eager):
             return len(loads) > before
 
         wait_for(has_loaded)
-        return page.text_content("#live-status")
+        # The status is empty until the page has run its modules.
+        return page.text_content("#live-status:not(:empty)")
 
     def stayed(ms=5000):
         """Let the page ask its server once and decide to ask again, and return its status."""
