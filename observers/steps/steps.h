@@ -8,7 +8,7 @@
 #include "observers/spin_lock.h"
 #include "observers/steps/close_ups.h"
 #include "observers/steps/device_use.h"
-#include "observers/steps/rates.h"
+#include "observers/steps/heartbeat_rate.h"
 #include "observers/steps/step_writer.h"
 #include "observers/steps/suspension_detector.h"
 #include "recording/write/collectives.h"

@@ -37,7 +37,7 @@ void Steps::commit(Tally& tally, const StepEnding& ending) {
     close_ups_.writeTimed(tally);
   }
   output_.add(
-      tally.take(ending, samplePauseNs(ageNs(ending.ns))),
+      tally.take(ending, recording::samplePauseNs(ageNs(ending.ns))),
       /*may_ask_device=*/!avoids_device_);
   next_training_number_ += isTraining(ending.source) ? 1 : 0;
 }

@@ -96,7 +96,7 @@ uint64_t Steps::wake(uint64_t now_ns) {
 
 uint64_t Steps::planSample(uint64_t now_ns, double factor) {
   const std::scoped_lock lock(lock_);
-  uint64_t ns = samplePauseNs(ageNs(now_ns));
+  uint64_t ns = recording::samplePauseNs(ageNs(now_ns));
   ns = std::min(ns, output_.idle_estimator.wantedPauseNs().value_or(ns));
   ns = static_cast<uint64_t>(factor * static_cast<double>(ns));
   suspension_.expectSample(now_ns + ns);

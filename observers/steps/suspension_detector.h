@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "observers/steps/rates.h"
+#include "observers/steps/heartbeat_rate.h"
 
 namespace recscope::observers {
 

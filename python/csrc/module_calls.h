@@ -1,7 +1,6 @@
 // A scope around each call of a labelled nn.Module.
 //
-// The labels are in a separate table, so a module's attributes, copies and
-// pickles hold nothing of recscope's. nn.Module's __call__ reads an attribute
+// The labels are in module_table.h. nn.Module's __call__ reads an attribute
 // that can override the call, before it runs the hooks and forward. A
 // descriptor replaces that attribute. It gives __call__ a callable that opens
 // the scope, and gives every other reader the module's real value. The callable
@@ -25,12 +24,6 @@ struct CallLabel {
 /// label, it labels this one first. On failure, it returns nullopt with an
 /// error set.
 std::optional<CallLabel> labelOfCall(PyObject* module);
-
-/// Marks each outermost call of a module as a phase, until this is called with
-/// null. It calls `look(module, is_new)` at each module's first such call, and
-/// at the 1st, 2nd, 4th, ... of all such calls. For a new module, `look`
-/// returns a hash of the parameters' shapes, or None.
-void markOutermostCalls(PyObject* look);
 
 /// Returns false with an error set on failure.
 bool addModuleCalls(PyObject* module);

@@ -4,7 +4,7 @@
 #include "python/csrc/early_sampler.h"
 #include "python/csrc/forks.h"
 #include "python/csrc/inputs.h"
-#include "python/csrc/module_calls.h"
+#include "python/csrc/outermost_calls.h"
 #include "python/csrc/sampler.h"
 #include "recording/format/steps.h"
 

@@ -14,6 +14,7 @@
 #include "recording/analysis/collective_times.h"
 #include "recording/analysis/paces.h"
 #include "recording/export/chrome_trace.h"
+#include "recording/format/sampling.h"
 #include "recording/publish/run_files.h"
 
 namespace recscope::python {
@@ -200,6 +201,7 @@ PYBIND11_MODULE(_reader, module) {
     return py::bytes(recording::prepareDirectory(path).native());
   });
   module.def("publish_leftovers", &recording::publishLeftovers, "run"_a = 0);
+  module.def("sample_pause_ns", &recording::samplePauseNs);
   module.def("run_after_python", &runAfterPython);
   bindSteps(module);
   bindRanks(module);

@@ -93,8 +93,6 @@ enum class Series : uint8_t {
   SamplePauseNs,
 };
 
-constexpr uint64_t kShortestSamplePauseNs = 9'000'000;
-
 struct SeriesDeclaration {
   enum class Merge : uint8_t { Sum, Latest };
 

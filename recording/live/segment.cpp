@@ -95,7 +95,7 @@ Segment::Ptr Segment::attach(int id, const shmid_ds& status) {
   const Head& head = segment->head();
   const bool is_ours = head.magic == kMagic && head.version == kLayoutVersion;
   if (is_ours && __atomic_load_n(&head.is_ready, __ATOMIC_ACQUIRE) != 0) {
-    return head.is_removed == 0 ? segment : nullptr;
+    return segment;
   }
   // Remove a segment whose creator died before it was ready. A creator in
   // another namespace has the id 0 here, and may still be alive.
@@ -120,19 +120,21 @@ std::vector<Segment::Ptr> Segment::list(uint64_t run, Known& known) {
   for (int index = 0; index <= last; ++index) {
     shmid_ds status{};
     const int id = shmctl(index, SHM_STAT, &status);
-    const Known::Key key(id, status.shm_cpid, status.shm_ctime);
-    Ptr segment;
-    if (id >= 0 && known.own && id == known.own->id()) {
-      segment = known.own->head().is_removed == 0 ? known.own : nullptr;
-    } else if (id >= 0 && !to_skip.contains(key)) {
-      segment = attach(id, status);
+    if (id < 0) {
+      continue;
     }
-    if (to_skip.contains(key) ||
-        (segment && run != 0 && segment->identity().run != run)) {
+    const Known::Key key(id, status.shm_cpid, status.shm_ctime);
+    if (to_skip.contains(key)) {
       known.of_other_runs.insert(key);
       continue;
     }
-    if (!segment) {
+    Ptr segment =
+        known.own && id == known.own->id() ? known.own : attach(id, status);
+    if (!segment || segment->head().is_removed != 0) {
+      continue;
+    }
+    if (run != 0 && segment->identity().run != run) {
+      known.of_other_runs.insert(key);
       continue;
     }
     // A process may be killed after it has taken over a file, and before it has

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "recording/format/names.h"
+#include "recording/format/sampling.h"
 
 namespace recscope::recording {
 namespace {

@@ -16,7 +16,7 @@ from recscope import record
 from recscope._analysis.diff.line_matching import LineProfile, SourceLine, match
 from recscope._capture import environment
 from recscope._reading.phases import Phase
-from training import STEPS, WAIT, adding, in_fetch, training
+from training import LOG, SAVE, STEPS, WAIT, adding, in_fetch, training
 
 
 def played(directory, shift=0, home="/a", seed=1, jitter=0.02, extra=None, **times):
@@ -69,6 +69,43 @@ def test_a_difference_within_the_noise_is_none(old, tmp_path):
     assert head.startswith("No change.")
     assert lead(old, played(tmp_path / "steady", seed=3, log=6))[0].startswith("The new run is 7%")
     assert lead(old, played(tmp_path / "noisy", seed=3, log=6, jitter=0.9))[0].startswith("No ch")
+
+
+@pytest.mark.parametrize("steps", [50, 3000])
+def test_a_slower_start_has_its_line_however_long_the_run_goes_on(tmp_path, steps):
+    def starting(name, ms):
+        job = Job()
+        job.spend(Work(Phase.OTHER, ms, SAVE))
+        training(adding(), steps, job=job).stop()
+        return job.record(tmp_path / name)
+
+    said = recscope("diff", starting("old", 3000), starting("new", 5000)).stdout
+    assert "Line train.py:40 in save: +2.00 s" in said
+
+
+def test_an_old_run_with_no_steps_blames_no_line_for_a_few_samples(tmp_path):
+    def working(name, save_ms, log_ms):
+        job = Job()
+        job.spend(Work(Phase.OTHER, save_ms, SAVE))
+        job.spend(Work(Phase.OTHER, log_ms, LOG))
+        job.stop()
+        return job.record(tmp_path / name)
+
+    said = "\n".join(lead(working("old", 10_000, 50_000), working("new", 40_000, 56_000)))
+    assert "train.py:40" in said and "train.py:30" not in said
+
+
+@pytest.mark.parametrize(("steps_before", "is_named"), [(0, True), (600, False)])
+def test_a_small_change_needs_the_samples_of_a_young_run(tmp_path, steps_before, is_named):
+    def logging(name, ms):
+        job = Job()
+        job.spend(Work(Phase.OTHER, 100 * steps_before, SAVE))
+        training(adding(Work(Phase.OTHER, ms, LOG)), 60, job=job).stop()
+        return job.record(tmp_path / name)
+
+    head, *lines = lead(logging("old", 20), logging("new", 40))
+    assert head.startswith("The new run is 17% slower")
+    assert any("train.py:30" in line for line in lines) == is_named
 
 
 def test_a_line_of_a_worker_is_matched_too(tmp_path):

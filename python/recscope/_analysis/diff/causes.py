@@ -15,8 +15,8 @@ from recscope._analysis.diff.line_matching import SourceLine
 from recscope._analysis.facts import LEAST_WARM_UP, Facts
 from recscope._analysis.lines import frames_of
 from recscope._analysis.steps.totals import SECOND, groups_of, split_evenly, steps_in, time_in
-from recscope._reading.phases import Phase
-from recscope._reading.steps import Frame, Group, Stage
+from recscope._reader import sample_pause_ns
+from recscope._reading.steps import Frame, Stage
 
 _Thing = TypeVar("_Thing")
 
@@ -124,11 +124,20 @@ class _Run:
         return self.step_ns / max(time_in(groups) * self.facts.wall_share, 1)
 
     @property
-    def sample_ns(self) -> float:
-        """The time that a sample stands for, averaged over the steps' time. A line's sampling error
-        follows from it."""
-        groups = self.facts.all_groups or [Group([1] * len(Phase))]
-        return sum(x.sample_pause_ns * sum(x.phases) for x in groups) / max(time_in(groups), 1)
+    def step_sample_ns(self) -> float:
+        """What a sample adds to a line's time in the mean step."""
+        groups = self.facts.all_groups
+        pause_ns = sum(x.sample_pause_ns * sum(x.phases) for x in groups) / max(time_in(groups), 1)
+        return pause_ns * self.share_of_a_step
+
+    @property
+    def outside_sample_ns(self) -> float:
+        """What a sample adds to a line's time outside the steps, on average. Startup is sampled
+        often, however long the run then goes on."""
+        startup_ns = self.facts.stages.startup
+        share = min(startup_ns / max(self.outside_ns, 1), 1)
+        early_ns, late_ns = map(sample_pause_ns, (startup_ns, self.facts.life_ns))
+        return share * early_ns + (1 - share) * late_ns
 
     @property
     def outside_ns(self) -> float:
@@ -209,11 +218,11 @@ def compare(old: Facts, new: Facts, scale: float) -> Comparison:
         totals = [run.outside_ns for run in runs]
         noise_ns = max(_LEAST_NOISE_OUTSIDE * min(totals), _LEAST_NOISE_OUTSIDE_NS)
         rows = _pair(*(run.lines(_OUTSIDE, 1) for run in runs))
-        outside = _time_change(totals, noise_ns, rows, [run.sample_ns for run in runs])
+        outside = _time_change(totals, noise_ns, rows, [run.outside_sample_ns for run in runs])
     if not all(has_steps):
         return Comparison(None, outside, [], [], [])
     noise_ns = max(2 * math.hypot(*map(_Run.noise_ns, runs)), _LEAST_NOISE * before.step_ns)
-    sample_ns = [run.sample_ns * run.share_of_a_step for run in runs]
+    sample_ns = [run.step_sample_ns for run in runs]
     rows = _pair(*(run.lines(_IN_STEPS, run.share_of_a_step) for run in runs))
     step = _time_change([before.step_ns, after.step_ns], noise_ns, rows, sample_ns)
     if not old.mean_step.is_whole or not new.mean_step.is_whole:
