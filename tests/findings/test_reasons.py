@@ -95,16 +95,15 @@ def test_an_old_run_with_no_steps_blames_no_line_for_a_few_samples(tmp_path):
     assert "train.py:40" in said and "train.py:30" not in said
 
 
-@pytest.mark.parametrize(("steps_before", "is_named"), [(0, True), (600, False)])
-def test_a_small_change_needs_the_samples_of_a_young_run(tmp_path, steps_before, is_named):
+@pytest.mark.parametrize(("steps", "is_named"), [(700, False), (7000, True)])
+def test_a_small_change_is_put_at_a_line_only_if_there_are_enough_samples(
+    tmp_path, steps, is_named
+):
     def logging(name, ms):
-        job = Job()
-        job.spend(Work(Phase.OTHER, 100 * steps_before, SAVE))
-        training(adding(Work(Phase.OTHER, ms, LOG)), 60, job=job).stop()
-        return job.record(tmp_path / name)
+        return training(adding(Work(Phase.OTHER, ms, LOG)), steps).record(tmp_path / name)
 
-    head, *lines = lead(logging("old", 20), logging("new", 40))
-    assert head.startswith("The new run is 17% slower")
+    head, *lines = lead(logging("old", 20), logging("new", 25))
+    assert head.startswith("The new run is 4% slower")
     assert any("train.py:30" in line for line in lines) == is_named
 
 

@@ -451,6 +451,13 @@ def test_stalls_on_different_lines_are_different_findings(ms, steps):
     }
 
 
+def test_stalls_that_are_too_short_for_an_old_runs_samples_are_not_told_apart_by_line():
+    logs = Work(Phase.OTHER, 400, LOG), range(699, 1499, 10)
+    saves = Work(Phase.OTHER, 1000, SAVE), range(707, 1500, 20)
+    (found,) = findings_of(training(two_stalls(logs, saves), 1500))
+    assert (found.kind, round(found.cost_ns / MS)) == ("stall", 80 * 400 + 40 * 1000)
+
+
 def test_a_long_stall_hides_no_short_ones_on_its_line():
     def work_of(i):
         return [*healthy(0.3), Work(Phase.OTHER, 2000 if i == 77 else 70 * (i % 4 == 3), LOG)]

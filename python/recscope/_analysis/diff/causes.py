@@ -132,11 +132,11 @@ class _Run:
 
     @property
     def outside_sample_ns(self) -> float:
-        """What a sample adds to a line's time outside the steps, on average. Startup is sampled
-        often, however long the run then goes on."""
+        """What a sample adds to a line's time outside the steps, on average. The sampler counts
+        the age of the startup and that of the rest separately."""
         startup_ns = self.facts.stages.startup
         share = min(startup_ns / max(self.outside_ns, 1), 1)
-        early_ns, late_ns = map(sample_pause_ns, (startup_ns, self.facts.life_ns))
+        early_ns, late_ns = map(sample_pause_ns, (startup_ns, self.facts.life_ns - startup_ns))
         return share * early_ns + (1 - share) * late_ns
 
     @property
