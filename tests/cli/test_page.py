@@ -27,8 +27,8 @@ from browser import show as show
 from recscope._analysis.slow_scopes import Part
 
 
-def slow_step(*times, name="step", args=None, where="rank 1"):
-    """`times` are (this step, typical) in ms, for the scopes in order."""
+def slow_call(*times, name="step", args=None, where="rank 1"):
+    """`times` are (this call, typical) in ms, for the scopes in order."""
     parts = [
         {"scope": index, **Part(index, 1, ms * MS, typical * MS)._asdict()}
         for index, (ms, typical) in enumerate(times)
@@ -213,23 +213,23 @@ def test_distribution_is_logarithmic_and_shows_a_lone_outlier(page, show):
     assert texts(page, "#tooltip div") == ["1 call (<0.1%)", "100.0 ms to 103.0 ms"]
 
 
-def test_slowest_steps_name_the_part_to_blame(page, show):
+def test_slowest_calls_name_the_part_to_blame(page, show):
     steps = [
-        slow_step((100, 10), (85, 4), (1, 1), (83, 2), (14, 5)),
-        slow_step((50, 10), (44, 4), (1, 1), (2, 2), (5, 5)),
-        slow_step((20, 10), (10, 4), (4, 1), (5, 2), (9, 5)),
-        slow_step((10, 10), (4, 4)),
+        slow_call((100, 10), (85, 4), (1, 1), (83, 2), (14, 5)),
+        slow_call((50, 10), (44, 4), (1, 1), (2, 2), (5, 5)),
+        slow_call((20, 10), (10, 4), (4, 1), (5, 2), (9, 5)),
+        slow_call((10, 10), (4, 4)),
     ]
-    show(training_scopes(), slowest={"is_kept": True, "steps": steps})
+    show(training_scopes(), slowest={"is_kept": True, "calls": steps})
     assert page.is_hidden("#recent-only")
-    assert cells(page, "#steps button")[0][1:4] == ["rank 1, at 2.10 s", "", "100.0 ms"]
+    assert cells(page, "#calls button")[0][1:4] == ["rank 1, at 2.10 s", "", "100.0 ms"]
     assert page.text_content("#verdict") == (
-        "This step took 100.0 ms, 90.0 ms more than the typical 10.0 ms. "
+        "This call took 100.0 ms, 90.0 ms more than the typical 10.0 ms. "
         "90% of that is in forward \u203a mlp."
     )
-    assert cells(page, "#slow-step .culprit") == [["mlp", "83.0 ms"]]
-    assert extent(page, "slow-step", "step") == (0, 1)
-    assert extent(page, "typical-step", "step") == (0, 0.1)
+    assert cells(page, "#slow-call .culprit") == [["mlp", "83.0 ms"]]
+    assert extent(page, "slow-call", "step") == (0, 1)
+    assert extent(page, "typical-call", "step") == (0, 0.1)
     assert [row[3:] for row in cells(page, "#parts tbody tr")] == [
         ["83.0 ms", "2.00 ms", "+81.0 ms"],
         ["14.0 ms", "5.00 ms", "+9.00 ms"],
@@ -243,12 +243,12 @@ def test_slowest_steps_name_the_part_to_blame(page, show):
         "no longer than the typical 10.0 ms.",
     ]
     for index, ending in enumerate(endings, 1):
-        page.locator("#steps button").nth(index).click()
+        page.locator("#calls button").nth(index).click()
         assert page.text_content("#verdict").endswith(ending)
 
 
-def test_steps_from_recent_events_say_so(page, show):
-    show(training_scopes(), slowest={"is_kept": False, "steps": [slow_step((20, 10))]})
+def test_calls_from_recent_events_say_so(page, show):
+    show(training_scopes(), slowest={"is_kept": False, "calls": [slow_call((20, 10))]})
     assert "--keep-slowest NAME" in page.inner_text("#slowest")
     assert page.is_hidden("#whole-run")
 
@@ -262,13 +262,13 @@ def test_names_are_only_ever_text(page, show):
         "": '""',
     }
     kernels = [{"name": MARKUP, "count": 1, "total_ns": 1, "is_backward": False}]
-    step = slow_step((20, 10), name=MARKUP, args=MARKUP, where=MARKUP)
+    step = slow_call((20, 10), name=MARKUP, args=MARKUP, where=MARKUP)
     show(
         [scope(name, None, MS, kernels=kernels) for name in spelled],
         title=MARKUP,
         facts=[MARKUP],
         notes=[MARKUP],
-        slowest={"is_kept": True, "steps": [step]},
+        slowest={"is_kept": True, "calls": [step]},
     )
     assert names(page) == list(spelled.values())
     assert [row[0] for row in cells(page, "#forward .frame")[1:]] == list(spelled.values())
@@ -304,9 +304,9 @@ def test_a_narrow_window_needs_no_sideways_scrolling(page, show):
         show(
             [scope("x" * 512, None, MS, gpu_ns=MS)],
             whole_ns={"total_ns": MS, "gpu_ns": MS},
-            slowest={"is_kept": True, "steps": [slow_step((20, 10), name="x" * 512)]},
+            slowest={"is_kept": True, "calls": [slow_call((20, 10), name="x" * 512)]},
         )
-        assert [overflow(page, each) for each in ["html", "#table", "#steps"]] == [0, 0, 0]
+        assert [overflow(page, each) for each in ["html", "#table", "#calls"]] == [0, 0, 0]
 
 
 def test_an_empty_recording_says_so(page, show):

@@ -30,7 +30,12 @@ def test_the_verdict_stands_in_for_findings(page, show):
 
 def test_a_recording_with_no_steps_has_no_chart(page, show):
     show(training_scopes())
-    assert texts(page, "nav a:visible") == ["Findings", "Stages and lines", "Flame graph", "Scopes"]
+    assert texts(page, "nav a:visible") == [
+        "Findings",
+        "Stages and lines",
+        "Time in scopes",
+        "Scopes",
+    ]
 
 
 def test_a_path_selects_its_scope_wherever_the_table_hides_it(page, show):

@@ -88,7 +88,7 @@ def test_the_page_of_a_real_run(run, tmp_path):
         assert expected in text
 
 
-def test_the_page_takes_recent_steps_apart_where_none_were_kept(tmp_path):
+def test_the_page_takes_recent_calls_apart_where_none_were_kept(tmp_path):
     from recscope._analysis import slow_scopes
     from recscope._commands import reading
 
@@ -99,7 +99,7 @@ def test_the_page_takes_recent_steps_apart_where_none_were_kept(tmp_path):
                 if step == 4:
                     pause("checkpoint", 200)
     snapshot = reading.read(tmp_path)
-    step = slow_scopes.recent_steps(snapshot)[0]
+    step = slow_scopes.recent_calls(snapshot)[0]
     parts = {snapshot.names[part.node]: part for part in step.parts}
     assert step.culprit == parts["checkpoint"]
     assert (parts["checkpoint"].typical_ns, parts["checkpoint"].count) == (0, 1)
@@ -131,7 +131,7 @@ def test_a_kept_step_is_taken_apart_from_its_own_events_alone(tmp_path, later_ev
             with record_function("later"):
                 pass
     snapshot = reading.read(tmp_path)
-    (step,) = slow_scopes.kept_steps(snapshot, limit=1)
+    (step,) = slow_scopes.kept_calls(snapshot, limit=1)
     counts = {snapshot.names[part.node]: part.count for part in step.parts}
     assert counts == {"step": 1, "layer": 3}
     assert step.culprit.total_ns >= 210 * MS

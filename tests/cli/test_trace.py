@@ -87,7 +87,7 @@ def test_every_event_is_there_exactly(run, tmp_path):
     assert json.loads((tmp_path / "same.json").read_text()) == trace
 
 
-def test_slowest_has_the_kept_steps_after_the_rings_have_lost_them(tmp_path):
+def test_slowest_has_the_kept_calls_after_the_rings_have_lost_them(tmp_path):
     with record(tmp_path / "c", keep_slowest="step"):
         upload = record_function("upload")
         with concurrent.futures.ThreadPoolExecutor(1) as pool, record_function("epoch"):

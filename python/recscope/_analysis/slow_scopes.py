@@ -13,7 +13,7 @@ from recscope._analysis.rules import straggler
 from recscope._reading.columns import Scope
 from recscope._reading.snapshot import COLLECTIVES, Event, Snapshot
 
-_MAX_STEPS = 5
+_MAX_CALLS = 5
 _MAX_RANKS_COMPARED = 8  # Each rank's file has to be read again.
 
 
@@ -37,94 +37,94 @@ class SlowScope(NamedTuple):
     collective_ns: int  # The longest overlap with one collective, on any thread.
 
 
-def kept_steps(snapshot: Snapshot, limit: int = _MAX_STEPS) -> list[SlowScope]:
+def kept_calls(snapshot: Snapshot, limit: int = _MAX_CALLS) -> list[SlowScope]:
     """Return the scopes that `keep_slowest` kept, slowest first."""
     kept = [(event, i) for i, events in enumerate(snapshot.kept_events) for event in events]
     kept.sort(key=lambda pair: -pair[0].duration_ns)
     late = straggler.rank_of(snapshot)
-    steps: list[SlowScope] = []
-    while kept and len(steps) < limit:
-        # A step that is slow on one rank is slow on all, but the others only show their wait. So of
-        # the ranks that kept the same step, take the one that waited least.
+    calls: list[SlowScope] = []
+    while kept and len(calls) < limit:
+        # A call that is slow on one rank is slow on all, but the others only show their wait. So of
+        # the ranks that kept the same call, take the one that waited least.
         slowest = kept[0][0]
-        same = [pair for pair in kept if pair[0] is slowest or _is_same_step(pair[0], slowest)]
+        same = [pair for pair in kept if pair[0] is slowest or _is_same_call(pair[0], slowest)]
         taken = set(same)
         kept = [pair for pair in kept if pair not in taken]
         same.sort(key=lambda pair: pair[0].rank != late)
         compared = (_take_apart_kept(snapshot, *pair) for pair in same[:_MAX_RANKS_COMPARED])
-        steps.append(min(compared, key=lambda step: (step.collective_ns, -step.event.duration_ns)))
-    return sorted(steps, key=lambda step: -step.event.duration_ns)
+        calls.append(min(compared, key=lambda call: (call.collective_ns, -call.event.duration_ns)))
+    return sorted(calls, key=lambda call: -call.event.duration_ns)
 
 
 def _shared_ns(one: Event, other: Event) -> int:
     return min(one.end_ns or 0, other.end_ns or 0) - max(one.start_ns, other.start_ns)
 
 
-def _is_same_step(one: Event, other: Event) -> bool:
+def _is_same_call(one: Event, other: Event) -> bool:
     return one.rank != other.rank and 2 * _shared_ns(one, other) > other.duration_ns
 
 
-def recent_steps(snapshot: Snapshot) -> list[SlowScope]:
+def recent_calls(snapshot: Snapshot) -> list[SlowScope]:
     """Return the slowest recent calls of the costliest repeated scope, from the events of one
     process. The page shows these for a run that kept none."""
-    repeated = [scope for scope in snapshot.scopes.values() if scope.count >= _MAX_STEPS]
+    repeated = [scope for scope in snapshot.scopes.values() if scope.count >= _MAX_CALLS]
     if not repeated:
         return []
     node = max(repeated, key=lambda scope: scope.total_ns).node
-    # The straggler's steps show the cause of a delay, and the others' only the wait.
+    # The straggler's calls show the cause of a delay, and the others' only the wait.
     rank = straggler.rank_of(snapshot)
     processes = snapshot.processes
     for process in sorted(range(len(processes)), key=lambda i: processes[i].rank != rank):
         events = snapshot.finished_events(process)
-        steps = [event for event in events if event.node == node]
+        calls = [event for event in events if event.node == node]
         if "events overwritten" in snapshot.reader.losses():
-            del steps[:1]  # The rings may have lost the oldest step's first children.
-        if steps:
-            steps.sort(key=lambda step: -step.duration_ns)
-            return [_take_apart(snapshot, step, events) for step in steps[:_MAX_STEPS]]
+            del calls[:1]  # The rings may have lost the oldest call's first children.
+        if calls:
+            calls.sort(key=lambda call: -call.duration_ns)
+            return [_take_apart(snapshot, call, events) for call in calls[:_MAX_CALLS]]
     return []
 
 
-def _take_apart_kept(snapshot: Snapshot, step: Event, process: int) -> SlowScope:
-    between = step.start_ns, step.start_ns + step.duration_ns
-    return _take_apart(snapshot, step, snapshot.finished_events(process, between))
+def _take_apart_kept(snapshot: Snapshot, call: Event, process: int) -> SlowScope:
+    between = call.start_ns, call.start_ns + call.duration_ns
+    return _take_apart(snapshot, call, snapshot.finished_events(process, between))
 
 
-def _typical_ns(scope: Scope, step: Scope) -> int:
-    """Return the time of a scope in a typical step. It comes from the median call, which the slow
-    steps do not sway, and is 0 for a scope that most steps lack."""
-    per_step = scope.count / max(step.count, 1)
-    if per_step < 0.5:
+def _typical_ns(scope: Scope, outer: Scope) -> int:
+    """Return the time of a scope in a typical call of `outer`. It comes from the median, which slow
+    calls do not sway, and is 0 for a scope that most calls lack."""
+    per_call = scope.count / max(outer.count, 1)
+    if per_call < 0.5:
         return 0
-    return round(per_step * (scope.p50_ns or scope.total_ns / scope.count))
+    return round(per_call * (scope.p50_ns or scope.total_ns / scope.count))
 
 
-def _take_apart(snapshot: Snapshot, step: Event, events: Sequence[Event]) -> SlowScope:
-    inside = {step.node: None}
+def _take_apart(snapshot: Snapshot, call: Event, events: Sequence[Event]) -> SlowScope:
+    inside = {call.node: None}
     for node in snapshot.scopes:
         if snapshot.parents[node] in inside:
             inside[node] = None
-    counts, totals = Counter({step.node: 1}), Counter({step.node: step.total_ns})
+    counts, totals = Counter({call.node: 1}), Counter({call.node: call.total_ns})
     for event in events:
         if (
-            0 <= event.start_ns - step.start_ns <= step.duration_ns - event.duration_ns
-            and (event.pid, event.tid, event.task) == (step.pid, step.tid, step.task)
-            and event.node != step.node
+            0 <= event.start_ns - call.start_ns <= call.duration_ns - event.duration_ns
+            and (event.pid, event.tid, event.task) == (call.pid, call.tid, call.task)
+            and event.node != call.node
         ):
             counts[event.node] += 1
             totals[event.node] += event.total_ns
 
-    usual = snapshot.scopes[step.node]
+    usual = snapshot.scopes[call.node]
     typical = {node: _typical_ns(snapshot.scopes[node], usual) for node in inside}
     shown = {node for node in inside if counts[node] or typical[node]}
     for node in reversed(inside):
-        if node in shown and node != step.node:
+        if node in shown and node != call.node:
             shown.add(snapshot.parents[node])
     parts = {n: Part(n, counts[n], totals[n], typical[n]) for n in inside if n in shown}
 
     culprit, excesses = None, {node: part.excess_ns for node, part in parts.items()}
-    if excesses[step.node] > 0:
-        blamed = deepest_scope(excesses, excesses[step.node], snapshot.depths.__getitem__)
-        culprit = parts[blamed or step.node]
-    collectives = (_shared_ns(step, e) for e in events if e.name.startswith(COLLECTIVES))
-    return SlowScope(step, list(parts.values()), culprit, max([0, *collectives]))
+    if excesses[call.node] > 0:
+        blamed = deepest_scope(excesses, excesses[call.node], snapshot.depths.__getitem__)
+        culprit = parts[blamed or call.node]
+    collectives = (_shared_ns(call, e) for e in events if e.name.startswith(COLLECTIVES))
+    return SlowScope(call, list(parts.values()), culprit, max([0, *collectives]))

@@ -92,23 +92,23 @@ def for_page(
     """Return the data of the HTML page. `nodes` must include their parents."""
     index = {node: i for i, node in enumerate(nodes)}
     histograms = snapshot.reader.histograms()
-    steps = [
+    calls = [
         {
-            "scope": index[step.event.node],
-            "name": step.event.name,
-            "args": step.event.args,
-            "where": ranks.name_process(step.event),
-            "at_ns": step.event.start_ns - snapshot.first_ns,
-            "duration_ns": step.event.duration_ns,
-            "typical_ns": step.parts[0].typical_ns,
+            "scope": index[call.event.node],
+            "name": call.event.name,
+            "args": call.event.args,
+            "where": ranks.name_process(call.event),
+            "at_ns": call.event.start_ns - snapshot.first_ns,
+            "duration_ns": call.event.duration_ns,
+            "typical_ns": call.parts[0].typical_ns,
             "parts": [
                 {"scope": index[part.node], **part._asdict()}
-                for part in step.parts
+                for part in call.parts
                 if part.node in index
             ],
         }
-        for step in kept or slow_scopes.recent_steps(snapshot)
-        if step.event.node in index
+        for call in kept or slow_scopes.recent_calls(snapshot)
+        if call.event.node in index
     ]
     diagnosis = diagnose(snapshot)
     return {
@@ -141,5 +141,5 @@ def for_page(
             }
             for node in nodes
         ],
-        "slowest": {"is_kept": bool(kept), "steps": steps} if steps else None,
+        "slowest": {"is_kept": bool(kept), "calls": calls} if calls else None,
     }

@@ -18,18 +18,18 @@ NO_SCOPES = (
 
 
 def notes_on(snapshot: Snapshot, kept: list[slow_scopes.SlowScope]) -> list[str]:
-    """Return the sentences on restarts, waiting ranks, the slowest kept step and compiling."""
+    """Return the sentences on restarts, waiting ranks, the slowest kept call and compiling."""
     sentences = [*ranks.note_attempts(snapshot), *ranks.note_waits(snapshot)]
-    for step in kept[:1]:
+    for call in kept[:1]:
         sentences.append(
-            f"The slowest {escape(step.event.name)} took {format_duration(step.event.duration_ns)} "
-            f"on {ranks.name_process(step.event)}, and a typical one "
-            f"{format_duration(step.parts[0].typical_ns)}."
+            f"The slowest {escape(call.event.name)} took {format_duration(call.event.duration_ns)} "
+            f"on {ranks.name_process(call.event)}, and a typical one "
+            f"{format_duration(call.parts[0].typical_ns)}."
         )
-        if 2 * step.collective_ns > step.event.duration_ns:
-            waited = format_duration(step.collective_ns)
+        if 2 * call.collective_ns > call.event.duration_ns:
+            waited = format_duration(call.collective_ns)
             sentences[-1] += f" It spent {waited} in a collective, where ranks wait for each other."
-        elif culprit := step.culprit:
+        elif culprit := call.culprit:
             sentences[-1] += (
                 f" Most of the excess, {format_duration(culprit.excess_ns)}, is in "
                 f"{format_path(snapshot.path(culprit.node))}."
@@ -73,7 +73,7 @@ def print_lead(snapshot: Snapshot, directory: Path, most_findings: int | None = 
 def print_notes(snapshot: Snapshot, notes: list[str]) -> None:
     if unfinished := sum(map(len, snapshot.open_events)):
         notes = [*notes, f"Not counted: {count_of(unfinished, 'open scope')}. See recscope stacks."]
-    remarks = notes_on(snapshot, slow_scopes.kept_steps(snapshot, limit=1))
+    remarks = notes_on(snapshot, slow_scopes.kept_calls(snapshot, limit=1))
     for paragraph in ([*remarks, *notes], format_losses(snapshot)):
         if paragraph:
             terminal.print_sentences(["", *paragraph])

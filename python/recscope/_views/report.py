@@ -36,7 +36,7 @@ def format_page(
     # Imported late, since its own imports would slow the start of every report.
     from recscope._views.page import render
 
-    kept = slow_scopes.kept_steps(snapshot)
+    kept = slow_scopes.kept_calls(snapshot)
     problems = [*snapshot.reader.problems(), *format_losses(snapshot)]
     sentences = [*remarks, *notes.notes_on(snapshot, kept), *problems]
     live = None if version is None else {"version": version, "is_running": snapshot.is_running}

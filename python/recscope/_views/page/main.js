@@ -14,7 +14,7 @@ import { ScopeDetails } from "./scope_details.js";
 import { ScopeGraph } from "./scope_graph.js";
 import { ScopeTable } from "./scope_table.js";
 import { buildScopeTree, findScope } from "./scopes.js";
-import { SlowestSteps } from "./slowest_steps.js";
+import { SlowestCalls } from "./slowest_calls.js";
 import { showStages } from "./stages.js";
 import { StepChart } from "./step_chart.js";
 import { startTooltips } from "./tooltip.js";
@@ -66,8 +66,8 @@ function showScopes(report) {
   const select = (scope) => views.forEach((view) => view.show(scope));
   const table = new ScopeTable(tree, report.whole_ns, select);
   const views = [new ScopeGraph(tree, select), table, new ScopeDetails(tree)];
-  if (report.slowest?.steps.length) {
-    new SlowestSteps(report.slowest, tree, (scope) => {
+  if (report.slowest?.calls.length) {
+    new SlowestCalls(report.slowest, tree, (scope) => {
       select(scope);
       // In a narrow window, the details are far above the steps.
       byId("details").scrollIntoView({ block: "nearest" });

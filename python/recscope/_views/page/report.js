@@ -23,8 +23,8 @@
  * @property {Column[]} columns The columns that apply to this run.
  * @property {Object<string, number>} whole_ns The time that is 100%, by a column's `whole`.
  * @property {ScopeRow[]} scopes Each after its parent, in order of first call.
- * @property {?{is_kept: boolean, steps: Step[]}} slowest Kept steps are the slowest of the whole
- *   run. Otherwise they are the slowest among recent events.
+ * @property {?{is_kept: boolean, calls: SlowCall[]}} slowest Kept calls are the slowest of the
+ *   whole run. Otherwise they are the slowest among recent events.
  *
  * @typedef {Object} Finding
  * @property {string} kind
@@ -111,7 +111,7 @@
  * @property {{name: string, count: number, total_ns: number, is_backward: boolean}[]} kernels
  * @property {[number, number, number][]} histogram Low, high and count, ascending.
  *
- * @typedef {Object} Step One of the slowest steps.
+ * @typedef {Object} SlowCall One of the slowest calls of a scope.
  * @property {number} scope
  * @property {string} name
  * @property {?string} args
@@ -119,7 +119,7 @@
  * @property {number} at_ns Since the recording began.
  * @property {number} duration_ns
  * @property {number} typical_ns
- * @property {PartRow[]} parts The step, then each scope that ran inside it, after its parent.
+ * @property {PartRow[]} parts The call, then each scope that ran inside it, after its parent.
  *
  * @typedef {{scope: number, count: number, total_ns: number, typical_ns: number}} PartRow
  */

@@ -1,4 +1,4 @@
-// The slowest steps beside the typical one, and the part of each that made it slow.
+// The slowest calls of one scope beside a typical call, and the part of each that made it slow.
 
 import d3 from "d3";
 import {
@@ -34,12 +34,12 @@ const PARTS_LISTED = 6;
  * @typedef {PartRow & TreeNode & PartFigures} Part
  */
 
-/** @param {Step} step @param {Scope[]} scopes @returns {Part[]} The first is the step. */
-function buildParts(step, scopes) {
+/** @param {SlowCall} call @param {Scope[]} scopes @returns {Part[]} The first is the call. */
+function buildParts(call, scopes) {
   const parts = new Map();
-  for (const row of step.parts) {
+  for (const row of call.parts) {
     const scope = scopes[row.scope];
-    const parent = parts.get(scope.parent) ?? parts.get(scopes[step.scope]) ?? null;
+    const parent = parts.get(scope.parent) ?? parts.get(scopes[call.scope]) ?? null;
     const excess = row.total_ns - row.typical_ns;
     const fields = { ...row, scope, label: scope.label, excess, unexplained: excess };
     parts.set(scope, addNode(parent, fields));
@@ -57,7 +57,7 @@ function blame(part) {
   return Math.min(part.unexplained, part.excess);
 }
 
-/** @param {Part[]} parts @returns {Part[]} The parts that made the step slow, worst first. */
+/** @param {Part[]} parts @returns {Part[]} The parts that made the call slow, worst first. */
 function findCulprits(parts) {
   const [{ excess }] = parts;
   if (excess <= 0) return [];
@@ -72,42 +72,42 @@ function partName(part, most) {
   return part.parent ? formatPath(part, most) : part.label;
 }
 
-export class SlowestSteps {
+export class SlowestCalls {
   /**
-   * @param {{is_kept: boolean, steps: Step[]}} slowest
+   * @param {{is_kept: boolean, calls: SlowCall[]}} slowest
    * @param {ScopeTree} tree
    * @param {(scope: Scope) => void} select
    */
-  constructor({ is_kept: isKept, steps }, tree, select) {
+  constructor({ is_kept: isKept, calls }, tree, select) {
     this.select = select;
-    this.steps = steps.map((step) => {
-      const parts = buildParts(step, tree.scopes);
-      return { ...step, parts, culprits: findCulprits(parts) };
+    this.calls = calls.map((call) => {
+      const parts = buildParts(call, tree.scopes);
+      return { ...call, parts, culprits: findCulprits(parts) };
     });
-    this.longest = Math.max(...steps.flatMap((step) => [step.duration_ns, step.typical_ns]));
+    this.longest = Math.max(...calls.flatMap((call) => [call.duration_ns, call.typical_ns]));
     showSection("slowest");
     byId(isKept ? "recent-only" : "whole-run").hidden = true;
-    byId("steps").append(...this.steps.map((step, index) => this.button(step, index)));
-    onSwitch(byId("steps"), (index) => this.show(this.steps[index]));
-    onWidthChange(byId("slow-step"), () => this.drawGraphs(this.step));
-    this.show(this.steps[0]);
+    byId("calls").append(...this.calls.map((call, index) => this.button(call, index)));
+    onSwitch(byId("calls"), (index) => this.show(this.calls[index]));
+    onWidthChange(byId("slow-call"), () => this.drawGraphs(this.call));
+    this.show(this.calls[0]);
   }
 
-  /** @param {Step & {culprits: Part[]}} step @param {number} index @returns {HTMLElement} */
-  button(step, index) {
-    const name = visible(step.args ? `${step.name} (${step.args})` : step.name);
-    const place = `${visible(step.where)}, at ${formatDuration(step.at_ns)}`;
-    const ratio = step.typical_ns ? (step.duration_ns / step.typical_ns).toFixed(1) : null;
+  /** @param {SlowCall & {culprits: Part[]}} call @param {number} index @returns {HTMLElement} */
+  button(call, index) {
+    const name = visible(call.args ? `${call.name} (${call.args})` : call.name);
+    const place = `${visible(call.where)}, at ${formatDuration(call.at_ns)}`;
+    const ratio = call.typical_ns ? (call.duration_ns / call.typical_ns).toFixed(1) : null;
     const button = element(
       "button",
       "",
       element("bdi", "name", name),
       element("span", "hint", place),
-      this.bar(step.duration_ns, step.typical_ns, this.longest),
-      element("b", "", formatDuration(step.duration_ns)),
+      this.bar(call.duration_ns, call.typical_ns, this.longest),
+      element("b", "", formatDuration(call.duration_ns)),
       element("span", "hint", ratio ? `${ratio}\u00d7 typical` : ""),
     );
-    withTooltip(button, () => [name, place, `Typically ${formatDuration(step.typical_ns)}`]);
+    withTooltip(button, () => [name, place, `Typically ${formatDuration(call.typical_ns)}`]);
     return withAttributes(button, { value: index, "aria-pressed": index === 0 });
   }
 
@@ -122,12 +122,12 @@ export class SlowestSteps {
     return element("span", "stack", segment("usual", usual), segment("excess", ns - usual));
   }
 
-  /** @param {Step & {culprits: Part[]}} step */
-  show(step) {
-    this.step = step;
-    byId("verdict").replaceChildren(...this.verdict(step));
-    this.drawGraphs(step);
-    const listed = step.culprits.slice(0, PARTS_LISTED);
+  /** @param {SlowCall & {culprits: Part[]}} call */
+  show(call) {
+    this.call = call;
+    byId("verdict").replaceChildren(...this.verdict(call));
+    this.drawGraphs(call);
+    const listed = call.culprits.slice(0, PARTS_LISTED);
     const span = Math.max(...listed.map((part) => part.total_ns));
     const rows = listed.map((part) => {
       const name = link(partName(part, 3), () => this.select(part.scope));
@@ -140,7 +140,7 @@ export class SlowestSteps {
         formatChange(blame(part)),
       ]);
     });
-    const headings = ["What took longer", "", "Calls", "This step", "Typical", "Own excess"];
+    const headings = ["What took longer", "", "Calls", "This call", "Typical", "Own excess"];
     byId("parts").hidden = !rows.length;
     byId("parts").replaceChildren(
       plainTable(headings, rows),
@@ -148,9 +148,9 @@ export class SlowestSteps {
     );
   }
 
-  /** @param {Step & {culprits: Part[]}} step @returns {(Node|string)[]} */
+  /** @param {SlowCall & {culprits: Part[]}} call @returns {(Node|string)[]} */
   verdict({ duration_ns: duration, typical_ns: typical, culprits: [culprit] }) {
-    const took = `This step took ${formatDuration(duration)}`;
+    const took = `This call took ${formatDuration(duration)}`;
     if (!culprit) return [`${took}, no longer than the typical ${formatDuration(typical)}.`];
     const excess = duration - typical;
     const share = Math.min(blame(culprit) / excess, 1);
@@ -166,12 +166,12 @@ export class SlowestSteps {
     ];
   }
 
-  /** @param {{parts: Part[], culprits: Part[]}} step */
+  /** @param {{parts: Part[], culprits: Part[]}} call */
   drawGraphs({ parts, culprits: [culprit] }) {
     const [focus] = parts;
     const graphs = [
-      ["slow-step", (part) => part.total_ns],
-      ["typical-step", (part) => part.typical_ns],
+      ["slow-call", (part) => part.total_ns],
+      ["typical-call", (part) => part.typical_ns],
     ].map(([id, time]) => ({ id, time, weights: weigh(parts, time) }));
     const involved = new Set(culprit ? lineage(culprit) : []);
     for (const { id, time, weights } of graphs) {
@@ -183,7 +183,7 @@ export class SlowestSteps {
         caption: (part) => [part.label, formatDuration(time(part))],
         describe: (part) => [
           partName(part),
-          `this step ${formatDuration(part.total_ns)}, ${plural(part.count, "call")}`,
+          `this call ${formatDuration(part.total_ns)}, ${plural(part.count, "call")}`,
           `typical ${formatDuration(part.typical_ns)} (${formatChange(part.excess)} here)`,
         ],
         decorate: (part, frame) => {
