@@ -14,8 +14,8 @@ uint64_t last_identity = 0;
 PyObject* training_name = nullptr;
 
 uint64_t num_forgotten = 0; // How many entries have left the table.
-ModuleEntry* latest =
-    nullptr; // The entry that findEntry() last returned, if it lives.
+// The entry that findEntry() last returned, if it lives.
+ModuleEntry* latest = nullptr;
 
 ModuleEntry* successorOf(const ModuleEntry& entry) {
   return entry.next_as_of == num_forgotten ? entry.next : nullptr;

@@ -176,7 +176,7 @@ def test_a_missing_or_empty_directory_is_one_line(tmp_path, command):
 def test_a_name_that_keeps_nothing_is_pointed_out(tmp_path):
     with record(tmp_path, keep_slowest="stpe"):
         pause("step", 0)
-    assert "No step was kept" in recscope("report", tmp_path).stdout
+    assert "Nothing was kept" in recscope("report", tmp_path).stdout
 
 
 def test_stray_files_change_no_result(run, tmp_path):

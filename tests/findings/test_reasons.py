@@ -16,7 +16,7 @@ from recscope import record
 from recscope._analysis.diff.line_matching import LineProfile, SourceLine, match
 from recscope._capture import environment
 from recscope._reading.phases import Phase
-from training import LOG, SAVE, STEPS, WAIT, adding, in_fetch, training
+from training import LOG, SAVE, STEPS, VALIDATE, WAIT, adding, in_fetch, training
 
 
 def played(directory, shift=0, home="/a", seed=1, jitter=0.02, extra=None, **times):
@@ -81,6 +81,19 @@ def test_a_slower_start_has_its_line_however_long_the_run_goes_on(tmp_path, step
 
     said = recscope("diff", starting("old", 3000), starting("new", 5000)).stdout
     assert "Line train.py:40 in save: +2.00 s" in said
+
+
+@pytest.mark.parametrize(("old_ms", "new_ms"), [(200, 800), (4000, 4000)])
+def test_the_start_and_the_end_of_a_long_run_each_have_their_own_error(tmp_path, old_ms, new_ms):
+    def running(name, start_ms, end_ms):
+        job = Job()
+        job.spend(Work(Phase.OTHER, start_ms, SAVE))
+        training(adding(), 700, job=job).spend(Work(Phase.OTHER, end_ms, VALIDATE))
+        job.stop()
+        return job.record(tmp_path / name)
+
+    said = "\n".join(lead(running("old", 3000, old_ms), running("new", 5000, new_ms)))
+    assert "train.py:40" in said and "train.py:60" not in said
 
 
 def test_an_old_run_with_no_steps_blames_no_line_for_a_few_samples(tmp_path):

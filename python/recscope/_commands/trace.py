@@ -29,7 +29,7 @@ def add_to(commands: arguments.Commands) -> None:
         "Analysis reads",
     )
     parser.add_argument(
-        "--slowest", action="store_true", help="only the steps that --keep-slowest kept"
+        "--slowest", action="store_true", help="only the scopes that --keep-slowest kept"
     )
     parser.add_argument(
         "--format",
@@ -50,7 +50,7 @@ def _run(options: argparse.Namespace) -> int:
         return 0
     if options.slowest and not any(snapshot.kept_events):
         raise ValueError(
-            f"{options.directory} holds no kept steps: record with --keep-slowest NAME, "
+            f"{options.directory} holds no kept scopes: record with --keep-slowest NAME, "
             "where NAME is that of a scope"
         )
     output = arguments.path(options.output)

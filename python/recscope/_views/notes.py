@@ -35,7 +35,7 @@ def notes_on(snapshot: Snapshot, kept: list[slow_scopes.SlowScope]) -> list[str]
                 f"{format_path(snapshot.path(culprit.node))}."
             )
     if any(p.keeps_slowest for p in snapshot.processes) and not any(snapshot.kept_events):
-        sentences.append("No step was kept: no scope with the name of --keep-slowest has ended.")
+        sentences.append("Nothing was kept: no scope with the name of --keep-slowest has ended.")
     return [*sentences, *_note_compilation(snapshot), *note_launching(snapshot)]
 
 

@@ -5,7 +5,7 @@ import math
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
@@ -21,7 +21,7 @@ from recscope._reading.steps import Frame, Stage
 _Thing = TypeVar("_Thing")
 
 _IN_STEPS = (Stage.STEPS, Stage.DEVICE_IDLE)
-_OUTSIDE = (Stage.OPEN, Stage.STARTUP, Stage.BETWEEN_STEPS, Stage.SHUTDOWN)
+_AFTER_STARTUP = (Stage.OPEN, Stage.BETWEEN_STEPS, Stage.SHUTDOWN)
 _PARTS = 8
 # Two runs of one job on a quiet machine differ by this much, however steady each is in itself.
 _LEAST_NOISE = 0.03
@@ -81,13 +81,23 @@ class Comparison(NamedTuple):
 
 def _pair(
     old: Mapping[Hashable, tuple[_Thing, float]], new: Mapping[Hashable, tuple[_Thing, float]]
-) -> list[Row[_Thing]]:
-    pairs = ((old.get(key, (None, 0)), new.get(key, (None, 0))) for key in {**new, **old})
-    return [Row(one, other, one_ns, other_ns) for (one, one_ns), (other, other_ns) in pairs]
+) -> dict[Hashable, Row[_Thing]]:
+    rows = {}
+    for key in {**new, **old}:
+        (one, one_ns), (other, other_ns) = old.get(key, (None, 0)), new.get(key, (None, 0))
+        rows[key] = Row(one, other, one_ns, other_ns)
+    return rows
 
 
-def _by_change(rows: list[Row[_Thing]]) -> list[Row[_Thing]]:
+def _by_change(rows: Iterable[Row[_Thing]]) -> list[Row[_Thing]]:
     return sorted(rows, key=lambda row: -abs(row.gain_ns))
+
+
+class _Lines(NamedTuple):
+    """The sampled lines of one run, under keys that are the same in both runs."""
+
+    times: dict[Hashable, tuple[Frame, float]]
+    variances: defaultdict[Hashable, float]  # The square of each time's sampling error.
 
 
 class _Run:
@@ -110,34 +120,30 @@ class _Run:
         trend = statistics.median(gains)
         return statistics.fmean(sorted(abs(gain - trend) for gain in gains)[:-1])
 
-    def lines(self, stages: Sequence[Stage], scale: float) -> dict[Hashable, tuple[Frame, float]]:
-        sums: dict[Hashable, tuple[Frame, float]] = {}
-        for frame, _, ns in frames_of(self.facts, stages):
-            key = self._key(SourceLine.of(frame))
-            sums[key] = frame, sums.get(key, (frame, 0))[1] + scale * ns
-        return sums
+    def _lines(self, pauses_ns: Mapping[Sequence[Stage], float], scale: float) -> _Lines:
+        """`pauses_ns` has the stages to count, with the mean time between their samples."""
+        lines = _Lines({}, defaultdict(float))
+        for stages, pause_ns in pauses_ns.items():
+            for frame, _, ns in frames_of(self.facts, stages):
+                key = self._key(SourceLine.of(frame))
+                lines.times[key] = frame, lines.times.get(key, (frame, 0))[1] + scale * ns
+                lines.variances[key] += scale**2 * ns * pause_ns
+        return lines
 
-    @property
-    def share_of_a_step(self) -> float:
-        """The factor from the wall time of all steps to the time of a mean step."""
+    def lines_in_a_step(self) -> _Lines:
         groups = groups_of(self.facts.steps.windows[LEAST_WARM_UP:])
-        return self.step_ns / max(time_in(groups) * self.facts.wall_share, 1)
+        total_ns = max(time_in(groups), 1)
+        pause_ns = sum(x.sample_pause_ns * sum(x.phases) for x in groups) / total_ns
+        scale = self.step_ns / max(total_ns * self.facts.wall_share, 1)
+        return self._lines({_IN_STEPS: pause_ns}, scale)
 
-    @property
-    def step_sample_ns(self) -> float:
-        """What a sample adds to a line's time in the mean step."""
-        groups = self.facts.all_groups
-        pause_ns = sum(x.sample_pause_ns * sum(x.phases) for x in groups) / max(time_in(groups), 1)
-        return pause_ns * self.share_of_a_step
-
-    @property
-    def outside_sample_ns(self) -> float:
-        """What a sample adds to a line's time outside the steps, on average. The sampler counts
-        the age of the startup and that of the rest separately."""
-        startup_ns = self.facts.stages.startup
-        share = min(startup_ns / max(self.outside_ns, 1), 1)
-        early_ns, late_ns = map(sample_pause_ns, (startup_ns, self.facts.life_ns - startup_ns))
-        return share * early_ns + (1 - share) * late_ns
+    def lines_outside(self) -> _Lines:
+        """The sampler slows down as the process gets older, and starts afresh at the first step."""
+        life = self.facts.life
+        startup_ns = (life.first_step_ns or life.last_ns) - life.birth_ns
+        rest_ns = life.last_ns - (life.first_step_ns or life.birth_ns)
+        ages_ns = {(Stage.STARTUP,): startup_ns, _AFTER_STARTUP: rest_ns}
+        return self._lines({x: sample_pause_ns(max(ns, 0)) for x, ns in ages_ns.items()}, 1)
 
     @property
     def outside_ns(self) -> float:
@@ -169,19 +175,17 @@ class _Run:
         return {key: (calls[key], ns) for key, ns in times.items() if calls[key]}
 
 
-def _time_change(
-    totals: Sequence[float], noise_ns: float, rows: list[Row[Frame]], sample_ns: Sequence[float]
-) -> TimeChange:
-    """Pick the lines whose change is large, and beyond their sampling error. `sample_ns` is what
-    one sample of each run adds to a row."""
-    change = TimeChange(totals[0], totals[1], noise_ns, _by_change(rows), [])
-    for row in change.lines:
-        error_ns = math.sqrt(row.old_ns * sample_ns[0] + row.new_ns * sample_ns[1])
+def _time_change(totals: Sequence[float], noise_ns: float, old: _Lines, new: _Lines) -> TimeChange:
+    """Pick the lines whose change is large, and beyond their sampling error."""
+    rows = _pair(old.times, new.times)
+    change = TimeChange(totals[0], totals[1], noise_ns, _by_change(rows.values()), [])
+    for key, row in rows.items():
+        error_ns = math.sqrt(old.variances[key] + new.variances[key])
         # A line can matter though the total has not changed, since two changes may cancel out.
         is_large = change.explains(row, _LEAST_PART_OF_A_LINE) or abs(row.gain_ns) > 2 * noise_ns
         if is_large and abs(row.gain_ns) > 3 * error_ns:
             change.reasons.append(row)
-    return change
+    return change._replace(reasons=_by_change(change.reasons))
 
 
 def _narrowest(step: TimeChange, rows: list[Row[Layer]]) -> list[Row[Layer]]:
@@ -217,20 +221,20 @@ def compare(old: Facts, new: Facts, scale: float) -> Comparison:
     if are_whole and has_steps[0] == has_steps[1]:
         totals = [run.outside_ns for run in runs]
         noise_ns = max(_LEAST_NOISE_OUTSIDE * min(totals), _LEAST_NOISE_OUTSIDE_NS)
-        rows = _pair(*(run.lines(_OUTSIDE, 1) for run in runs))
-        outside = _time_change(totals, noise_ns, rows, [run.outside_sample_ns for run in runs])
+        outside = _time_change(totals, noise_ns, before.lines_outside(), after.lines_outside())
     if not all(has_steps):
         return Comparison(None, outside, [], [], [])
     noise_ns = max(2 * math.hypot(*map(_Run.noise_ns, runs)), _LEAST_NOISE * before.step_ns)
-    sample_ns = [run.step_sample_ns for run in runs]
-    rows = _pair(*(run.lines(_IN_STEPS, run.share_of_a_step) for run in runs))
-    step = _time_change([before.step_ns, after.step_ns], noise_ns, rows, sample_ns)
+    totals = [run.step_ns for run in runs]
+    step = _time_change(totals, noise_ns, before.lines_in_a_step(), after.lines_in_a_step())
     if not old.mean_step.is_whole or not new.mean_step.is_whole:
         has_some = all(each.mean_step.close_ups for each in (old, new))
         return Comparison(step, outside, [], [], [], is_in_part=has_some)
-    layers, folded = (_pair(before.layers(fold), after.layers(fold)) for fold in (False, True))
+    layers, folded = (
+        list(_pair(before.layers(fold), after.layers(fold)).values()) for fold in (False, True)
+    )
     narrowest = _narrowest(step, layers)
     if not any(step.explains(row, 0.5) for row in narrowest):
         narrowest = _narrowest(step, folded) or narrowest
-    operators = _by_change(_pair(before.operators(), after.operators()))
+    operators = _by_change(_pair(before.operators(), after.operators()).values())
     return Comparison(step, outside, layers, narrowest, operators)

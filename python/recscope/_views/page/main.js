@@ -69,7 +69,7 @@ function showScopes(report) {
   if (report.slowest?.calls.length) {
     new SlowestCalls(report.slowest, tree, (scope) => {
       select(scope);
-      // In a narrow window, the details are far above the steps.
+      // In a narrow window, the details are far above the calls.
       byId("details").scrollIntoView({ block: "nearest" });
     });
   }
