@@ -10,6 +10,7 @@ from recscope._reading.phases import Phase
 from training import (
     CACHE,
     DECODE,
+    IMPORT,
     LOAD,
     LOG,
     MATMUL,
@@ -275,6 +276,14 @@ def test_a_fault_that_recurs_has_the_same_finding_at_any_length(seed, steps):
     assert costs == pytest.approx(a_step_ms, rel=0.2)
     assert len(run.findings()) == len(costs)
     assert sum(costs.values()) <= 1.1 * sum(a_step_ms.values()) + 2
+
+
+def test_a_start_that_is_all_imports_may_wait_for_a_cpu():
+    job = Job()
+    job.spend(Work(Phase.OTHER, 8000, IMPORT))
+    job.beat(queued_ms=4000)
+    training(adding(), job=job).stop()
+    assert findings_of(job) == []
 
 
 def test_no_second_is_in_two_findings():

@@ -334,7 +334,11 @@ def test_a_worker_with_many_events_has_a_small_file_until_the_job_ends(tmp_path)
 
     with record(tmp_path / "out"):
         (own,) = (tmp_path / "out").iterdir()
-        list(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=fetch))
+        list(
+            torch.utils.data.DataLoader(
+                [0], num_workers=1, collate_fn=fetch, multiprocessing_context="fork"
+            )
+        )
 
         def copy_has_every_item():
             shutil.copytree(tmp_path / "out", tmp_path / "copy", dirs_exist_ok=True)

@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 
+#include <iomanip>
 #include <iostream>
 #include <random>
 
@@ -89,7 +90,8 @@ class Player {
     if (command == "stack") {
       auto& stack = stacks_.emplace_back(next());
       for (recording::SampledFrame& frame : stack) {
-        frame.file = texts_.emplace_back(next<std::string>());
+        std::cin >> std::quoted(texts_.emplace_back());
+        frame.file = texts_.back();
         frame.function = texts_.emplace_back(next<std::string>());
         frame.line = next<uint32_t>();
       }

@@ -45,7 +45,8 @@ class Job:
     def _stack(self, stack):
         if stack not in self._stacks:
             self._stacks[stack] = len(self._stacks)
-            self._words += [f"stack {len(stack)}", *(" ".join(map(str, each)) for each in stack)]
+            frames = (f'"{file}" {function} {line}' for file, function, line in stack)
+            self._words += [f"stack {len(stack)}", *frames]
         return self._stacks[stack]
 
     def _path(self, path):

@@ -29,6 +29,7 @@ BACKWARD, UPDATE, WAIT = (at("train.py", line, "train") for line in (20, 21, 15)
 LOG, SAVE = at("train.py", 30, "log"), at("train.py", 40, "save")
 VALIDATE = at("train.py", 60, "validate")
 LOAD, DECODE = in_fetch(88, "__getitem__"), in_fetch(99, "decode")
+IMPORT = (("train.py", "<module>", 1), ("<frozen importlib._bootstrap>", "_find_and_load", 9))
 WRITE = (("/lib/torch/serialization.py", "_save", 900),)
 
 # A step's work is done in this order.

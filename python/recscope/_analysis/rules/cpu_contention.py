@@ -1,46 +1,51 @@
 """The thread that steps is ready to run, and gets no CPU."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from recscope._analysis.claims import Claim, DeviceState, all_time_in
 from recscope._analysis.facts import Facts
 from recscope._analysis.loaders.advice import fetching_ns
 from recscope._analysis.loaders.cores import cores_of, remedy_for_contention, threads_of
-from recscope._analysis.loaders.fetches import LoadedBy, worker_fetches
+from recscope._analysis.loaders.fetches import Fetch, LoadedBy, worker_fetches
 from recscope._analysis.outside_steps import stages_with_thresholds
 from recscope._analysis.rule import Rule, for_each_process
-from recscope._analysis.steps.totals import PASSES, SECOND, share_by_group, time_in, total_of
+from recscope._analysis.steps.totals import (
+    PASSES,
+    SECOND,
+    share_by_group,
+    steps_in,
+    time_in,
+    total_of,
+)
 from recscope._reading.phases import Phase
 from recscope._reading.steps import Group
 
 _LEAST_SHARE = 0.15
 
 
-def _busy_workers(facts: Facts) -> float:
-    """Return how many of the DataLoader's workers are fetching, on average."""
-    return fetching_ns(facts, worker_fetches(facts, Phase.DATA), LoadedBy.WORKERS) / facts.total_ns
-
-
-def _unavoidable_ns(facts: Facts) -> float:
+def _unavoidable_ns(facts: Facts, fetches: Sequence[Fetch]) -> float:
     """Return the delay from the workers' computing that does not fit on the spare cores. No setting
     avoids it, since that work has to be done somewhere."""
     if not facts.workers.number or not (cores := cores_of(facts)):
         return 0
-    fetches = [x._replace(ns=x.ns - x.waiting_ns) for x in worker_fetches(facts, Phase.DATA)]
+    computing = [each._replace(ns=each.ns - each.waiting_ns) for each in fetches]
     own_ns = facts.total_ns - time_in(facts.groups, [Phase.DATA, Phase.EVALUATION_DATA])
     spare_ns = cores * facts.total_ns - min(threads_of(facts), cores) * own_ns
-    return max(fetching_ns(facts, fetches, LoadedBy.WORKERS) - spare_ns, 0) / cores
+    return max(fetching_ns(facts, computing, LoadedBy.WORKERS) - spare_ns, 0) / cores
 
 
 def find(facts: Facts) -> Iterator[Claim]:
     for groups, least_ns in stages_with_thresholds(facts, _LEAST_SHARE, SECOND):
         if (ns := total_of(groups, "queued_ns")) < least_ns:
             continue
-        unavoidable_ns = _unavoidable_ns(facts) if any(group.steps for group in groups) else 0
-        remedy = remedy_for_contention(facts, _busy_workers(facts))
-        computing_ns = time_in(groups, (*PASSES, Phase.EVALUATION)) * (1 - ns / time_in(groups))
+        fetches = worker_fetches(facts, Phase.DATA)
+        unavoidable_ns = _unavoidable_ns(facts, fetches) if steps_in(groups) else 0
+        busy_workers = fetching_ns(facts, fetches, LoadedBy.WORKERS) / facts.total_ns
+        remedy = remedy_for_contention(facts, busy_workers)
+        running = 1 - ns / max(time_in(groups), ns)  # The groups of a start leave out its imports.
+        computing_ns = time_in(groups, (*PASSES, Phase.EVALUATION)) * running
         # Count only what following the advice would give back.
-        lost_ns = unavoidable_ns + max(computing_ns, 0) * (remedy.slowdown - 1)
+        lost_ns = unavoidable_ns + computing_ns * (remedy.slowdown - 1)
         if (avoidable := 1 - lost_ns / ns) * ns < least_ns:
             continue
         claimed: dict[tuple[Group, Phase], float] = {}
