@@ -163,8 +163,12 @@ signal.signal(signal.SIGCHLD, lambda *_: print("SIGCHLD"))
 import torch
 {STEP}
 """
-    result = recscope("run", "-o", tmp_path / "run", script(tmp_path, code))
-    assert (result.stdout, "\nstep " in result.stderr) == ("no child\n", True)
+    program = script(tmp_path, code)
+    # Importing some builds of torch runs ldconfig, and that signal is the job's own.
+    plain = subprocess.check_output([sys.executable, program], text=True)
+    assert plain.endswith("no child\n")
+    result = recscope("run", "-o", tmp_path / "run", program)
+    assert (result.stdout, "\nstep " in result.stderr) == (plain, True)
 
 
 def test_a_daemon_thread_does_not_run_on_during_the_summary(tmp_path):
