@@ -4,7 +4,6 @@ import contextlib
 import os
 import site
 import sys
-import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -26,8 +25,10 @@ def _installed_in(directory: str) -> Iterator[str]:
 def _roots() -> Iterator[tuple[str, str]]:
     """Yield pairs of a directory that modules are imported from and a prefix. The files whose paths
     within the directory begin with the prefix belong to libraries."""
-    own = {os.path.dirname(os.__file__), sysconfig.get_path("purelib"), *site.getsitepackages()}
-    own |= {site.getusersitepackages(), sysconfig.get_path("scripts")}
+    # torch 2.9 has not imported sysconfig, so importing that could run a file of the job's.
+    sites = site.getsitepackages()
+    own = {os.path.dirname(os.__file__), site.getusersitepackages(), *sites}
+    own |= {os.path.normpath(f"{each}/../../../bin") for each in sites}  # Such as torchrun.
     entries = {os.path.abspath(each) for each in _searched}
     # The script's own directory is the user's, whatever it is called.
     own |= {
