@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -69,7 +70,7 @@ def trained(tmp_path_factory):
     """The recording of an unchanged job with a slow loader, and the result of running it."""
     home = tmp_path_factory.mktemp("trained")
     result = recscope("run", script(home, TRAINING, "train.py"), cwd=home)
-    (directory,) = (home / "recscope-runs").glob("*/")
+    (directory,) = filter(Path.is_dir, (home / "recscope-runs").iterdir())
     return directory, result
 
 

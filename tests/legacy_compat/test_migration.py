@@ -45,7 +45,7 @@ def check_behaviour(module, name):
     for _ in range(3):
         with profile() as profiler:
             output = module(torch.tensor(expected["input"]))
-            let_forks_finish(expected["labels"])
+            let_forks_finish("in_fork" in expected["labels"])
         assert output.tolist() == expected["output"]
         labels = [label for label in names(profiler) if label != "in_fork"]
         assert labels == [label for label in expected["labels"] if label != "in_fork"]
@@ -119,7 +119,7 @@ def test_migrated_archives_run_without_the_plugin(migrated):
             module = load(path)
             with torch.autograd.profiler.profile() as profiler:
                 output = module(x)
-                let_forks_finish(["in_fork"] * path.endswith("d_future.pt"))
+                let_forks_finish(path.endswith("d_future.pt"))
             results.append([output.tolist(), [event.name for event in profiler.function_events]])
         assert "librecscope" not in open("/proc/self/maps").read()
         print(json.dumps(results))

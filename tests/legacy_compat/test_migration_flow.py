@@ -11,7 +11,7 @@ from torch.jit._script import interface, script
 from torch.jit._serialization import load, save
 
 from recscope._legacy.migration import find_uses, migrate
-from support import open_at, paths, profile
+from support import let_forks_finish, open_at, paths, profile
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -256,6 +256,7 @@ def observe(path):
             output = module(torch.ones(2))
             with torch._C._profiler._RecordFunctionFast("after"):
                 pass
+            let_forks_finish(module.original_name == Forked.__name__)
         runs.append((output.tolist(), paths(profiler), open_at(profiler, "after")))
     public = (name for name in module._c._method_names() if not name.startswith("_"))
     return runs, [str(getattr(module, name).schema) for name in public]

@@ -90,6 +90,6 @@ def test_an_old_archive_gives_its_output_and_labels(name):
         with profile() as profiler:
             output = model(torch.tensor(expected["input"]))
             mark("after")
-            let_forks_finish(expected["labels"])
+            let_forks_finish("in_fork" in expected["labels"])
         assert output.tolist() == expected["output"]
         assert (names(profiler), open_at(profiler, "after")) == (expected["labels"], [])

@@ -217,14 +217,23 @@ def test_threads_that_come_and_go_take_no_more_memory(tmp_path):
 
     # Resident memory would hide a leak that fits in what earlier tests have freed.
     mallinfo = ctypes.CFUNCTYPE(Heap)(("mallinfo", ctypes.CDLL("libc.so.6")))
+
+    def in_use():
+        """The least of several readings, since writing the file takes a buffer for a moment."""
+        readings = []
+        for _ in range(10):
+            readings.append(mallinfo().in_use)
+            time.sleep(0.03)
+        return min(readings)
+
     weight = torch.ones(1, requires_grad=True)
     work = record_function("work")(weight.neg)
     with record(tmp_path):
         in_threads(work, 2000)  # The last 1,024 threads are remembered, for a later backward pass.
         gc.collect()
-        before = mallinfo().in_use
+        before = in_use()
         in_threads(work, 6000)
-        growth = mallinfo().in_use - before
+        growth = in_use() - before
     # The smallest allocation takes 32 bytes.
     assert before > 0 and growth < 6000 * 24
     assert (counts(tmp_path), load(tmp_path).losses()) == ({"work": 8000}, {})

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from recscope import record_function
-from support import jit, mark, names, open_at, paths, profile, scopes
+from support import jit, let_forks_finish, mark, names, open_at, paths, profile, scopes
 
 
 class Phase(str, enum.Enum):
@@ -231,4 +231,5 @@ def test_a_future_keeps_its_torchscript_type():
             chained = label._call_end_callbacks_on_future(start(torch.tensor(3)))
         assert finish(chained) == -2
         mark("done")
+        let_forks_finish()
     assert (names(profiler), open_at(profiler, "done")) == (["call"], [])

@@ -85,10 +85,10 @@ def mark(name):
         time.sleep(0.0005)
 
 
-def let_forks_finish(labels):
+def let_forks_finish(has_forked=True):
     """PyTorch's own event for a forked function ends after its future completes, and
     writes to freed memory if the profiler has stopped by then."""
-    time.sleep(0.5 if "in_fork" in labels else 0)
+    time.sleep(0.5 if has_forked else 0)
 
 
 def open_at(profiler, name):
