@@ -3,9 +3,13 @@
 namespace recscope::recording {
 namespace {
 
-// Sorted with the longest prefix first. A list that is replaced is never freed,
-// since any thread may be reading it.
-std::atomic<const std::vector<LibraryRoot>*> library_roots{nullptr};
+// A list that is replaced is never freed, since any thread may be reading it.
+struct LibraryRoots {
+  std::vector<LibraryRoot> longest_first;
+  const LibraryRoots* replaced;
+};
+
+std::atomic<const LibraryRoots*> library_roots{nullptr};
 
 // Inductor's cache can be in any directory, but it always names a file as
 // "xy/cxy...z.py".
@@ -22,7 +26,7 @@ void setLibraryRoots(std::vector<LibraryRoot> roots) {
   std::ranges::sort(roots, std::greater(), [](const LibraryRoot& root) {
     return root.prefix.size();
   });
-  library_roots = new std::vector(std::move(roots));
+  library_roots = new LibraryRoots{std::move(roots), library_roots};
 }
 
 Ownership ownershipOf(std::string_view file) {
@@ -34,7 +38,7 @@ Ownership ownershipOf(std::string_view file) {
     return {Owner::Generated};
   }
   if (const auto* roots = library_roots.load()) {
-    for (const LibraryRoot& root : *roots) {
+    for (const LibraryRoot& root : roots->longest_first) {
       if (file.starts_with(root.prefix)) {
         return {Owner::Library, root.root_bytes};
       }

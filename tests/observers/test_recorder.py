@@ -28,6 +28,9 @@ def in_threads(function, count):
         thread = threading.Thread(target=function)
         thread.start()
         thread.join()
+        # Before Python 3.13, join returns early. On a busy machine such threads would pile up.
+        while os.path.exists(f"/proc/self/task/{thread.native_id}"):
+            time.sleep(0.0001)
 
 
 @pytest.mark.parametrize("opener", OPENERS.values(), ids=OPENERS)
