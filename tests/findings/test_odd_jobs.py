@@ -9,12 +9,7 @@ from played import OPERATOR, PYTHON, WAITING, Job, Work
 from recscope import load
 from recscope._commands import main
 from recscope._reading.phases import Phase
-from training import DECODE, IMPORT, LOAD, LOG, MATMUL, MIB, SAVE, WRITE, in_order
-
-PHASES = [
-    *(Phase.OTHER, Phase.GC, Phase.COMPILE, Phase.CHECKPOINT, Phase.EVALUATION_DATA),
-    *(Phase.EVALUATION, Phase.DATA, Phase.FORWARD, Phase.BACKWARD, Phase.OPTIMIZER),
-]
+from training import DECODE, IMPORT, LOAD, LOG, MATMUL, MIB, PHASES_IN_ORDER, SAVE, WRITE, in_order
 
 
 def odd_job(chance):
@@ -43,8 +38,8 @@ def odd_job(chance):
 
     outside()
     for _ in range(some(0, 1, 1, 2)):
-        usual = [work(phase) for phase in chance.sample(PHASES, some(1, 2, 4, 7))]
-        rare, period = work(chance.choice(PHASES)), some(2, 7, 50)
+        usual = [work(phase) for phase in chance.sample(PHASES_IN_ORDER, some(1, 2, 4, 7))]
+        rare, period = work(chance.choice(PHASES_IN_ORDER)), some(2, 7, 50)
         trains, queued_ms, leak = some(True, True, False), some(0, 0, 20, 5000), some(0, 0, 9)
         slowing = some(0, 0, 0.1)
         for i in range(some(1, 2, 3, 12, 150)):

@@ -33,7 +33,7 @@ IMPORT = (("train.py", "<module>", 1), ("<frozen importlib._bootstrap>", "_find_
 WRITE = (("/lib/torch/serialization.py", "_save", 900),)
 
 # A step's work is done in this order.
-_ORDER = [
+PHASES_IN_ORDER = [
     *(Phase.OTHER, Phase.GC, Phase.COMPILE, Phase.CHECKPOINT, Phase.EVALUATION_DATA),
     *(Phase.EVALUATION, Phase.DATA, Phase.FORWARD, Phase.BACKWARD, Phase.OPTIMIZER),
 ]
@@ -58,7 +58,9 @@ def adding(*work, when=lambda _: True):
 
 
 def in_order(work):
-    return sorted((each for each in work if each.ms > 0), key=lambda x: _ORDER.index(x.phase))
+    return sorted(
+        (each for each in work if each.ms > 0), key=lambda x: PHASES_IN_ORDER.index(x.phase)
+    )
 
 
 def nothing(_step):
